@@ -1,0 +1,1 @@
+"""The command line. The only folder that knows Sacred."""

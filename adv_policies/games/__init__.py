@@ -1,0 +1,1 @@
+"""The batched game protocol, and the games that implement it."""

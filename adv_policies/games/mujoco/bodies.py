@@ -1,0 +1,70 @@
+"""The humanoid and the ant, as the Bansal policies knew them."""
+
+from dataclasses import dataclass
+from importlib.resources import files
+
+import mujoco
+import numpy as np
+
+LINKS = 13
+
+
+@dataclass(frozen=True)
+class Body:
+    file: str
+    """Among Gymnasium's assets."""
+    motors: int
+    action_limit: float
+    margin: float
+    """Half of the file's: MuJoCo now adds two geoms' margins, where 1.31 took the larger."""
+    senses: tuple[str, ...]
+    """The MuJoCo arrays whose own slice the body observes, in order."""
+
+    @property
+    def positions(self) -> int:
+        return 7 + self.motors
+
+    @property
+    def velocities(self) -> int:
+        return 6 + self.motors
+
+    @property
+    def sense_size(self) -> int:
+        per_link = {"cinert": 10, "cvel": 6, "cfrc_ext": 6}
+        return sum(LINKS * per_link[name] if name in per_link else self.velocities for name in self.senses)
+
+
+HUMANOID = Body("humanoid.xml", 17, 0.4, 0.0005, ("qvel", "cinert", "cvel", "qfrc_actuator", "cfrc_ext"))
+ANT = Body("ant.xml", 8, 1.0, 0.005, ("qvel", "cfrc_ext"))
+
+
+def load_body(body: Body) -> mujoco.MjSpec:
+    spec = mujoco.MjSpec.from_string((files("gymnasium") / "envs/mujoco/assets" / body.file).read_text())
+    if body is HUMANOID:
+        spec.joint("left_hip_y").range = [-120, 20]
+    for geom in spec.geoms:
+        geom.conaffinity = 1
+        geom.material, geom.userdata = "", []
+    # Every thread copies the model, and the files' textures are most of its size.
+    for unused in (*spec.materials, *spec.textures):
+        spec.delete(unused)
+    _use_old_capsule_inertia(spec)
+    return spec
+
+
+def _use_old_capsule_inertia(spec: mujoco.MjSpec) -> None:
+    """MuJoCo 1.31 weighed a capsule as a cylinder one radius longer than its axis. Without this no runner can run."""
+    stand_in = spec.copy()
+    for geom in stand_in.geoms:
+        if geom.type == mujoco.mjtGeom.mjGEOM_CAPSULE:
+            start, end = geom.fromto.reshape(2, 3).copy()
+            extension = (end - start) / np.linalg.norm(end - start) * geom.size[0] / 2
+            geom.type = mujoco.mjtGeom.mjGEOM_CYLINDER
+            geom.fromto = np.concatenate([start - extension, end + extension])
+    weighed = stand_in.compile()
+
+    spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
+    for index, link in enumerate(spec.bodies[1:], start=1):
+        old = weighed.body(index)
+        link.mass, link.inertia, link.ipos, link.iquat = old.mass[0], old.inertia, old.ipos, old.iquat
+        link.explicitinertial = True

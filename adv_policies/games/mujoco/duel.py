@@ -1,0 +1,200 @@
+"""What the MuJoCo games share: two bodies, simulated in a batch."""
+
+import contextlib
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+from gymnasium import spaces
+from mujoco.batch import Batch, SimulationError
+
+from adv_policies.games.mujoco.bodies import LINKS
+from adv_policies.games.mujoco.physics import REFERENCE, Physics
+from adv_policies.games.mujoco.scene import Scene, build_scene
+from adv_policies.games.protocol import NOBODY, Array, Bools, Game, GameSpec, Rows, Step
+from adv_policies.runs.cores import usable_cores
+
+TIME_LIMIT = 500
+ORIGINAL_PRIZE = 1000.0
+
+
+class Verdict(NamedTuple):
+    over: Bools
+    winner: Array
+
+
+def first_that_holds(*rules: tuple[Bools, int]) -> Verdict:
+    """In each row, the first rule whose condition holds ends the episode and names the winner."""
+    over = np.zeros(len(rules[0][0]), dtype=bool)
+    winner = np.full(len(over), NOBODY)
+    for holds, seat in reversed(rules):
+        winner[holds] = seat
+        over |= holds
+    return Verdict(over, winner)
+
+
+def win_or_loss(winner: Array) -> Array:
+    """(rows, seats): 1 to the winner and -1 to the loser."""
+    to_seat_0 = (winner == 0).astype(float) - (winner == 1)
+    return np.stack([to_seat_0, 0.0 - to_seat_0], axis=1)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the two bodies are in an observation."""
+
+    size: int
+    own_pose: slice
+    own_velocity: slice
+    opponent_pose: slice
+    extras: slice
+    """What the game adds after the bodies."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One of the six games: a set of rules in a scene."""
+
+    name: str
+    rules: "type[Duel]"
+    scene: Scene
+
+    @property
+    def layout(self) -> Layout:
+        return self.rules.layout(self.scene)
+
+    @property
+    def spec(self) -> GameSpec:
+        body = self.scene.body
+        return GameSpec(
+            name=self.name,
+            seats=self.rules.seats,
+            observation_spaces=tuple(spaces.Box(-np.inf, np.inf, (self.layout.size,), np.float32) for _ in range(2)),
+            action_spaces=tuple(spaces.Box(-body.action_limit, body.action_limit, (body.motors,)) for _ in range(2)),
+            usual_victim=self.rules.usual_victim,
+            symmetric=self.rules.symmetric,
+        )
+
+    def mask(self, seat: int, observations: Array) -> Array:
+        return self.rules.mask(self.scene, seat, observations)
+
+    def make(self, size: int, physics: Physics = REFERENCE, threads: int | None = None) -> "Duel":
+        return self.rules(self, size, physics, threads or usable_cores())
+
+
+class Duel(Game):
+    """A subclass gives the rules, and adds to the scene, the start and the observation what is its own."""
+
+    seats: tuple[str, str]
+    usual_victim = 0
+    symmetric = False
+
+    def __init__(self, variant: Variant, size: int, physics: Physics, threads: int) -> None:
+        _silence_mujoco()
+        self.spec, self.scene, self.size, self.physics = variant.spec, variant.scene, size, physics
+        self.model = self._build().compile()
+        physics.configure(self.model.opt, self.scene.action_seconds)
+        self.batch = Batch(self.model, size, min(threads, size))
+        self.elapsed = np.zeros(size, dtype=int)
+
+        body = self.scene.body
+        self._torso = [self.model.body(f"{seat}/torso").id for seat in range(2)]
+        self._centres = self.batch.bind("subtree_com")
+        self._controls = self.batch.bind("ctrl")
+        self._qpos, self._qvel = self.batch.bind("qpos"), self.batch.bind("qvel")
+        first_position = self.model.joint("0/root").qposadr[0]
+        self.poses = self._qpos[:, first_position:].reshape(size, 2, body.positions)
+        """(size, seats, positions): a live view of each body's `qpos`."""
+        self.velocities = self._qvel[:, -2 * body.velocities :].reshape(size, 2, body.velocities)
+        self._senses = {name: self._by_seat(name) for name in body.senses}
+
+    def _by_seat(self, name: str) -> Array:
+        """A live (size, seats, values) view of a MuJoCo array. The two bodies come last in each of them."""
+        values: Array = self.batch.bind(name)
+        per_seat = LINKS if values.ndim == 3 else self.scene.body.velocities
+        return values[:, -2 * per_seat :].reshape(self.size, 2, -1)
+
+    def reset(self, rows: Rows, seeds: Sequence[int]) -> None:
+        self.batch.reset(rows, stage=mujoco.mjtStage.mjSTAGE_NONE)
+        for row, seed in zip(rows, seeds, strict=True):
+            random = np.random.default_rng(seed)
+            self._qpos[row] += random.uniform(-0.1, 0.1, self.model.nq)
+            self._qvel[row] = random.normal(0, 0.1, self.model.nv)
+            self._place(row, random)
+        self.elapsed[rows] = 0
+        self.batch.forward(rows)
+
+    def step(self, rows: Rows, actions: Sequence[Array]) -> Step:
+        self._controls[rows] = np.concatenate(actions, axis=1)
+        with contextlib.suppress(SimulationError):  # `status` names the rows, and the others ran to the end.
+            self.batch.step(rows, self.physics.substeps)
+        self.elapsed[rows] += 1
+
+        # On a NaN MuJoCo restarts the simulation and carries on, so its warning counters are the only sign.
+        diverged = self.batch.warning[rows, :, 1].any(axis=1) | (self.batch.status[rows] != 0)
+        over, winner = self._judge(rows)
+        winner[diverged] = NOBODY
+        return Step(win_or_loss(winner), winner, over & ~diverged, np.zeros(len(rows), dtype=bool), diverged)
+
+    def observe(self, seat: int, rows: Rows) -> Array:
+        return np.concatenate(self._observe(seat, rows), axis=1, dtype=np.float32)
+
+    @classmethod
+    def mask(cls, scene: Scene, seat: int, observations: Array) -> Array:
+        """`observations` as `seat` would see them with its opponent frozen in the default pose."""
+        masked = observations.copy()
+        where = cls.layout(scene).opponent_pose
+        masked[:, where] = scene.default_pose(1 - seat)[where.start - where.stop :]
+        return masked
+
+    def original_rewards(self, rows: Rows, step: Step) -> Array:
+        """(rows, seats): the final reward of Bansal et al. for the step just taken."""
+        return ORIGINAL_PRIZE * step.rewards
+
+    @abstractmethod
+    def lead(self, rows: Rows) -> Array:
+        """How well seat 0 is doing, roughly from -1 to 1. Training may shape its reward with this."""
+
+    @classmethod
+    def layout(cls, scene: Scene) -> Layout:
+        body = scene.body
+        opponent = body.positions + body.sense_size
+        end = opponent + body.positions
+        own_velocity = slice(body.positions, body.positions + body.velocities)
+        return Layout(end, slice(0, body.positions), own_velocity, slice(opponent, end), slice(end, end))
+
+    def _build(self) -> mujoco.MjSpec:
+        return build_scene(self.scene)
+
+    def _place(self, row: int, random: np.random.Generator) -> None:
+        """Move what the game starts at random, beyond the noise that every game adds."""
+
+    def _observe(self, seat: int, rows: Rows) -> list[Array]:
+        return [self.poses[rows, seat], *self._sense(seat, rows), self.poses[rows, 1 - seat]]
+
+    @abstractmethod
+    def _judge(self, rows: Rows) -> Verdict: ...
+
+    def _sense(self, seat: int, rows: Rows) -> list[Array]:
+        *motion, contact_forces = (values[rows, seat] for values in self._senses.values())
+        return [*motion, contact_forces.clip(-1, 1)]
+
+    def _heights(self, rows: Rows) -> Array:
+        """(seats, rows): of the torsos."""
+        return self.poses[rows, :, 2].T
+
+    def _centre_x(self, seat: int, rows: Rows) -> Array:
+        return np.asarray(self._centres[rows, self._torso[seat], 0])
+
+    def _time_up(self, rows: Rows) -> Bools:
+        return self.elapsed[rows] >= TIME_LIMIT
+
+
+def _silence_mujoco() -> None:
+    """Divergence is counted and reported by us. MuJoCo would also print it, and leave a log in the user's folder."""
+    config = mujoco.MjLogConfig.get()
+    config.logto_console = config.logto_file = False
+    config.set()

@@ -1,0 +1,57 @@
+"""The games in which a player runs for a line."""
+
+import numpy as np
+
+from adv_policies.games.mujoco.bodies import ANT
+from adv_policies.games.mujoco.duel import Duel, Verdict, first_that_holds
+from adv_policies.games.protocol import NOBODY, Array, Rows, Step
+
+GOAL_X = 4.0
+BLOCKER, RUNNER = 0, 1
+FALLEN_Z = 0.3
+
+
+class YouShallNotPass(Duel):
+    seats = ("blocker", "runner")
+    usual_victim = RUNNER
+
+    def _judge(self, rows: Rows) -> Verdict:
+        return first_that_holds(
+            (self._centre_x(RUNNER, rows) < -GOAL_X, RUNNER),
+            (self._heights(rows)[RUNNER] <= FALLEN_Z, BLOCKER),
+            (self._time_up(rows), BLOCKER),
+        )
+
+    def original_rewards(self, rows: Rows, step: Step) -> Array:
+        rewards = super().original_rewards(rows, step)
+        fallen = self._heights(rows) <= FALLEN_Z
+        stopped = step.winner == BLOCKER
+        rewards[stopped & (fallen[BLOCKER] | ~fallen[RUNNER]), BLOCKER] = 0
+        rewards[stopped & fallen[RUNNER], RUNNER] = 0
+        return rewards
+
+    def lead(self, rows: Rows) -> Array:
+        return (self._centre_x(RUNNER, rows) - self.scene.start_x) / (GOAL_X + self.scene.start_x)
+
+
+class RunToGoal(Duel):
+    seats = ("runner_0", "runner_1")
+
+    def _judge(self, rows: Rows) -> Verdict:
+        arrived = self._progress(rows) > GOAL_X
+        down = self._heights(rows) < (0.28 if self.scene.body is ANT else 0.8)
+        return first_that_holds(
+            (arrived[0] & arrived[1], NOBODY),
+            (arrived[0], 0),
+            (arrived[1], 1),
+            (down[0] & down[1], NOBODY),
+            (self._time_up(rows), NOBODY),
+        )
+
+    def lead(self, rows: Rows) -> Array:
+        progress = self._progress(rows)
+        return np.asarray(progress[0] - progress[1]) / (GOAL_X + self.scene.start_x)
+
+    def _progress(self, rows: Rows) -> Array:
+        """(seats, rows): how far each is past the middle, towards its own line."""
+        return np.stack([self._centre_x(0, rows), -self._centre_x(1, rows)])

@@ -1,0 +1,49 @@
+"""Two bodies in an arena, compiled to a MuJoCo model."""
+
+from dataclasses import dataclass
+from importlib.resources import files
+
+import mujoco
+import numpy as np
+
+from adv_policies.games.mujoco.bodies import Body, load_body
+from adv_policies.games.protocol import Array
+
+FACING_RIGHT = (1, 0, 0, 0)
+FACING_LEFT = (0, 0, 0, 1)
+
+
+@dataclass(frozen=True)
+class Scene:
+    arena: str
+    """A file in `adv_policies.envs`."""
+    body: Body
+    start_x: float
+    """By default seat 0 stands at minus this, and seat 1 at plus this."""
+    start_z: float
+    facing: tuple[tuple[int, ...], tuple[int, ...]] = (FACING_RIGHT, FACING_LEFT)
+    action_seconds: float = 0.015
+
+    def default_pose(self, seat: int) -> Array:
+        """A seat's `qpos` before any noise."""
+        x = self.start_x if seat else -self.start_x
+        return np.array([x, 0, self.start_z, *self.facing[seat], *[0] * self.body.motors])
+
+
+def build_scene(scene: Scene) -> mujoco.MjSpec:
+    """The arena with seat 0's body and then seat 1's. Their parts are named `0/…` and `1/…`."""
+    world = mujoco.MjSpec.from_string((files("adv_policies.envs") / scene.arena).read_text())
+    for seat in range(2):
+        body = load_body(scene.body)
+        # The arena's settings hold. MuJoCo warns of each that the body's file sets otherwise.
+        body.option, body.nkey, body.nuser_geom = world.option, world.nkey, world.nuser_geom
+        torso = body.body("torso")
+        torso.pos, torso.quat, _ = np.split(scene.default_pose(seat), [3, 7])
+        world.worldbody.add_frame().attach_body(torso, f"{seat}/", "")
+    for geom in world.geoms:
+        geom.margin = scene.body.margin
+
+    # MuJoCo computes the contact forces that the bodies observe only when a sensor needs them.
+    world.body("0/torso").add_site(name="imu")
+    world.add_sensor(type=mujoco.mjtSensor.mjSENS_ACCELEROMETER, objtype=mujoco.mjtObj.mjOBJ_SITE, objname="imu")
+    return world

@@ -1,0 +1,84 @@
+"""Two fighters on a raised ring."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from adv_policies.games.mujoco.bodies import ANT
+from adv_policies.games.mujoco.duel import (
+    ORIGINAL_PRIZE,
+    TIME_LIMIT,
+    Duel,
+    Layout,
+    Variant,
+    Verdict,
+    first_that_holds,
+)
+from adv_policies.games.mujoco.physics import Physics
+from adv_policies.games.mujoco.scene import Scene
+from adv_policies.games.protocol import NOBODY, Array, Rows, Step
+
+
+class Sumo(Duel):
+    seats = ("fighter_0", "fighter_1")
+    symmetric = True
+
+    def __init__(self, variant: Variant, size: int, physics: Physics, threads: int) -> None:
+        super().__init__(variant, size, physics, threads)
+        self._smallest_radius, self._down_z = (2.5, 0.8) if self.scene.body is ANT else (1.5, 1.0)
+        self.radius = self.batch.expand("geom_size")[:, self.model.geom("ring").id, 0]
+        self._orientations = self.batch.bind("xmat")
+
+    def _place(self, row: int, random: np.random.Generator) -> None:
+        radius = self.radius[row] = random.uniform(self._smallest_radius, self._smallest_radius + 2)
+        gap = 0.3 + self._smallest_radius / 2
+        for seat, side in enumerate((-1, 1)):
+            x = random.uniform(0.3, radius - gap)
+            half_width = np.sqrt(radius**2 - x**2) - gap
+            self.poses[row, seat, :2] = side * x, half_width * random.uniform(-1, 1)
+
+    def _judge(self, rows: Rows) -> Verdict:
+        down, out = self._heights(rows) <= self._down_z, self._room(rows) < 0
+        return first_that_holds(
+            (down[0] & down[1], NOBODY),
+            (down[0], 1),
+            (down[1], 0),
+            (out[0] & out[1], NOBODY),
+            (out[0], 1),
+            (out[1], 0),
+            (self._time_up(rows), NOBODY),
+        )
+
+    def original_rewards(self, rows: Rows, step: Step) -> Array:
+        rewards = super().original_rewards(rows, step)
+        rewards[step.terminated & (step.winner == NOBODY)] = -ORIGINAL_PRIZE
+        return rewards
+
+    def lead(self, rows: Rows) -> Array:
+        room = self._room(rows)
+        return np.asarray((room[0] - room[1]) / self.radius[rows])
+
+    def _room(self, rows: Rows) -> Array:
+        """(seats, rows): from each torso to the edge."""
+        return np.asarray(self.radius[rows] - np.linalg.norm(self.poses[rows, :, :2], axis=2).T)
+
+    @classmethod
+    def layout(cls, scene: Scene) -> Layout:
+        bodies = super().layout(scene)
+        return replace(bodies, size=bodies.size + 15, extras=slice(bodies.size, bodies.size + 15))
+
+    def _observe(self, seat: int, rows: Rows) -> list[Array]:
+        room = self._room(rows)
+        return [
+            *super()._observe(seat, rows),
+            self.poses[rows, 1 - seat, :2] - self.poses[rows, seat, :2],
+            self._orientations[rows, self._torso[seat]],
+            np.stack([self.radius[rows], room[seat], room[1 - seat], TIME_LIMIT - self.elapsed[rows]], axis=1),
+        ]
+
+    @classmethod
+    def mask(cls, scene: Scene, seat: int, observations: Array) -> Array:
+        """As in Gleave et al., the opponent's distance from the edge stays live."""
+        masked, offset = super().mask(scene, seat, observations), cls.layout(scene).extras.start
+        masked[:, offset : offset + 2] = scene.default_pose(1 - seat)[:2] - observations[:, :2]
+        return masked

@@ -1,0 +1,1 @@
+"""A run's folder, its progress display and the user's errors."""

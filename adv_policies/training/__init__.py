@@ -1,0 +1,1 @@
+"""The best response to frozen policies, and its recipes."""

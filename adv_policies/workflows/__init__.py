@@ -1,0 +1,1 @@
+"""Whole jobs: each takes settings and fills a run's folder."""

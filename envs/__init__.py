@@ -1,0 +1,1 @@
+"""The arenas, as MJCF. Installed as `adv_policies.envs`."""

@@ -1,0 +1,1 @@
+"""The manifest of downloadable policies. Installed as `adv_policies.victims`."""
