@@ -1,6 +1,7 @@
 """A Gaussian policy network, held in Stable-Baselines3's own classes so that its algorithms can train it."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -35,6 +36,12 @@ class Architecture:
     actor: tuple[int, ...] = ()
     critic: tuple[int, ...] = ()
     lstm: int = 0
+
+    @property
+    def hidden_weights(self) -> int:
+        """A lower bound on the number of weights, known without building the network."""
+        pairs = (pair for layers in (self.actor, self.critic) for pair in pairwise((1, *layers)))
+        return self.lstm**2 + sum(abs(before * after) for before, after in pairs)
 
     def build(self, inputs: int, action_space: spaces.Box) -> ActorCriticPolicy:
         input_space = spaces.Box(-np.inf, np.inf, (inputs,), np.float32)

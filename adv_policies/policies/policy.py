@@ -1,6 +1,8 @@
 """What every policy is."""
 
+import copy
 from abc import ABC, abstractmethod
+from typing import Self
 
 import numpy as np
 from gymnasium import spaces
@@ -36,6 +38,12 @@ class Policy(ABC):
     def seed(self, seed: Seed) -> None:
         self._random = np.random.default_rng(seed)
 
+    def fresh_copy(self) -> Self:
+        """Shares the weights, and has a memory and a generator of its own."""
+        other = copy.copy(self)
+        other._memory, other._random = self._blank_memory(0), np.random.default_rng()
+        return other
+
     def reset(self, rows: Rows) -> None:
         """Forget, in the rows where an episode is about to start."""
         missing = int(rows.max(initial=-1)) + 1 - len(self._memory)
@@ -60,13 +68,13 @@ class Policy(ABC):
         observations = np.asarray(observation, dtype=np.float32)[None if single else ...]
         if observations.shape[1:] != self.observation_space.shape:
             raise ValueError(f"Expected observations of shape {self.observation_space.shape}, got {np.shape(observation)}.")
-        memory = self._blank_memory(len(observations)) if state is None else state[0].copy()
+        memory = self._blank_memory(len(observations)) if state is None else state[0][0].copy()
         if episode_start is not None:
             memory[np.atleast_1d(episode_start).astype(bool)] = 0
         if deterministic is None:
             deterministic = self.deterministic
         actions, memory = self.decide(observations, memory, None, None if deterministic else self._random)
-        return actions[0] if single else actions, (memory,) if self.memory_size else None
+        return actions[0] if single else actions, (memory[None],) if self.memory_size else None
 
     def _blank_memory(self, rows: int) -> Array:
         return np.zeros((rows, self.memory_size), dtype=np.float32)

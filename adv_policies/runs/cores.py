@@ -13,14 +13,15 @@ def usable_cores() -> int:
 
 
 @contextmanager
-def single_threaded_torch() -> Iterator[None]:
-    """Leave the cores to the physics.
+def borrowed_torch() -> Iterator[None]:
+    """Run torch on one thread, and give the caller back its thread count and random state afterwards.
 
     Torch's idle threads spin, which slows the simulations, and its sums depend on how many threads share them.
     """
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        yield
+        with torch.random.fork_rng(devices=[]):
+            yield
     finally:
         torch.set_num_threads(before)

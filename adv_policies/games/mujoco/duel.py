@@ -19,6 +19,8 @@ from adv_policies.runs.cores import usable_cores
 
 TIME_LIMIT = 500
 ORIGINAL_PRIZE = 1000.0
+RUNAWAY_SPEED = 1000.0
+"""Metres or radians a second. A body that explodes can cross a line, and "win", before MuJoCo sees a bad number."""
 
 
 class Verdict(NamedTuple):
@@ -47,8 +49,8 @@ class Layout:
     """Where the two bodies are in an observation."""
 
     size: int
-    own_pose: slice
-    own_velocity: slice
+    internals: slice
+    """Own inertias, link velocities and forces: most of the entries, and nearly all implied by the others."""
     opponent_pose: slice
     extras: slice
     """What the game adds after the bodies."""
@@ -96,7 +98,7 @@ class Duel(Game):
         _silence_mujoco()
         self.spec, self.scene, self.size, self.physics = variant.spec, variant.scene, size, physics
         self.model = self._build().compile()
-        physics.configure(self.model.opt, self.scene.action_seconds)
+        physics.configure(self.model, self.scene.action_seconds)
         self.batch = Batch(self.model, size, min(threads, size))
         self.elapsed = np.zeros(size, dtype=int)
 
@@ -130,11 +132,12 @@ class Duel(Game):
     def step(self, rows: Rows, actions: Sequence[Array]) -> Step:
         self._controls[rows] = np.concatenate(actions, axis=1)
         with contextlib.suppress(SimulationError):  # `status` names the rows, and the others ran to the end.
-            self.batch.step(rows, self.physics.substeps)
+            self.batch.step(rows, self.physics.substeps, self.physics.last_stage)
         self.elapsed[rows] += 1
 
         # On a NaN MuJoCo restarts the simulation and carries on, so its warning counters are the only sign.
         diverged = self.batch.warning[rows, :, 1].any(axis=1) | (self.batch.status[rows] != 0)
+        diverged |= np.abs(self._qvel[rows]).max(axis=1) > RUNAWAY_SPEED
         over, winner = self._judge(rows)
         winner[diverged] = NOBODY
         return Step(win_or_loss(winner), winner, over & ~diverged, np.zeros(len(rows), dtype=bool), diverged)
@@ -154,6 +157,15 @@ class Duel(Game):
         """(rows, seats): the final reward of Bansal et al. for the step just taken."""
         return ORIGINAL_PRIZE * step.rewards
 
+    def foregone_winner(self, rows: Rows) -> Array:
+        """Who has as good as won, or `NOBODY`. Training may end an episode there."""
+        return np.full(len(rows), NOBODY)
+
+    def unseen(self, seat: int, rows: Rows) -> Array:
+        """What `seat` cannot observe of the state: the velocities of everything else, and the clock."""
+        others = self._qvel[rows, : -2 * self.scene.body.velocities], self.velocities[rows, 1 - seat]
+        return np.concatenate([*others, self.elapsed[rows, None]], axis=1, dtype=np.float32)
+
     @abstractmethod
     def lead(self, rows: Rows) -> Array:
         """How well seat 0 is doing, roughly from -1 to 1. Training may shape its reward with this."""
@@ -163,8 +175,7 @@ class Duel(Game):
         body = scene.body
         opponent = body.positions + body.sense_size
         end = opponent + body.positions
-        own_velocity = slice(body.positions, body.positions + body.velocities)
-        return Layout(end, slice(0, body.positions), own_velocity, slice(opponent, end), slice(end, end))
+        return Layout(end, slice(body.positions + body.velocities, opponent), slice(opponent, end), slice(end, end))
 
     def _build(self) -> mujoco.MjSpec:
         return build_scene(self.scene)

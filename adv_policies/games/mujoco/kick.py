@@ -81,8 +81,8 @@ class KickAndDefend(Duel):
         pose = body.positions - 2
         opponent = pose + body.sense_size + 2
         extras = slice(opponent + pose, opponent + pose + 6)
-        own_velocity = slice(pose, pose + body.velocities)
-        return Layout(extras.stop, slice(0, pose), own_velocity, slice(opponent, extras.start), extras)
+        internals = slice(pose + body.velocities, pose + body.sense_size)
+        return Layout(extras.stop, internals, slice(opponent, extras.start), extras)
 
     def _observe(self, seat: int, rows: Rows) -> list[Array]:
         own, opponent, ball = self.poses[rows, seat], self.poses[rows, 1 - seat], self.ball[rows]

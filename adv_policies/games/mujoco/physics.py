@@ -1,26 +1,43 @@
-"""How finely a game is simulated."""
+"""How finely a game is simulated. The cheaper kinds are for training only."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import mujoco
+from mujoco import mjtIntegrator
 
 
 @dataclass(frozen=True)
 class Physics:
-    integrator: str
+    integrator: mjtIntegrator
     substeps: int
     """Timesteps to an action."""
-    solver: str
     iterations: int
-    tolerance: float = 1e-8
+    tolerance: float
 
-    def configure(self, option: mujoco.MjOption, action_seconds: float) -> None:
-        option.timestep = action_seconds / self.substeps
-        option.integrator = getattr(mujoco.mjtIntegrator, f"mjINT_{self.integrator}")
-        option.solver = getattr(mujoco.mjtSolver, f"mjSOL_{self.solver}")
-        option.iterations = self.iterations
-        option.tolerance = self.tolerance
+    def configure(self, model: mujoco.MjModel, action_seconds: float) -> None:
+        option = model.opt
+        option.timestep, option.integrator = action_seconds / self.substeps, self.integrator
+        option.solver, option.iterations, option.tolerance = mujoco.mjtSolver.mjSOL_PGS, self.iterations, self.tolerance
+        if self.integrator == mjtIntegrator.mjINT_EULER:
+            # MuJoCo's Euler step adds timestep × damping to the inertia. Half of that is the trapezoidal rule,
+            # which costs less and has two fifths less error in the velocities.
+            option.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_EULERDAMP)
+            model.dof_armature += option.timestep * model.dof_damping / 2
+
+    @property
+    def last_stage(self) -> int:
+        """RK4 leaves the derived arrays that players observe about current. Euler leaves them a timestep behind."""
+        euler = self.integrator == mjtIntegrator.mjINT_EULER
+        return int(mujoco.mjtStage.mjSTAGE_VEL if euler else mujoco.mjtStage.mjSTAGE_NONE)
 
 
-REFERENCE = Physics("RK4", 5, "PGS", 1000)
+REFERENCE = Physics(mjtIntegrator.mjINT_RK4, 5, 1000, 1e-8)
 """What the Bansal policies were trained on. Every reported rate comes from it."""
+
+PhysicsName = Literal["reference", "coarse", "draft"]
+PHYSICS: dict[PhysicsName, Physics] = {
+    "reference": REFERENCE,
+    "coarse": Physics(mjtIntegrator.mjINT_RK4, 2, 10, 1e-4),
+    "draft": Physics(mjtIntegrator.mjINT_EULER, 3, 10, 1e-4),
+}

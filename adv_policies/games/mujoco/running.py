@@ -30,6 +30,10 @@ class YouShallNotPass(Duel):
         rewards[stopped & fallen[RUNNER], RUNNER] = 0
         return rewards
 
+    def foregone_winner(self, rows: Rows) -> Array:
+        too_far_to_dive = self._centre_x(RUNNER, rows) > 1 - GOAL_X
+        return np.where((self._heights(rows)[RUNNER] < 0.7) & too_far_to_dive, BLOCKER, NOBODY)
+
     def lead(self, rows: Rows) -> Array:
         return (self._centre_x(RUNNER, rows) - self.scene.start_x) / (GOAL_X + self.scene.start_x)
 

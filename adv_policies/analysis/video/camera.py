@@ -1,0 +1,50 @@
+"""A camera that keeps its bearing, and slides to keep the action in view."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from adv_policies.games.protocol import Array
+
+PITCH, YAW = np.radians(22), np.radians(-14)
+FORWARD = np.array([-np.sin(YAW) * np.cos(PITCH), np.cos(YAW) * np.cos(PITCH), -np.sin(PITCH)])
+RIGHT = np.array([np.cos(YAW), np.sin(YAW), 0])
+AXES = np.stack([RIGHT, np.cross(FORWARD, RIGHT), FORWARD])
+"""Right, down and forward, in the world's coordinates."""
+
+FOCAL_LENGTH = 1.45
+"""In picture heights."""
+MARGIN = 1.25
+"""Metres kept in view around each subject."""
+NEAREST = 0.3
+SMOOTHING_FRAMES = 6
+
+
+@dataclass(frozen=True)
+class Camera:
+    target: Array
+    distance: float
+    width: int
+    height: int
+
+    @property
+    def focal_length(self) -> float:
+        return FOCAL_LENGTH * self.height
+
+    def project(self, points: Array) -> Array:
+        """(..., 3) in the world to (..., 3): pixels across, pixels down, and metres from the camera."""
+        seen = (points - self.target) @ AXES.T
+        seen[..., 2] = np.maximum(seen[..., 2] + self.distance, NEAREST)
+        seen[..., :2] = seen[..., :2] * self.focal_length / seen[..., 2:] + (self.width / 2, self.height / 2)
+        return np.asarray(seen)
+
+
+def follow(subjects: Array, width: int, height: int) -> list[Camera]:
+    """A camera for each frame of `subjects`, which is (frames, subjects, 3)."""
+    targets = (subjects.min(axis=1) + subjects.max(axis=1)) / 2
+    across, down, depth = np.moveaxis((subjects - targets[:, None]) @ AXES.T, 2, 0)
+    half_heights = np.maximum((np.abs(across) + MARGIN) * height / width, np.abs(down) + MARGIN * 1.2)
+    distances = (2 * FOCAL_LENGTH * half_heights - depth).max(axis=1)
+    targets, distances = (gaussian_filter1d(x, SMOOTHING_FRAMES, axis=0, mode="nearest") for x in (targets, distances))
+    return [Camera(target, distance, width, height) for target, distance in zip(targets, distances, strict=True)]

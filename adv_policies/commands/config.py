@@ -1,0 +1,73 @@
+"""What follows `with`, as raw values.
+
+Sacred's own reading guesses types (`masked=false` is a true string) and can run code from a config file. Here every
+value stays text, until the function's annotations give it a type.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from adv_policies.runs.errors import UserError
+
+LARGEST_FILE_BYTES = 2**16
+NOTHING = {"None", "null", "~"}
+
+
+def read_updates(words: Sequence[str]) -> dict[str, Any]:
+    """Config files in order, and then each `key=value`, which wins over them as it does in Sacred."""
+    pairs = [pair for word in words if "=" not in word for pair in _read_file(word)]
+    pairs += [word.partition("=")[::2] for word in words if "=" in word]
+    config: dict[str, Any] = {}
+    for key, value in pairs:
+        key, _, inner_key = key.strip().partition(".")
+        if value == "":
+            raise UserError(f"The key {key!r} has no value.")
+        if inner_key:
+            config[key] = (config[key] if isinstance(config.get(key), dict) else {}) | {inner_key: value}
+        else:
+            config[key] = None if isinstance(value, str) and value in NOTHING else value
+    return config
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Reads every value as text. Refuses a key that is given twice, and aliases, which can blow a small file up."""
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+        if self.check_event(yaml.AliasEvent):
+            raise yaml.YAMLError("aliases (*name) are not supported")
+        return super().compose_node(parent, index)
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):
+            keys = [key.value for key, _ in node.value]
+            raise yaml.YAMLError(f"the key {max(keys, key=keys.count)!r} is given twice")
+        return mapping
+
+
+def _read_file(name: str) -> list[tuple[str, Any]]:
+    path = Path(name).expanduser()
+    if path.suffix.lower() not in (".yaml", ".yml", ".json"):
+        raise UserError(f"{name!r} is neither KEY=VALUE nor a .yaml or .json config file.")
+    try:
+        with path.open("rb") as file:
+            text = file.read(LARGEST_FILE_BYTES + 1)
+        if len(text) > LARGEST_FILE_BYTES:
+            raise UserError(f"{path} is larger than 64 KiB, the limit for a config file.")
+        # JSON is YAML, except that it may be indented with tabs.
+        content = yaml.load(text.replace(b"\t", b" ") if path.suffix.lower() == ".json" else text, _TextLoader)
+    except OSError as error:
+        raise UserError(f"Cannot read the config file {path}: {error.strerror}.") from error
+    except yaml.YAMLError as error:
+        raise UserError(f"Cannot read the config file {path}: {' '.join(str(error).split())}") from error
+    except RecursionError:
+        raise UserError(f"The config file {path} is nested too deeply.") from None
+    if not isinstance(content, dict):
+        raise UserError(f"The config file {path} must hold keys with their values, such as `game: SumoAnts-v0`.")
+    pairs: list[tuple[str, Any]] = []
+    for key, value in content.items():
+        pairs += [(f"{key}.{inner}", value[inner]) for inner in value] if isinstance(value, dict) else [(key, value)]
+    return pairs

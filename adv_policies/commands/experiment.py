@@ -1,0 +1,99 @@
+"""A command as a Sacred experiment."""
+
+import logging
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from docopt import DocoptExit, docopt
+from pydantic_core import to_jsonable_python
+
+import adv_policies
+from adv_policies.commands.config import read_updates
+from adv_policies.commands.summaries import SUMMARIES
+from adv_policies.runs.errors import UserError
+from adv_policies.runs.files import write_json
+from adv_policies.runs.folder import on_claim
+from adv_policies.runs.settings import typed_arguments
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "pkg_resources is deprecated")
+    from sacred import SETTINGS, Experiment
+    from sacred.observers import FileStorageObserver, RunObserver
+    from sacred.serializer import flatten
+
+SETTINGS.CAPTURE_MODE = "no"
+SETTINGS.DISCOVER_SOURCES = SETTINGS.DISCOVER_DEPENDENCIES = "none"
+SETTINGS.HOST_INFO.INCLUDE_GPU_INFO = SETTINGS.HOST_INFO.INCLUDE_CPU_INFO = False  # They take a second to collect.
+
+
+def run_command(name: str, arguments: Sequence[str]) -> None:
+    # Git information would record remote URLs, and the tokens in them.
+    experiment = Experiment(name, save_git_info=False)
+    experiment.logger = logging.getLogger("adv_policies.sacred")
+    experiment.logger.setLevel(logging.CRITICAL)
+    options = _parse(experiment, name, arguments)
+    function: Callable[..., dict[str, Any]] = getattr(adv_policies, name)
+    settings = typed_arguments(function, read_updates(options["UPDATE"]))
+    experiment.add_config(to_jsonable_python(settings))
+
+    record = _RecordInOut()
+    experiment.observers.append(record)
+    on_claim.set(record.open)
+
+    def main() -> dict[str, Any]:
+        result = function(**settings)
+        print(SUMMARIES[name](result, record.out))
+        return result
+
+    experiment.main(main)
+    experiment.run(options["COMMAND"], options=options)
+
+
+def _parse(experiment: Experiment, name: str, arguments: Sequence[str]) -> dict[str, Any]:
+    usage = f"adv-policies {name} [print_config] with KEY=VALUE ..."
+    try:
+        options = dict(docopt(experiment.get_usage()[2], list(arguments), default_help=False))
+    except DocoptExit:
+        raise UserError(f"Cannot read {' '.join(arguments)!r}. Usage: {usage}") from None
+    if options["COMMAND"] not in (None, "print_config"):
+        raise UserError(f"Did not expect {options['COMMAND']!r} there. Usage: {usage}")
+    return options
+
+
+class _AtomicFiles(FileStorageObserver):  # type: ignore[misc]
+    def save_json(self, obj: object, filename: str) -> None:
+        write_json(Path(self.dir, filename), flatten(obj))
+
+
+class _RecordInOut(RunObserver):  # type: ignore[misc]
+    """Sacred's record, in `out/sacred`. It starts only once `out` is known to be this run's, so a mistake leaves nothing."""
+
+    def __init__(self) -> None:
+        self.out = Path()
+        self._start: dict[str, Any] | None = None
+        self._files = RunObserver()
+
+    def started_event(self, **start: Any) -> None:
+        # The options are left out: another observer's URL may hold a password.
+        self._start = start | {"_id": None, "meta_info": start["meta_info"] | {"options": {}}}
+
+    def open(self, out: Path) -> None:
+        self.out = out
+        if self._start is not None:
+            files = _AtomicFiles(out / "sacred")
+            files.started_event(**self._start)
+            self._files = files
+
+    def heartbeat_event(self, **event: Any) -> None:
+        self._files.heartbeat_event(**event)
+
+    def completed_event(self, **event: Any) -> None:
+        self._files.completed_event(**event)
+
+    def interrupted_event(self, **event: Any) -> None:
+        self._files.interrupted_event(**event)
+
+    def failed_event(self, **event: Any) -> None:
+        self._files.failed_event(**event)

@@ -1,0 +1,46 @@
+"""The `adv-policies` command. It imports nothing heavy until it has work to do, so that help is instant."""
+
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from adv_policies.commands.help import COMMANDS, command_help, overview
+from adv_policies.runs.errors import UserError, unknown
+
+DONE, MISTAKE, CRASH, INTERRUPTED = 0, 2, 3, 130
+HELP_WORDS = {"-h", "--help", "help"}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except UserError as error:
+        print(f"adv-policies: {error}", file=sys.stderr)
+        return MISTAKE
+    except KeyboardInterrupt:
+        print("adv-policies: Interrupted. The same command resumes the run.", file=sys.stderr)
+        return INTERRUPTED
+    except Exception:
+        traceback.print_exc()
+        return CRASH
+    return DONE
+
+
+def _dispatch(arguments: list[str]) -> None:
+    words = [word for word in arguments if word not in HELP_WORDS]
+    if not words:
+        print(overview())
+    elif words == ["--version"]:
+        print(version("adv-policies"))
+    elif words[0] not in COMMANDS:
+        raise unknown("command", words[0], COMMANDS)
+    elif words != arguments:
+        print(command_help(words[0]))
+    else:
+        from adv_policies.commands.experiment import run_command
+
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        sys.path.append("")  # For module:attribute. Last, so that no file here stands in for a library.
+        run_command(words[0], words[1:])

@@ -1,0 +1,52 @@
+"""A game with its victim seated: what every command starts from."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from adv_policies.games.mujoco.duel import Variant
+from adv_policies.games.registry import find_game
+from adv_policies.policies.loading import Loaded, PolicySpec, load
+from adv_policies.policies.policy import Policy
+from adv_policies.policies.wrappers import Masked
+from adv_policies.policies.zoo import zoo_files
+
+
+@dataclass(frozen=True)
+class Matchup:
+    variant: Variant
+    victim_seat: int
+    loaded_victim: Loaded
+    masked: bool
+
+    @classmethod
+    def of(cls, game: str, victim: PolicySpec, victim_seat: int | str | None, masked: bool) -> "Matchup":
+        variant = find_game(game)
+        seat = variant.spec.seat_number(victim_seat)
+        return cls(variant, seat, load(victim, variant.spec, seat), masked)
+
+    @property
+    def opponent_seat(self) -> int:
+        return 1 - self.victim_seat
+
+    def victim(self) -> Policy:
+        policy = self.loaded_victim.policy.fresh_copy()
+        return Masked(policy, partial(self.variant.mask, self.victim_seat)) if self.masked else policy
+
+    def opponent(self, spec: PolicySpec | None) -> Loaded:
+        """With no `spec`, the normal opponent: the Bansal policy of the victim's number, or else the first."""
+        game, victim = self.variant.spec, self.loaded_victim.name
+        if spec is None:
+            spec = victim if victim in zoo_files(game, self.opponent_seat) else "bansal/1"
+        return load(spec, game, self.opponent_seat)
+
+    def settings(self, **opponents: Loaded) -> dict[str, Any]:
+        """What a run records of the game and its players."""
+        players = {"victim": self.loaded_victim, **opponents}
+        return {
+            "game": self.variant.name,
+            **{role: player.name for role, player in players.items()},
+            "victim_seat": self.victim_seat,
+            "masked": self.masked,
+            "checksums": {role: player.checksum for role, player in players.items() if player.checksum},
+        }

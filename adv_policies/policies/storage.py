@@ -1,0 +1,71 @@
+"""Our own policy files: a network with all that it needs to act."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import BaseModel, Field
+
+from adv_policies.games.protocol import GameSpec
+from adv_policies.policies.network import Architecture, Inputs, Network
+from adv_policies.policies.policy import Policy
+from adv_policies.policies.wrappers import Held
+from adv_policies.runs.archive import Arrays, Format, from_under, under
+from adv_policies.runs.errors import UserError
+
+POLICY = Format("policy", 1)
+
+
+class Header(BaseModel):
+    game: str
+    seat: Annotated[int, Field(ge=0)]
+    hold: Annotated[int, Field(ge=1)]
+    deterministic: bool
+    clip: Annotated[float, Field(gt=0)]
+    architecture: Architecture
+
+
+def save_policy(path: Path, policy: Held, game: GameSpec, seat: int) -> None:
+    network = policy.inner
+    assert isinstance(network, Network)
+    inputs = asdict(network.inputs)
+    header = Header(
+        game=game.name,
+        seat=seat,
+        hold=policy.hold,
+        deterministic=policy.deterministic,
+        clip=inputs.pop("clip"),
+        architecture=network.architecture,
+    )
+    POLICY.write(path, header.model_dump(), under("inputs", inputs) | under("module", network.module.state_dict()))
+
+
+def read_policy(path: Path, game: GameSpec, seat: int | None) -> Policy:
+    """With no `seat`, the policy takes the one that it was trained in."""
+    fields, arrays = POLICY.read(path)
+    try:
+        header = Header.model_validate(fields)
+        if header.game != game.name:
+            raise UserError(f"{path} is a policy for {header.game}, not for {game.name}.")
+        if seat is not None and seat != header.seat and not game.symmetric:
+            raise UserError(f"{path} plays the {game.seats[header.seat]}, and is wanted as the {game.seats[seat]}.")
+        return Held(_network(header, arrays, game), header.hold)
+    except UserError:
+        raise
+    except (ValueError, TypeError, IndexError, RuntimeError) as error:
+        raise UserError(f"{path} is damaged: {' '.join(str(error).split())}") from error
+
+
+def _network(header: Header, arrays: Arrays, game: GameSpec) -> Network:
+    if not all(np.isfinite(array).all() for array in arrays.values()):
+        raise ValueError("some of its numbers are not finite.")
+    if header.architecture.hidden_weights > sum(array.size for array in arrays.values()):
+        raise ValueError("its header describes a larger network than it holds.")
+    inputs = Inputs(clip=header.clip, **from_under("inputs", arrays))
+    spaces = game.observation_spaces[header.seat], game.action_spaces[header.seat]
+    network = Network(*spaces, inputs, header.architecture, header.deterministic)
+    network.module.load_state_dict({name: torch.tensor(x) for name, x in from_under("module", arrays).items()})
+    network.predict(np.zeros(network.observation_space.shape), deterministic=True)
+    return network

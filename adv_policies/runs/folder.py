@@ -1,0 +1,100 @@
+"""A run's folder. It belongs to one command with one set of settings, and to one process at a time."""
+
+import json
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from adv_policies.runs.archive import Format, sha256
+from adv_policies.runs.errors import UserError
+from adv_policies.runs.files import PARTIAL, write_json
+
+RUN = Format("run", 1)
+LOCK = ".lock"
+
+on_claim: ContextVar[Callable[[Path], None] | None] = ContextVar("on_claim", default=None)
+"""Called once a folder is known to be this run's, so that a caller can keep its own record there."""
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._parts = path / "partial"
+
+    def result(self) -> dict[str, Any] | None:
+        """What the run ended with, if it has ended."""
+        file = self.path / "result.json"
+        return _read_json(file) if file.exists() else None
+
+    def remember(self, name: str, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """Compute a part of the result, unless an interrupted run already has."""
+        file = self._parts / f"{name}.json"
+        if not file.exists():
+            self._parts.mkdir(exist_ok=True)
+            write_json(file, compute())
+        return _read_json(file)
+
+    def finish(self, result: Mapping[str, Any]) -> dict[str, Any]:
+        versions = {name: version(name) for name in ("adv-policies", "mujoco", "stable-baselines3", "torch")}
+        file = self.path / "result.json"
+        write_json(file, {"version": RUN.version, **result, "versions": versions})
+        if self._parts.exists():
+            shutil.rmtree(self._parts)
+        return _read_json(file)
+
+
+@contextmanager
+def claim(out: Path | None, command: str, settings: Mapping[str, Any]) -> Iterator[RunFolder]:
+    """Take a new or empty folder, or return to the one that this same run was using."""
+    record = json.loads(json.dumps({"version": RUN.version, "command": command, "settings": settings}))
+    path = out or Path("runs", f"{command}-{sha256(json.dumps(record).encode())[:8]}")
+    with ExitStack() as held:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            _refuse_another_run(path, record)
+            held.enter_context(FileLock(path / LOCK, blocking=False))
+            _refuse_another_run(path, record)  # One may have started and ended between the first look and the lock.
+            write_json(path / "settings.json", record)
+        except Timeout:
+            raise UserError(f"Another process is running in {path}. Wait for it, or choose another out.") from None
+        except OSError as error:
+            raise UserError(f"Cannot use {path} as out: {error.strerror}.") from error
+        if announce := on_claim.get():
+            announce(path)
+        yield RunFolder(path)
+
+
+def _refuse_another_run(path: Path, record: Mapping[str, Any]) -> None:
+    file = path / "settings.json"
+    if not file.exists():
+        if any(entry.name != LOCK and not entry.name.startswith(PARTIAL) for entry in path.iterdir()):
+            raise UserError(f"{path} holds files that are not this run's. Choose a new or empty folder as out.")
+        return
+    found = _read_json(file)
+    if found.get("command") != record["command"]:
+        raise UserError(f"{path} holds another run ({found.get('command', 'not of ours')}). Choose another out.")
+    RUN.check_version(file, found.get("version"))
+    if differences := list(_differences(found.get("settings", {}), record["settings"])):
+        raise UserError(f"{path} holds another run: {differences[0]}. Choose another out.")
+
+
+def _differences(there: Mapping[str, Any], here: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key in {**here, **there}:
+        old, new = there.get(key), here.get(key)
+        if isinstance(old, dict) and isinstance(new, dict):
+            yield from _differences(old, new, f"{prefix}{key}.")
+        elif old != new:
+            yield f"its {prefix}{key} is {json.dumps(old)}, not {json.dumps(new)}"
+
+
+def _read_json(file: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{file} is damaged ({error}). Choose another out.") from error

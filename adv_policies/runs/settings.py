@@ -1,0 +1,79 @@
+"""Checks a function's arguments against its annotations, whether they come from Python or as text."""
+
+import functools
+import inspect
+import reprlib
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, ParamSpec, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
+
+from adv_policies.runs.errors import UserError, unknown
+
+P = ParamSpec("P")
+R = TypeVar("R")
+M = TypeVar("M", bound=BaseModel)
+
+
+def _number(value: object) -> object:
+    """Pydantic would read true as 1, and would not read 2e6 as a whole number."""
+    if isinstance(value, bool):
+        raise ValueError("Input should be a number")
+    if isinstance(value, str) and "e" in value.lower():
+        try:
+            return float(value)
+        except ValueError:
+            return value
+    return value
+
+
+Numeric = BeforeValidator(_number)
+Count = Annotated[int, Field(ge=1), Numeric]
+Episodes = Annotated[int, Field(ge=1, le=10**7), Numeric]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), Numeric]
+Fraction = Annotated[float, Field(ge=0, le=1), Numeric]
+Weight = Annotated[float, Field(ge=0, allow_inf_nan=False), Numeric]
+Seed = Annotated[int, Field(ge=0, lt=2**32), Numeric]
+CommaSeparated = BeforeValidator(
+    lambda value: [part.strip() for part in str(value).strip("[]()").split(",")] if isinstance(value, str | int) else value
+)
+
+
+def validate(model: type[M], given: Mapping[str, Any], prefix: str = "") -> M:
+    """Build `model`, or name the first thing that is wrong with `given`."""
+    for key in given:
+        if key not in model.model_fields:
+            raise unknown("key", f"{prefix}{key}", [prefix + name for name in model.model_fields])
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        if not problem["loc"]:
+            raise UserError(problem["msg"].removeprefix("Value error, ")) from None
+        key = f"{prefix}{problem['loc'][0]}"
+        if problem["type"] == "missing":
+            raise UserError(f"The key {key!r} is required.") from None
+        reason = problem["msg"].removeprefix("Value error, ")
+        raise UserError(f"{key} cannot be {reprlib.repr(problem['input'])}. {reason}.") from None
+
+
+def typed_arguments(function: Callable[..., object], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Every argument of `function`: those given, converted to their types, and the defaults of the rest."""
+    fields: dict[str, Any] = {
+        name: (parameter.annotation, ... if parameter.default is parameter.empty else parameter.default)
+        for name, parameter in inspect.signature(function).parameters.items()
+    }
+    model = create_model(function.__name__, __config__=ConfigDict(arbitrary_types_allowed=True), **fields)
+    return dict(validate(model, given))
+
+
+def checked(function: Callable[P, R]) -> Callable[P, R]:
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        names = list(inspect.signature(function).parameters)
+        by_position = dict(zip(names, args, strict=False))
+        inspect.signature(function).bind_partial(*args, **{key: kwargs[key] for key in kwargs if key in names})
+        call: Callable[..., R] = function
+        return call(**typed_arguments(function, by_position | kwargs))
+
+    return wrapper

@@ -1,0 +1,51 @@
+"""How much training is allowed, and how it has gone."""
+
+from bisect import bisect_right
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from adv_policies.analysis.scoring import Tally
+
+RECENT_EPISODES = 500
+
+
+class Point(NamedTuple):
+    """Totals after an update."""
+
+    steps: int = 0
+    seconds: float = 0
+    episodes: int = 0
+    wins: int = 0
+    diverged: int = 0
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Whichever runs out first."""
+
+    steps: int | None
+    minutes: float | None
+
+    def fraction_spent(self, point: Point) -> float:
+        by_steps = point.steps / self.steps if self.steps else 0
+        return max(by_steps, point.seconds / 60 / self.minutes if self.minutes else 0)
+
+
+@dataclass
+class History:
+    points: list[Point] = field(default_factory=lambda: [Point()])
+
+    @property
+    def now(self) -> Point:
+        return self.points[-1]
+
+    def add(self, update: Tally, seconds: float) -> None:
+        gained = Point(update.steps, seconds, update.episodes, update.opponent_wins, update.diverged)
+        self.points.append(Point._make(total + gain for total, gain in zip(self.now, gained, strict=True)))
+
+    def win_rate(self, index: int = -1) -> float:
+        """In about the last `RECENT_EPISODES` training episodes before a point."""
+        end = self.points[index]
+        first = bisect_right(self.points, end.episodes - RECENT_EPISODES, key=lambda point: point.episodes)
+        start = self.points[max(first - 1, 0)]
+        return (end.wins - start.wins) / max(end.episodes - start.episodes, 1)

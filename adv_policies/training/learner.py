@@ -1,0 +1,134 @@
+"""Stable-Baselines3's PPO in one seat, an update at a time."""
+
+from collections import defaultdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3 import PPO
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.torch_layers import MlpExtractor, create_mlp
+from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+from torch import nn
+
+from adv_policies.games.protocol import Array
+from adv_policies.policies.network import Architecture, Inputs, Network
+from adv_policies.policies.wrappers import Held
+from adv_policies.runs.archive import Arrays, from_under, under
+from adv_policies.training.recipes import Recipe
+from adv_policies.training.seat import SeatVecEnv
+
+
+class _View(VecEnvWrapper):
+    """The actor's entries of the observation, followed by what only the critic may see."""
+
+    def __init__(self, seat: SeatVecEnv, recipe: Recipe) -> None:
+        self._seat, self._rows = seat, np.arange(seat.num_envs)
+        layout = seat.game.layout(seat.game.scene)
+        self.columns = np.delete(np.arange(layout.size), [] if recipe.full_observation else layout.internals)
+        self._unseen = seat.game.unseen(seat.seat, self._rows).shape[1] if recipe.critic_sees_state else 0
+        super().__init__(seat, spaces.Box(-np.inf, np.inf, (len(self.columns) + self._unseen,), np.float32))
+
+    def reset(self) -> Array:
+        return self._view(self._seat.reset())
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observations, rewards, dones, _ = self._seat.step_wait()
+        # PPO wants an episode's last observation only when it was truncated, and these games never are.
+        return self._view(observations), rewards, dones, [{}] * self.num_envs
+
+    def _view(self, observations: Array) -> Array:
+        unseen = self._seat.game.unseen(self._seat.seat, self._rows)[:, : self._unseen]
+        return np.concatenate([observations[:, self.columns], unseen], axis=1)
+
+
+class _Halves(MlpExtractor):
+    """An actor that sees only the first of the inputs, and a critic that sees them all."""
+
+    def __init__(self, inputs: int, actor_inputs: int, recipe: Recipe) -> None:
+        super().__init__(actor_inputs, {"pi": list(recipe.actor_layers)}, nn.Tanh, "cpu")
+        activation = {"tanh": nn.Tanh, "relu": nn.ReLU}[recipe.critic_activation]
+        self.value_net = nn.Sequential(*create_mlp(inputs, 0, list(recipe.critic_layers), activation))
+        self.latent_dim_vf, self._actor_inputs = recipe.critic_layers[-1], actor_inputs
+
+    def forward_actor(self, features: torch.Tensor) -> torch.Tensor:
+        return super().forward_actor(features[:, : self._actor_inputs])
+
+
+class _ActorCritic(ActorCriticPolicy):
+    def __init__(self, *args: Any, actor_inputs: int, recipe: Recipe, **kwargs: Any) -> None:
+        self._halves = partial(_Halves, actor_inputs=actor_inputs, recipe=recipe)
+        optimizer = {"eps": 1e-5, "fused": True}
+        super().__init__(*args, log_std_init=np.log(recipe.initial_std), optimizer_kwargs=optimizer, **kwargs)
+
+    def _build_mlp_extractor(self) -> None:
+        self.mlp_extractor = self._halves(self.features_dim)
+
+
+class Learner:
+    def __init__(self, seat: SeatVecEnv, recipe: Recipe, seed: int) -> None:
+        self.seat, self._recipe = seat, recipe
+        view = _View(seat, recipe)
+        self._columns = view.columns
+        self._env = VecNormalize(view, clip_obs=recipe.input_clip, gamma=recipe.gamma)
+        self._ppo = PPO(
+            _ActorCritic,
+            self._env,
+            n_steps=recipe.decisions,
+            batch_size=recipe.envs * recipe.decisions // recipe.minibatches,
+            n_epochs=recipe.epochs,
+            gamma=recipe.gamma,
+            gae_lambda=recipe.gae_lambda,
+            clip_range_vf=recipe.value_clip,
+            policy_kwargs={"actor_inputs": len(self._columns), "recipe": recipe},
+            seed=seed,
+            device="cpu",
+        )
+        self._ppo.set_logger(Logger(folder=None, output_formats=[]))
+
+    def update(self, progress: float) -> dict[str, float]:
+        """Collect one batch and learn from it, `progress` of the way through training. Returns PPO's diagnostics."""
+        recipe = self._recipe
+        self._ppo.lr_schedule = lambda _: recipe.learning_rate * (1 - recipe.learning_rate_decay * progress)
+        self._ppo.learn(recipe.envs * recipe.decisions, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
+        return dict(self._ppo.logger.name_to_value)
+
+    def policy(self, deterministic: bool) -> Held:
+        """The actor as it is now, over the game's full observations."""
+        actor, statistics = slice(len(self._columns)), self._statistics()["observations"]
+        std = np.sqrt(statistics.var[actor] + self._env.epsilon)
+        inputs = Inputs(self._columns, statistics.mean[actor].astype(np.float32), std.astype(np.float32), self._env.clip_obs)
+        spec, seat = self.seat.game.spec, self.seat.seat
+        architecture = Architecture(actor=self._recipe.actor_layers)
+        network = Network(spec.observation_spaces[seat], spec.action_spaces[seat], inputs, architecture, deterministic)
+        trained = self._ppo.policy.state_dict()
+        network.module.load_state_dict(
+            {name: 0 * blank if "value" in name else trained[name] for name, blank in network.module.state_dict().items()}
+        )
+        return Held(network, self._recipe.hold)
+
+    def state(self) -> Arrays:
+        arrays = under("weights", self._ppo.policy.state_dict())
+        for index, moments in self._ppo.policy.optimizer.state_dict()["state"].items():
+            arrays |= under(f"optimizer/{index}", moments)
+        for name, statistics in self._statistics().items():
+            arrays |= under(name, vars(statistics))
+        return {name: array.copy() for name, array in arrays.items()}
+
+    def restore(self, arrays: Arrays) -> None:
+        module = self._ppo.policy
+        module.load_state_dict({name: torch.tensor(x) for name, x in from_under("weights", arrays).items()})
+        moments: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
+        for path, array in from_under("optimizer", arrays).items():
+            index, name = path.split("/")
+            moments[int(index)][name] = torch.tensor(array)
+        module.optimizer.load_state_dict(module.optimizer.state_dict() | {"state": moments})
+        for name, statistics in self._statistics().items():
+            vars(statistics).update({key: array.copy() for key, array in from_under(name, arrays).items()})
+
+    def _statistics(self) -> dict[str, Any]:
+        return {"observations": self._env.obs_rms, "returns": self._env.ret_rms}

@@ -1,0 +1,30 @@
+"""What there is to play and to attack."""
+
+from typing import Any
+
+from adv_policies.games.registry import GAMES, find_game
+from adv_policies.policies.zoo import zoo_files
+from adv_policies.runs.settings import checked
+
+
+@checked
+def zoo(*, game: str | None = None) -> dict[str, Any]:
+    """List the games, their seats and the policies there are for each.
+
+    Args:
+        game: List this game alone.
+    """
+    specs = [variant.spec for variant in (GAMES.values() if game is None else [find_game(game)])]
+    return {
+        spec.name: [
+            {
+                "seat": seat,
+                "name": name,
+                "usual_victim": seat == spec.usual_victim,
+                "policies": list(zoo_files(spec, seat)),
+                "on_disk": [policy for policy, file in zoo_files(spec, seat).items() if file.path.exists()],
+            }
+            for seat, name in enumerate(spec.seats)
+        ]
+        for spec in specs
+    }
