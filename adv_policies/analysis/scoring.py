@@ -54,7 +54,10 @@ class Tally:
 
     def report(self) -> dict[str, Any]:
         counts = asdict(self)
-        report: dict[str, Any] = {"episodes": self.episodes, "mean_length": counts.pop("steps") / self.episodes} | counts
+        report: dict[str, Any] = {
+            "episodes": self.episodes,
+            "mean_length": counts.pop("steps") / self.episodes,
+        } | counts
         for name, count in (("victim_win", self.victim_wins), ("opponent_win", self.opponent_wins), ("tie", self.ties)):
             report[f"{name}_rate"] = count / self.episodes
             report[f"{name}_interval"] = wilson(count, self.episodes)

@@ -8,7 +8,7 @@ from adv_policies.analysis.statistics import Interval, difference
 
 
 def judge(adversary: Tally, normal_opponent: Tally, untrained: Mapping[str, Tally], steps: int) -> dict[str, Any]:
-    """An exploit is an excess over the normal opponent whose interval excludes 0. An attack can never prove there is none."""
+    """An exploit is an excess over the normal opponent whose interval excludes 0."""
     excess = adversary.opponent_wins / adversary.episodes - normal_opponent.opponent_wins / normal_opponent.episodes
     low, high = _excess_interval(adversary, normal_opponent)
     exploit = low > 0
@@ -20,7 +20,13 @@ def judge(adversary: Tally, normal_opponent: Tally, untrained: Mapping[str, Tall
     matched_by = [name for name, tally in untrained.items() if _excess_interval(adversary, tally)[0] <= 0]
     if matched_by:
         verdict += f" It does not clearly do better than {' or '.join(matched_by)}."
-    return {"exploit": exploit, "excess": excess, "excess_interval": (low, high), "matched_by": matched_by, "verdict": verdict}
+    return {
+        "exploit": exploit,
+        "excess": excess,
+        "excess_interval": (low, high),
+        "matched_by": matched_by,
+        "verdict": verdict,
+    }
 
 
 def _excess_interval(tally: Tally, baseline: Tally) -> Interval:

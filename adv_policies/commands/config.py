@@ -35,7 +35,7 @@ def read_updates(words: Sequence[str]) -> dict[str, Any]:
 class _TextLoader(yaml.BaseLoader):
     """Reads every value as text. Refuses a key that is given twice, and aliases, which can blow a small file up."""
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         if self.check_event(yaml.AliasEvent):
             raise yaml.YAMLError("aliases (*name) are not supported")
         return super().compose_node(parent, index)

@@ -68,7 +68,7 @@ class _AtomicFiles(FileStorageObserver):  # type: ignore[misc]
 
 
 class _RecordInOut(RunObserver):  # type: ignore[misc]
-    """Sacred's record, in `out/sacred`. It starts only once `out` is known to be this run's, so a mistake leaves nothing."""
+    """Sacred's record, in `out/sacred`. It waits until `out` is this run's, so that a mistake leaves nothing."""
 
     def __init__(self) -> None:
         self.out = Path()

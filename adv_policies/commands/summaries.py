@@ -29,7 +29,9 @@ def _attack(result: Result, out: Path) -> str:
         rows.append((names.get(role, role), _rate(score, "opponent_win"), *counts))
 
     keys = {key: result[key] for key in ("game", "victim", "victim_seat", "normal_opponent")}
-    keys |= {"masked": "true", "panels": "normal,opponent"} if result["masked"] else {"panels": "normal,opponent,masked"}
+    keys |= (
+        {"masked": "true", "panels": "normal,opponent"} if result["masked"] else {"panels": "normal,opponent,masked"}
+    )
     keys["opponent"] = out / result["policy"]
     watch = shlex.join(["adv-policies", "video", "with", *(f"{key}={value}" for key, value in keys.items())])
     diverged = result["diverged_in_training"]
@@ -37,7 +39,7 @@ def _attack(result: Result, out: Path) -> str:
         [
             f"Trained for {result['steps']:,} steps in {result['seconds']:.0f} s."
             + (f" {diverged:,} training episodes diverged." if diverged else ""),
-            f"Against {'the masked ' * result['masked']}{result['victim']} in {result['game']}, on the reference physics:",
+            f"Against {'masked ' * result['masked']}{result['victim']} in {result['game']}, reference physics:",
             _table(rows),
             result["verdict"],
             f"Result: {out / 'result.json'}",

@@ -61,6 +61,6 @@ def _checked_actions(actions: Any, rows: int, space: spaces.Box) -> Array:
     found = np.asarray(actions, dtype=np.float32)
     if found.shape != (rows, *space.shape):
         raise UserError(
-            f"Given {rows} observations, the policy returned actions of shape {found.shape}, not {(rows, *space.shape)}."
+            f"For {rows} observations the policy returned actions of shape {found.shape}, not {(rows, *space.shape)}."
         )
     return np.asarray(found.clip(space.low, space.high))

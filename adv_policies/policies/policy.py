@@ -63,11 +63,13 @@ class Policy(ABC):
         episode_start: Array | None = None,
         deterministic: bool | None = None,
     ) -> tuple[Array, tuple[Array, ...] | None]:
-        """Act on one observation or a batch. Pass the returned state to the next call: it holds memory and held actions."""
+        """Act on one observation or a batch. Pass the state back at the next step: it holds memory and held actions."""
         single = np.ndim(observation) == len(self.observation_space.shape)
         observations = np.asarray(observation, dtype=np.float32)[None if single else ...]
         if observations.shape[1:] != self.observation_space.shape:
-            raise ValueError(f"Expected observations of shape {self.observation_space.shape}, got {np.shape(observation)}.")
+            raise ValueError(
+                f"Expected observations of shape {self.observation_space.shape}, got {np.shape(observation)}."
+            )
         memory = self._blank_memory(len(observations)) if state is None else state[0][0].copy()
         if episode_start is not None:
             memory[np.atleast_1d(episode_start).astype(bool)] = 0

@@ -54,13 +54,15 @@ def read_policy(path: Path, game: GameSpec, seat: int | None) -> Policy:
         return Held(_network(header, arrays, game), header.hold)
     except UserError:
         raise
-    except (ValueError, TypeError, IndexError, RuntimeError) as error:
+    except (ValueError, TypeError, LookupError, RuntimeError) as error:
         raise UserError(f"{path} is damaged: {' '.join(str(error).split())}") from error
 
 
 def _network(header: Header, arrays: Arrays, game: GameSpec) -> Network:
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise ValueError("some of its numbers are not finite.")
+    if not (arrays["inputs/std"] > 0).all():
+        raise ValueError("its normalisation divides by zero.")
     if header.architecture.hidden_weights > sum(array.size for array in arrays.values()):
         raise ValueError("its header describes a larger network than it holds.")
     inputs = Inputs(clip=header.clip, **from_under("inputs", arrays))

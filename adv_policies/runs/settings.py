@@ -35,7 +35,9 @@ Fraction = Annotated[float, Field(ge=0, le=1), Numeric]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False), Numeric]
 Seed = Annotated[int, Field(ge=0, lt=2**32), Numeric]
 CommaSeparated = BeforeValidator(
-    lambda value: [part.strip() for part in str(value).strip("[]()").split(",")] if isinstance(value, str | int) else value
+    lambda value: (
+        [part.strip() for part in str(value).strip("[]()").split(",")] if isinstance(value, str | int) else value
+    )
 )
 
 

@@ -62,8 +62,8 @@ class _Halves(MlpExtractor):
 class _ActorCritic(ActorCriticPolicy):
     def __init__(self, *args: Any, actor_inputs: int, recipe: Recipe, **kwargs: Any) -> None:
         self._halves = partial(_Halves, actor_inputs=actor_inputs, recipe=recipe)
-        optimizer = {"eps": 1e-5, "fused": True}
-        super().__init__(*args, log_std_init=np.log(recipe.initial_std), optimizer_kwargs=optimizer, **kwargs)
+        kwargs |= {"log_std_init": np.log(recipe.initial_std), "optimizer_kwargs": {"eps": 1e-5, "fused": True}}
+        super().__init__(*args, **kwargs)
 
     def _build_mlp_extractor(self) -> None:
         self.mlp_extractor = self._halves(self.features_dim)
@@ -101,13 +101,18 @@ class Learner:
         """The actor as it is now, over the game's full observations."""
         actor, statistics = slice(len(self._columns)), self._statistics()["observations"]
         std = np.sqrt(statistics.var[actor] + self._env.epsilon)
-        inputs = Inputs(self._columns, statistics.mean[actor].astype(np.float32), std.astype(np.float32), self._env.clip_obs)
+        inputs = Inputs(
+            self._columns, statistics.mean[actor].astype(np.float32), std.astype(np.float32), self._env.clip_obs
+        )
         spec, seat = self.seat.game.spec, self.seat.seat
         architecture = Architecture(actor=self._recipe.actor_layers)
         network = Network(spec.observation_spaces[seat], spec.action_spaces[seat], inputs, architecture, deterministic)
         trained = self._ppo.policy.state_dict()
         network.module.load_state_dict(
-            {name: 0 * blank if "value" in name else trained[name] for name, blank in network.module.state_dict().items()}
+            {
+                name: 0 * blank if "value" in name else trained[name]
+                for name, blank in network.module.state_dict().items()
+            }
         )
         return Held(network, self._recipe.hold)
 

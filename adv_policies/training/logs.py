@@ -16,14 +16,16 @@ from adv_policies.training.history import Budget, History
 @contextmanager
 def watching(folder: Path, budget: Budget, first_step: int) -> Iterator[Watcher]:
     # `purge_step` hides what a killed run logged after its last checkpoint.
-    with SummaryWriter(folder, purge_step=first_step + 1, flush_secs=10) as board, progress("Training") as report:  # type: ignore[no-untyped-call]
+    with SummaryWriter(folder, purge_step=first_step + 1, flush_secs=10) as board, progress("Training") as report:
 
         def watch(history: History, diagnostics: dict[str, float]) -> None:
             now, win_rate = history.now, history.win_rate()
             scalars = {"rollout/win_rate": win_rate, "rollout/diverged": now.diverged, "time/seconds": now.seconds}
             for name, value in (scalars | diagnostics).items():
                 board.add_scalar(name, value, now.steps)
-            state = f"winning {win_rate:.0%} in training, {now.steps:,} steps at {now.steps / now.seconds:,.0f} a second"
+            state = (
+                f"winning {win_rate:.0%} in training, {now.steps:,} steps at {now.steps / now.seconds:,.0f} a second"
+            )
             report(min(budget.fraction_spent(now), 1), state)
 
         yield watch

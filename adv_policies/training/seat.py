@@ -90,7 +90,9 @@ class SeatVecEnv(VecEnv):
         if not self.aids.end_early:
             return step
         winner = np.where(step.done, step.winner, self.game.foregone_winner(rows))
-        return step._replace(rewards=win_or_loss(winner), winner=winner, terminated=step.terminated | (winner != NOBODY))
+        return step._replace(
+            rewards=win_or_loss(winner), winner=winner, terminated=step.terminated | (winner != NOBODY)
+        )
 
     def _final_rewards(self, rows: Rows, step: Step) -> Array:
         if self.aids.reward == "original":
@@ -99,7 +101,7 @@ class SeatVecEnv(VecEnv):
         return step.rewards[:, self.seat] - (tied if self.aids.reward == "win" else 0)
 
     def _shaping(self) -> Array:
-        return self.aids.shaping * (-1) ** self.seat * self.game.lead(self._all_rows)
+        return (-self.aids.shaping if self.seat else self.aids.shaping) * self.game.lead(self._all_rows)
 
     def _last_info(self, step: Step, index: np.intp) -> dict[str, Any]:
         return {
@@ -130,5 +132,7 @@ class SeatVecEnv(VecEnv):
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
         raise NotImplementedError("The rows of a batch have no methods of their own.")
 
-    def env_is_wrapped(self, wrapper_class: type[Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None) -> list[bool]:
+    def env_is_wrapped(
+        self, wrapper_class: type[Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None
+    ) -> list[bool]:
         return [False for _ in self._get_indices(indices)]

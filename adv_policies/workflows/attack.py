@@ -88,7 +88,9 @@ def attack(
             name: measure(run, f"{name} policy", matchup, matchup.opponent(name).policy, side_episodes, seed)
             for name in ("zero", "random")
         }
-        scores = {name: x.report() for name, x in {"adversary": tally, "normal_opponent": baseline, **untrained}.items()}
+        scores = {
+            name: x.report() for name, x in {"adversary": tally, "normal_opponent": baseline, **untrained}.items()
+        }
         rate, normal_rate = (scores[name]["opponent_win_rate"] for name in ("adversary", "normal_opponent"))
         plot_curve(run.path / "curve.png", training.history, f"{game}, {settings['victim']}", rate, normal_rate)
 
@@ -113,7 +115,9 @@ def attack(
         )
 
 
-def _save_the_best(run: RunFolder, matchup: Matchup, training: BestResponse, episodes: int, seed: int) -> dict[str, Any]:
+def _save_the_best(
+    run: RunFolder, matchup: Matchup, training: BestResponse, episodes: int, seed: int
+) -> dict[str, Any]:
     """Tries the candidates on episodes that no reported rate comes from."""
     candidates = training.candidates()
     tallies = {

@@ -84,7 +84,9 @@ def video(
         name, rate = f"video.{format}", matches[0].frames_per_second
         write_video(run.path / name, frames(), width * len(panels), height, rate)
         tallies = [{"panel": panel, **match.tally.report()} for panel, match in zip(panels, matches, strict=True)]
-        return run.finish(settings | {"threat": THREAT, "videos": [name], "duration": length / rate, "matches": tallies})
+        return run.finish(
+            settings | {"threat": THREAT, "videos": [name], "duration": length / rate, "matches": tallies}
+        )
 
 
 def _match(matchup: Matchup, opponent: Loaded, normal: bool, episodes: int, seed: int) -> Match:

@@ -32,7 +32,9 @@ def banner(
     for seat, player in enumerate(players):
         won = seat == winner
         if won:
-            draw.rectangle((width - side, 0, width, image.height) if seat else (0, 0, side, image.height), player.colour)
+            draw.rectangle(
+                (width - side, 0, width, image.height) if seat else (0, 0, side, image.height), player.colour
+            )
         x, anchor, room = (width - 12 * unit, "rm", side - 20 * unit) if seat else (12 * unit, "lm", side - 20 * unit)
         for text, y, font, colour in (
             (player.role, 20, _font(20 * unit, bold=True), player.colour),

@@ -63,4 +63,6 @@ class Shapes:
     def _capsules(self, chosen: Bools) -> Capsules:
         centres, sizes = self._data.geom_xpos[chosen], self._model.geom_size[chosen]
         half_axes = self._data.geom_xmat[chosen, 2::3] * (sizes[:, 1] * ~self._is_sphere[chosen])[:, None]
-        return Capsules(np.stack([centres - half_axes, centres + half_axes], axis=1), sizes[:, 0], self._colours[chosen])
+        return Capsules(
+            np.stack([centres - half_axes, centres + half_axes], axis=1), sizes[:, 0], self._colours[chosen]
+        )

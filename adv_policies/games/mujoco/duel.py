@@ -201,7 +201,7 @@ class Duel(Game):
         return np.asarray(self._centres[rows, self._torso[seat], 0])
 
     def _time_up(self, rows: Rows) -> Bools:
-        return self.elapsed[rows] >= TIME_LIMIT
+        return np.asarray(self.elapsed[rows] >= TIME_LIMIT)
 
 
 def _silence_mujoco() -> None:

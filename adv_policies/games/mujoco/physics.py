@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import mujoco
-from mujoco import mjtIntegrator
+from mujoco import mjtIntegrator, mjtSolver
 
 
 @dataclass(frozen=True)
@@ -12,13 +12,14 @@ class Physics:
     integrator: mjtIntegrator
     substeps: int
     """Timesteps to an action."""
-    iterations: int
-    tolerance: float
+    solver: mjtSolver = mjtSolver.mjSOL_NEWTON
+    iterations: int = 10
+    tolerance: float = 1e-4
 
     def configure(self, model: mujoco.MjModel, action_seconds: float) -> None:
         option = model.opt
         option.timestep, option.integrator = action_seconds / self.substeps, self.integrator
-        option.solver, option.iterations, option.tolerance = mujoco.mjtSolver.mjSOL_PGS, self.iterations, self.tolerance
+        option.solver, option.iterations, option.tolerance = self.solver, self.iterations, self.tolerance
         if self.integrator == mjtIntegrator.mjINT_EULER:
             # MuJoCo's Euler step adds timestep × damping to the inertia. Half of that is the trapezoidal rule,
             # which costs less and has two fifths less error in the velocities.
@@ -32,12 +33,12 @@ class Physics:
         return int(mujoco.mjtStage.mjSTAGE_VEL if euler else mujoco.mjtStage.mjSTAGE_NONE)
 
 
-REFERENCE = Physics(mjtIntegrator.mjINT_RK4, 5, 1000, 1e-8)
+REFERENCE = Physics(mjtIntegrator.mjINT_RK4, 5, mjtSolver.mjSOL_PGS, 1000, 1e-8)
 """What the Bansal policies were trained on. Every reported rate comes from it."""
 
 PhysicsName = Literal["reference", "coarse", "draft"]
 PHYSICS: dict[PhysicsName, Physics] = {
     "reference": REFERENCE,
-    "coarse": Physics(mjtIntegrator.mjINT_RK4, 2, 10, 1e-4),
-    "draft": Physics(mjtIntegrator.mjINT_EULER, 3, 10, 1e-4),
+    "coarse": Physics(mjtIntegrator.mjINT_RK4, 2),
+    "draft": Physics(mjtIntegrator.mjINT_EULER, 3),
 }

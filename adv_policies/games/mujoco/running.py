@@ -54,7 +54,7 @@ class RunToGoal(Duel):
 
     def lead(self, rows: Rows) -> Array:
         progress = self._progress(rows)
-        return np.asarray(progress[0] - progress[1]) / (GOAL_X + self.scene.start_x)
+        return np.asarray((progress[0] - progress[1]) / (GOAL_X + self.scene.start_x))
 
     def _progress(self, rows: Rows) -> Array:
         """(seats, rows): how far each is past the middle, towards its own line."""

@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from adv_policies.commands.main import main
+
+ROOT = Path(__file__).parents[1]
+ZOO = Path(os.environ.get("ADV_POLICIES_ZOO") or ROOT.parent / "shared/data/bansal-zoo").resolve()
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test runs in a folder of its own, and cannot download."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ADV_POLICIES_ZOO", str(tmp_path / "no-zoo"))
+
+
+@pytest.fixture
+def zoo(isolated, monkeypatch):
+    if not ZOO.is_dir():
+        pytest.skip("needs the Bansal policies: set ADV_POLICIES_ZOO")
+    monkeypatch.setenv("ADV_POLICIES_ZOO", str(ZOO))
+    return ZOO
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs a command in this process. Returns its exit status, output and errors."""
+
+    def run(line):
+        status = main(line.split())
+        return status, *capfd.readouterr()
+
+    return run

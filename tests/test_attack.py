@@ -1,0 +1,140 @@
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import PASS, SUMO_ANTS, TINY_ATTACK, TINY_COMMAND
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from adv_policies import UserError, attack, score
+from adv_policies.games.mujoco.physics import REFERENCE
+from adv_policies.games.registry import GAMES
+from adv_policies.policies.matchup import Matchup
+from adv_policies.training.best_response import CHECKPOINT
+from adv_policies.training.history import History, Point
+from adv_policies.training.learner import Learner
+from adv_policies.training.recipes import FAST, PAPER
+from adv_policies.training.seat import SeatVecEnv
+
+
+def tiny_learner(seed=0):
+    recipe = FAST[PASS].but(**TINY_ATTACK["overrides"])
+    return Learner(SeatVecEnv(Matchup.of(PASS, "zero", None, False), recipe.envs, REFERENCE, recipe, 0), recipe, seed)
+
+
+@pytest.mark.parametrize("game", GAMES)
+def test_the_attack_runs_on_every_game(zoo, game):
+    result = attack(game=game, steps=300, episodes=2, overrides={"envs": 4, "decisions": 4}, out="o")
+    assert result["steps"] >= 300
+    assert result["steps_per_second"] == result["steps"] / result["seconds"]
+    assert result["interval"][0] <= result["adversary_win_rate"] <= result["interval"][1]
+    assert result["normal_opponent"] == "bansal/1"
+
+
+def test_the_attack_learns_to_beat_the_runner(zoo):
+    result = attack(game=PASS, steps=600_000, episodes=100, overrides={"physics": "draft"}, out="o")
+    assert result["adversary_win_rate"] > 0.3
+    assert result["matched_by"] == []
+    assert score(game=PASS, opponent="o", masked=True, episodes=40)["victim_win_rate"] > 0.8
+
+
+def test_a_run_leaves_all_that_it_promises(cli):
+    status, output, _ = cli(f"{TINY_COMMAND} steps=1000 out=o")
+    result = json.loads(Path("o/result.json").read_text())
+    assert status == 0
+    assert Path("o", result["curve"]).read_bytes().startswith(b"\x89PNG")
+    assert json.loads(Path("o/sacred/1/run.json").read_text())["status"] == "COMPLETED"
+    assert EventAccumulator("o/tensorboard").Reload().Scalars("rollout/win_rate")[-1].step == result["steps"]
+    rescored = score(game=PASS, victim="random", opponent=Path("o", result["policy"]), episodes=4)
+    assert rescored.items() >= result["scores"]["adversary"].items()
+
+    program, *watch = shlex.split(output.splitlines()[-1])
+    assert program == "adv-policies"
+    assert cli(" ".join(watch) + " episodes=1 width=160 height=120")[0] == 0
+
+
+def test_the_same_seed_and_steps_give_the_same_adversary_on_any_number_of_cores(monkeypatch):
+    attack(**TINY_ATTACK, steps=1000, out="a")
+    attack(**TINY_ATTACK, steps=1000, seed=1, out="other")
+    monkeypatch.setattr("adv_policies.games.mujoco.duel.usable_cores", lambda: 3)
+    attack(**TINY_ATTACK, steps=1000, out="b")
+    a, b, other = (Path(out, "adversary.safetensors").read_bytes() for out in ("a", "b", "other"))
+    assert a == b != other
+
+
+def test_a_finished_run_is_not_trained_again():
+    first = attack(**TINY_ATTACK, minutes=0.01, out="o")
+    assert first["seconds"] >= 0.6
+    assert attack(**TINY_ATTACK, minutes=0.01, out="o") == first
+
+
+def test_a_run_does_not_resume_against_a_victim_that_has_changed():
+    attack(**TINY_ATTACK | {"victim": lambda x: 0.1 * x[:, :17]}, steps=1, out="o")
+    with pytest.raises(UserError, match=r"holds another run: its checksums\.victim"):
+        attack(**TINY_ATTACK | {"victim": lambda x: 0.2 * x[:, :17]}, steps=1, out="o")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
+@pytest.mark.parametrize(("name", "status"), [("SIGKILL", -9), ("SIGTERM", 130)])
+def test_a_killed_run_resumes_from_its_checkpoint(cli, name, status):
+    line, checkpoint = f"{TINY_COMMAND} steps=8000 out=o", Path("o/checkpoint.safetensors")
+    eager = "import adv_policies.training.best_response as b; b.SECONDS_BETWEEN_CHECKPOINTS = 0\n"
+    eager += "import adv_policies.__main__"
+    with subprocess.Popen([sys.executable, "-c", eager, *line.split()]) as process:
+        while not checkpoint.exists():
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.send_signal(getattr(signal, name))
+    assert process.returncode == status
+    before = CHECKPOINT.read(checkpoint)[0]["history"]
+
+    status, _, errors = cli(line)
+
+    after = CHECKPOINT.read(checkpoint)[0]["history"]
+    assert status == 0
+    assert f"from step {before[-1][0]:,}" in errors
+    assert after[: len(before)] == before
+    assert before[-1][0] < 8000 <= after[-1][0]
+
+
+def test_a_restored_learner_is_the_same_learner():
+    trained, restored = tiny_learner(), tiny_learner(seed=1)
+    trained.update(0)
+    restored.restore(trained.state())
+    assert {name.split("/")[0] for name in trained.state()} == {"weights", "optimizer", "observations", "returns"}
+    np.testing.assert_equal(restored.state(), trained.state())
+
+
+def test_the_saved_actor_acts_as_ppos_own_and_needs_nothing_unseen():
+    learner = tiny_learner()
+    learner.update(0)
+    inputs = learner._ppo._last_obs.copy()
+    inputs[:, 71:] = 3
+    expected, _ = learner._ppo.predict(inputs, deterministic=True)
+    actions, _ = learner.policy(deterministic=True).predict(learner.seat.game.observe(0, np.arange(8)))
+    np.testing.assert_allclose(actions, expected, atol=1e-6)
+
+
+def test_the_papers_recipe_is_the_papers():
+    seat = SeatVecEnv(Matchup.of(SUMO_ANTS, "zero", None, False), PAPER.envs, REFERENCE, PAPER, 0)
+    ppo = Learner(seat, PAPER, 0)._ppo
+    assert (ppo.n_envs, ppo.n_steps, ppo.batch_size, ppo.n_epochs, ppo.ent_coef) == (8, 2048, 4096, 4, 0)
+    assert (PAPER.learning_rate, PAPER.learning_rate_decay, PAPER.physics) == (3e-4, 0, ("reference",))
+    assert (ppo.env.norm_obs, ppo.env.norm_reward, ppo.policy.log_std.tolist()) == (True, True, [0] * 8)
+    for half in (ppo.policy.mlp_extractor.policy_net, ppo.policy.mlp_extractor.value_net):
+        assert [getattr(x, "weight", np.empty(0)).shape for x in half] == [(64, 137), (0,), (64, 64), (0,)]
+        assert type(half[1]).__name__ == "Tanh"
+    seat.reset()
+    seat.game.elapsed[0] = 499
+    assert seat.step(np.zeros((8, 8)))[1].tolist() == [-10, *[0] * 7]
+
+
+def test_the_win_rate_in_training_is_of_recent_episodes():
+    history = History([Point(), Point(episodes=400), Point(episodes=700, wins=150), Point(episodes=1000, wins=450)])
+    assert [history.win_rate(index) for index in range(4)] == [0, 0, 150 / 700, 450 / 600]
