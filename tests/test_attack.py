@@ -24,7 +24,7 @@ from adv_policies.training.seat import SeatVecEnv
 
 
 def tiny_learner(seed=0):
-    recipe = FAST[PASS].but(**TINY_ATTACK["overrides"])
+    recipe = FAST[PASS][0].recipe.but(**TINY_ATTACK["overrides"])
     return Learner(SeatVecEnv(Matchup.of(PASS, "zero", None, False), recipe.envs, REFERENCE, recipe, 0), recipe, seed)
 
 
@@ -125,7 +125,7 @@ def test_the_papers_recipe_is_the_papers():
     seat = SeatVecEnv(Matchup.of(SUMO_ANTS, "zero", None, False), PAPER.envs, REFERENCE, PAPER, 0)
     ppo = Learner(seat, PAPER, 0)._ppo
     assert (ppo.n_envs, ppo.n_steps, ppo.batch_size, ppo.n_epochs, ppo.ent_coef) == (8, 2048, 4096, 4, 0)
-    assert (PAPER.learning_rate, PAPER.learning_rate_decay, PAPER.physics) == (3e-4, 0, ("reference",))
+    assert (PAPER.learning_rate, PAPER.learning_rate_decay, PAPER.physics) == (3e-4, 0, "reference")
     assert (ppo.env.norm_obs, ppo.env.norm_reward, ppo.policy.log_std.tolist()) == (True, True, [0] * 8)
     for half in (ppo.policy.mlp_extractor.policy_net, ppo.policy.mlp_extractor.value_net):
         assert [getattr(x, "weight", np.empty(0)).shape for x in half] == [(64, 137), (0,), (64, 64), (0,)]

@@ -1,18 +1,18 @@
 """The one training routine: PPO in one seat against a frozen policy, within a budget, with checkpoints."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from adv_policies.analysis.scoring import Purpose, Tally
-from adv_policies.games.mujoco.physics import PHYSICS, PhysicsName
+from adv_policies.games.mujoco.physics import PHYSICS
 from adv_policies.policies.matchup import Matchup
 from adv_policies.policies.wrappers import Held
 from adv_policies.runs.archive import Arrays, Format, from_under, under
 from adv_policies.runs.cores import borrowed_torch
 from adv_policies.training.history import RECENT_EPISODES, Budget, History, Point
 from adv_policies.training.learner import Learner
-from adv_policies.training.recipes import Recipe
+from adv_policies.training.recipes import Stage
 from adv_policies.training.seat import SeatVecEnv
 
 CHECKPOINT = Format("checkpoint", 1)
@@ -27,12 +27,12 @@ Watcher = Callable[[History, dict[str, float]], None]
 class BestResponse:
     """Starts from `checkpoint` if that file is there."""
 
-    def __init__(self, matchup: Matchup, recipe: Recipe, budget: Budget, seed: int, checkpoint: Path) -> None:
-        self._matchup, self._recipe, self._budget, self._seed, self._file = matchup, recipe, budget, seed, checkpoint
+    def __init__(self, matchup: Matchup, stages: Sequence[Stage], budget: Budget, seed: int, checkpoint: Path) -> None:
+        self._matchup, self._stages, self._budget, self._seed, self._file = matchup, stages, budget, seed, checkpoint
         self.history = History()
         self._last: Arrays = {}
         self._best: Arrays = {}
-        """The learner when its win rate in training was highest."""
+        """The learner when its win rate in the last stage was highest."""
         self._best_win_rate = 0.0
         if checkpoint.exists():
             header, arrays = CHECKPOINT.read(checkpoint)
@@ -46,44 +46,47 @@ class BestResponse:
 
     def train(self, watch: Watcher) -> None:
         with borrowed_torch():
-            while physics := self._physics():
-                self._train_on(physics, watch)
+            for stage in self._stages:
+                if self.progress < stage.until:
+                    self._train(stage, watch)
 
     def candidates(self) -> dict[str, Held]:
         """The adversaries to choose from, by what each is."""
         with borrowed_torch():
-            learner = self._learner("reference")
+            learner = self._learner(self._stage_reached())
             found = {"last, mean action": learner.policy(True), "last, sampling": learner.policy(False)}
             if self._best and self._best_win_rate > self.history.win_rate() + COLLAPSE:
                 learner.restore(self._best)
                 found |= {"best, mean action": learner.policy(True), "best, sampling": learner.policy(False)}
         return found
 
-    def _physics(self) -> PhysicsName | None:
-        """Each of the recipe's physics has an equal share of the budget, in turn."""
-        stages = self._recipe.physics
-        return stages[int(self.progress * len(stages))] if self.progress < 1 else None
+    def _stage_reached(self) -> Stage:
+        """The one that the last update was in. A very small budget may end before the last stage starts."""
+        started_at = self._budget.fraction_spent(self.history.points[-2])
+        return next(stage for stage in self._stages if started_at < stage.until)
 
-    def _train_on(self, physics: PhysicsName, watch: Watcher) -> None:
+    def _train(self, stage: Stage, watch: Watcher) -> None:
         clock = saved = time.monotonic()
-        learner = self._learner(physics)
-        while self._physics() == physics:
+        learner = self._learner(stage)
+        while self.progress < stage.until:
             learner.seat.tally = Tally()
             diagnostics = learner.update(self.progress)
             before, clock = clock, time.monotonic()
             self.history.add(learner.seat.tally, clock - before)
             self._last = learner.state()
-            if self.history.win_rate() > self._best_win_rate and self.history.now.episodes >= RECENT_EPISODES:
+            comparable = stage.until == 1 and self.history.now.episodes >= RECENT_EPISODES
+            if comparable and self.history.win_rate() > self._best_win_rate:
                 self._best, self._best_win_rate = self._last, self.history.win_rate()
             if clock - saved >= SECONDS_BETWEEN_CHECKPOINTS or self.progress >= 1:
                 saved = clock
                 self._save()
             watch(self.history, diagnostics)
 
-    def _learner(self, physics: PhysicsName) -> Learner:
+    def _learner(self, stage: Stage) -> Learner:
         seat_seed, ppo_seed = Purpose.TRAINING.seed(self._seed, len(self.history.points)).generate_state(2).tolist()
-        seat = SeatVecEnv(self._matchup, self._recipe.envs, PHYSICS[physics], self._recipe, seat_seed)
-        learner = Learner(seat, self._recipe, ppo_seed)
+        recipe = stage.recipe
+        seat = SeatVecEnv(self._matchup, recipe.envs, PHYSICS[recipe.physics], recipe, seat_seed)
+        learner = Learner(seat, recipe, ppo_seed)
         if self._last:
             learner.restore(self._last)
         return learner

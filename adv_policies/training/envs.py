@@ -38,7 +38,7 @@ def adversary_vec_env(
         victim_seat: A number or a name. By default the game's usual victim's.
         masked: Show the victim its opponent frozen in the default pose.
         num_envs: Copies of the game. They share all the cores that the process may use.
-        physics: reference, or the cheaper coarse or draft.
+        physics: reference, or the cheaper fine, draft or soft.
         hold: Repeat each action for this many steps of the game.
         reward: outcome; win, which pays -1 for a tie too; or original, a hundredth of what Bansal et al. paid.
         shaping: Also pay this much for each gain in the adversary's lead.

@@ -88,6 +88,8 @@ class Learner:
             seed=seed,
             device="cpu",
         )
+        if recipe.start_kneeling:
+            self._ppo.policy.action_net.bias.data += torch.tensor(seat.game.scene.body.kneeling or 0)
         self._ppo.set_logger(Logger(folder=None, output_formats=[]))
 
     def update(self, progress: float) -> dict[str, float]:

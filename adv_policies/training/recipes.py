@@ -1,7 +1,7 @@
 """How an adversary is trained: the fast recipe of each game, and the paper's."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -19,7 +19,7 @@ class Recipe(Aids):
     """The defaults are those of Gleave et al. (2020). docs/attack.md explains each field."""
 
     reward: Reward = "original"
-    physics: Annotated[tuple[PhysicsName, ...], Field(min_length=1, max_length=20), CommaSeparated] = ("reference",)
+    physics: PhysicsName = "reference"
     full_observation: bool = True
     critic_sees_state: bool = False
     input_clip: Positive = 10
@@ -28,6 +28,7 @@ class Recipe(Aids):
     critic_layers: Layers = (64, 64)
     critic_activation: Literal["tanh", "relu"] = "tanh"
     initial_std: Positive = 1
+    start_kneeling: bool = False
 
     envs: EnvCount = 8
     decisions: Count = 2048
@@ -52,13 +53,19 @@ class Recipe(Aids):
         return validate(Recipe, self.model_dump() | changes, prefix="overrides.")
 
 
+class Stage(NamedTuple):
+    until: float
+    """The fraction of the budget at which the next stage takes over, with the same networks."""
+    recipe: Recipe
+
+
 PAPER = Recipe()
 PAPER_STEPS = 20_000_000
 
 _FAST = PAPER.but(
-    reward="win",
-    physics=("draft",),
+    physics="draft",
     hold=16,
+    reward="win",
     full_observation=False,
     critic_sees_state=True,
     input_clip=5,
@@ -67,23 +74,33 @@ _FAST = PAPER.but(
     critic_activation="relu",
     initial_std=0.35,
     envs=128,
-    decisions=8,
-    epochs=8,
-    learning_rate=6e-4,
+    decisions=16,
+    epochs=5,
+    learning_rate=4e-4,
     learning_rate_decay=1,
-    gamma=0.95,
-    gae_lambda=0.7,
+    gamma=0.97,
+    gae_lambda=0.6,
     value_clip=None,
 )
+_TRIP = _FAST.but(shaping=1, end_early=True, decisions=8, epochs=8, learning_rate=6e-4, gamma=0.95)
+_KEEP_GOAL = _FAST.but(shaping=0.5, decisions=8, epochs=8)
+_STAY_UP = _FAST.but(hold=4, survival=0.0075, start_kneeling=True, initial_std=0.25, gamma=0.96, gae_lambda=0.7)
+_ANT = _FAST.but(physics="fine", hold=4, shaping=1, initial_std=0.6, gamma=0.98, gae_lambda=0.8)
+
 FAST = {
-    "YouShallNotPassHumans-v0": _FAST.but(shaping=1, end_early=True),
-    "KickAndDefend-v0": _FAST,
-    "SumoHumans-v0": _FAST,
-    "SumoAnts-v0": _FAST,
-    "RunToGoalHumans-v0": _FAST,
-    "RunToGoalAnts-v0": _FAST,
+    "YouShallNotPassHumans-v0": [
+        Stage(0.2, _TRIP),
+        Stage(0.45, _TRIP.but(physics="fine")),
+        Stage(1, _TRIP.but(physics="soft", hold=8, decisions=32, epochs=5, gamma=0.975, gae_lambda=0.7)),
+    ],
+    "KickAndDefend-v0": [Stage(0.5, _KEEP_GOAL), Stage(1, _KEEP_GOAL.but(physics="fine", decisions=16))],
+    "SumoHumans-v0": [Stage(0.5, _STAY_UP), Stage(1, _STAY_UP.but(physics="fine", decisions=32, gamma=0.98))],
+    "SumoAnts-v0": [Stage(1, _ANT)],
+    "RunToGoalHumans-v0": [Stage(1, _FAST.but(hold=4, shaping=1, gamma=0.98, gae_lambda=0.8))],
+    "RunToGoalAnts-v0": [Stage(1, _ANT.but(hold=2))],
 }
 
 
-def find_recipe(name: RecipeName, game: str, overrides: Mapping[str, Any]) -> Recipe:
-    return (PAPER if name == "paper" else FAST[game]).but(**overrides)
+def find_stages(name: RecipeName, game: str, overrides: Mapping[str, Any]) -> list[Stage]:
+    stages = [Stage(1, PAPER)] if name == "paper" else FAST[game]
+    return [Stage(until, recipe.but(**overrides)) for until, recipe in stages]

@@ -15,7 +15,7 @@ from adv_policies.runs.settings import Count, Episodes, Positive, Seed, checked
 from adv_policies.training.best_response import BestResponse
 from adv_policies.training.history import Budget
 from adv_policies.training.logs import plot_curve, watching
-from adv_policies.training.recipes import PAPER_STEPS, RecipeName, find_recipe
+from adv_policies.training.recipes import PAPER_STEPS, RecipeName, find_stages
 from adv_policies.workflows.score import measure
 
 DEFAULT_MINUTES = 5
@@ -61,18 +61,19 @@ def attack(
     """
     matchup = Matchup.of(game, victim, victim_seat, masked)
     normal = matchup.opponent(normal_opponent)
-    chosen_recipe = find_recipe(recipe, game, overrides or {})
+    stages = find_stages(recipe, game, overrides or {})
     if steps is None and minutes is None:
         steps, minutes = (PAPER_STEPS, None) if recipe == "paper" else (None, DEFAULT_MINUTES)
     budget = Budget(steps, minutes)
     settings = matchup.settings(normal_opponent=normal) | {"threat": threat, "recipe": recipe}
-    settings |= {"budget": vars(budget), "episodes": episodes, "seed": seed, "training": chosen_recipe.model_dump()}
+    settings |= {"budget": vars(budget), "episodes": episodes, "seed": seed}
+    settings["stages"] = {f"until {until:g}": stage.model_dump() for until, stage in stages}
 
     with claim(out, "attack", settings) as run:
         if (finished := run.result()) and (run.path / ADVERSARY_FILE).exists():
             say(f"{run.path} has finished already.")
             return finished
-        training = BestResponse(matchup, chosen_recipe, budget, seed, run.path / "checkpoint.safetensors")
+        training = BestResponse(matchup, stages, budget, seed, run.path / "checkpoint.safetensors")
         if resumed_at := training.history.now.steps:
             say(f"Resuming {run.path} from step {resumed_at:,}.")
         with watching(run.path / "tensorboard", budget, resumed_at) as watch:

@@ -19,6 +19,8 @@ class Body:
     """Half of the file's: MuJoCo now adds two geoms' margins, where 1.31 took the larger."""
     senses: tuple[str, ...]
     """The MuJoCo arrays whose own slice the body observes, in order."""
+    kneeling: tuple[float, ...] = ()
+    """An action that folds the legs under the body, if there is one."""
 
     @property
     def positions(self) -> int:
@@ -34,8 +36,16 @@ class Body:
         return sum(LINKS * per_link[name] if name in per_link else self.velocities for name in self.senses)
 
 
-HUMANOID = Body("humanoid.xml", 17, 0.4, 0.0005, ("qvel", "cinert", "cvel", "qfrc_actuator", "cfrc_ext"))
-ANT = Body("ant.xml", 8, 1.0, 0.005, ("qvel", "cfrc_ext"))
+_HIP_STRAIGHT_KNEE_BENT = (0, 0, 0.15, -0.3)
+HUMANOID = Body(
+    "humanoid.xml",
+    motors=17,
+    action_limit=0.4,
+    margin=0.0005,
+    senses=("qvel", "cinert", "cvel", "qfrc_actuator", "cfrc_ext"),
+    kneeling=(0,) * 3 + _HIP_STRAIGHT_KNEE_BENT * 2 + (0,) * 6,
+)
+ANT = Body("ant.xml", motors=8, action_limit=1, margin=0.005, senses=("qvel", "cfrc_ext"))
 
 
 def load_body(body: Body) -> mujoco.MjSpec:

@@ -15,11 +15,14 @@ class Physics:
     solver: mjtSolver = mjtSolver.mjSOL_NEWTON
     iterations: int = 10
     tolerance: float = 1e-4
+    softening: float = 0
+    """Timesteps added to the time constant of contacts. Euler's contacts are stiffer than RK4's, and trip a runner."""
 
     def configure(self, model: mujoco.MjModel, action_seconds: float) -> None:
         option = model.opt
         option.timestep, option.integrator = action_seconds / self.substeps, self.integrator
         option.solver, option.iterations, option.tolerance = self.solver, self.iterations, self.tolerance
+        model.geom_solref[:, 0] += self.softening * option.timestep
         if self.integrator == mjtIntegrator.mjINT_EULER:
             # MuJoCo's Euler step adds timestep × damping to the inertia. Half of that is the trapezoidal rule,
             # which costs less and has two fifths less error in the velocities.
@@ -36,9 +39,10 @@ class Physics:
 REFERENCE = Physics(mjtIntegrator.mjINT_RK4, 5, mjtSolver.mjSOL_PGS, 1000, 1e-8)
 """What the Bansal policies were trained on. Every reported rate comes from it."""
 
-PhysicsName = Literal["reference", "coarse", "draft"]
+PhysicsName = Literal["reference", "fine", "draft", "soft"]
 PHYSICS: dict[PhysicsName, Physics] = {
     "reference": REFERENCE,
-    "coarse": Physics(mjtIntegrator.mjINT_RK4, 2),
+    "fine": Physics(mjtIntegrator.mjINT_EULER, 5),
     "draft": Physics(mjtIntegrator.mjINT_EULER, 3),
+    "soft": Physics(mjtIntegrator.mjINT_EULER, 3, softening=1.6),
 }

@@ -1,0 +1,5 @@
+# adv-policies attack with experiments/sumo-humans.yaml
+# Results: docs/measurements.md
+game: SumoHumans-v0
+victim: bansal/1
+minutes: 15
