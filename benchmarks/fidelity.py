@@ -32,7 +32,7 @@ class Row:
 
     def play(self, episodes):
         matchup = Matchup.of(self.game, self.seat_1, 1, self.masked)
-        policies = [matchup.opponent(self.seat_0).policy, matchup.victim()]
+        policies = [matchup.opponent(self.seat_0), matchup.victim()]
         winners, lengths = np.zeros(episodes, int), np.zeros(episodes, int)
         game = matchup.variant.make(min(ROWS, episodes))
         for _, playing, step in play(game, policies, episodes, Purpose.REPORTING.seed(0)):

@@ -16,10 +16,10 @@ from adv_policies import UserError, attack, score
 from adv_policies.games.mujoco.physics import REFERENCE
 from adv_policies.games.registry import GAMES
 from adv_policies.policies.matchup import Matchup
-from adv_policies.training.best_response import CHECKPOINT
-from adv_policies.training.history import History, Point
+from adv_policies.training.best_response import CHECKPOINT, BestResponse
+from adv_policies.training.history import Budget, History, Point
 from adv_policies.training.learner import Learner
-from adv_policies.training.recipes import FAST, PAPER
+from adv_policies.training.recipes import FAST, PAPER, find_stages
 from adv_policies.training.seat import SeatVecEnv
 
 
@@ -76,7 +76,7 @@ def test_a_finished_run_is_not_trained_again():
 
 def test_a_run_does_not_resume_against_a_victim_that_has_changed():
     attack(**TINY_ATTACK | {"victim": lambda x: 0.1 * x[:, :17]}, steps=1, out="o")
-    with pytest.raises(UserError, match=r"holds another run: its checksums\.victim"):
+    with pytest.raises(UserError, match="holds another run: its victim has changed"):
         attack(**TINY_ATTACK | {"victim": lambda x: 0.2 * x[:, :17]}, steps=1, out="o")
 
 
@@ -138,3 +138,21 @@ def test_the_papers_recipe_is_the_papers():
 def test_the_win_rate_in_training_is_of_recent_episodes():
     history = History([Point(), Point(episodes=400), Point(episodes=700, wins=150), Point(episodes=1000, wins=450)])
     assert [history.win_rate(index) for index in range(4)] == [0, 0, 150 / 700, 450 / 600]
+
+
+def test_a_resumed_run_starts_from_the_saved_learner_and_tries_the_best_after_a_collapse():
+    def training():
+        stages = find_stages("fast", PASS, TINY_ATTACK["overrides"])
+        return BestResponse(Matchup.of(PASS, "zero", None, False), stages, Budget(500, None), 0, Path("saved"))
+
+    first = training()
+    first.train(lambda *_: None)
+    header, arrays = CHECKPOINT.read(Path("saved"))
+    best = {name.replace("last/", "best/"): array for name, array in arrays.items()}
+    best["best/weights/action_net.bias"] = np.full(17, 9, np.float32)
+    CHECKPOINT.write(Path("saved"), header | {"best_win_rate": 2}, arrays | best)
+
+    x, resumed = np.ones(380), training().candidates()
+    assert list(first.candidates()) == ["last, mean action", "last, sampling"]
+    np.testing.assert_equal(resumed["last, mean action"].predict(x), first.candidates()["last, mean action"].predict(x))
+    assert resumed["best, mean action"].predict(x)[0] == pytest.approx([0.4] * 17)

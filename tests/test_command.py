@@ -43,6 +43,8 @@ def snapshot():
         (f"score with {QUICK} victim=lost.safetensors", "no policy file lost.safetensors"),
         (f"score with {QUICK} victim=nowhere:policy", "No module named 'nowhere'"),
         (f"score with {QUICK} victim=math:pi", "not a policy"),
+        (f"score with {QUICK} victim=pathlib:Path", "is a class"),
+        (f"score with {QUICK} victim=mine.py:act", "module:attribute"),
         (f"score with {QUICK} victim_seat=2", "no seat '2'"),
         (f"score with {QUICK} lost.yaml", "Cannot read the config file"),
         (f"score with {QUICK} config.pickle", "neither KEY=VALUE nor"),
@@ -51,6 +53,7 @@ def snapshot():
         (f"{ATTACK} minutes=nan", "minutes cannot be"),
         (f"{ATTACK} recipe=quick", "'fast' or 'paper'"),
         (f"{ATTACK} overrides.hodl=4", "Did you mean 'overrides.hold'?"),
+        (f"{ATTACK} overrides.a.b=1", "Unknown key 'overrides.a.b'"),
         (f"{ATTACK} overrides.minibatches=7", "equal minibatches"),
         (f"{ATTACK} normal_opponent=zro", "Did you mean 'zero'?"),
     ],
@@ -90,6 +93,14 @@ def test_an_out_that_holds_anything_else_is_left_alone(cli):
             assert (status, errors.count("\n")) == (2, 1)
             assert message in errors
         assert snapshot() == before
+
+
+def test_none_and_the_home_folder_mean_what_they_say(monkeypatch, tmp_path):
+    assert read_updates(["overrides.value_clip=None"]) == {"overrides": {"value_clip": None}}
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    with claim(Path("~/run"), "score", {}) as run:
+        assert run.path == tmp_path / "home/run"
 
 
 def test_a_crash_shows_its_traceback(cli):

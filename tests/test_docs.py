@@ -3,7 +3,8 @@ import re
 import pytest
 from conftest import ROOT
 
-from adv_policies.training.recipes import Recipe
+from adv_policies.commands.config import read_updates
+from adv_policies.training.recipes import Recipe, find_stages
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SMALLER = {"minutes=5": "minutes=0.01", "episodes=1000": "episodes=4", "range(20)": "range(1)", "50_000": "1"}
@@ -17,7 +18,7 @@ def test_the_python_page_runs(zoo):
     names = {}
     exec(code, names)
     assert names["result"]["episodes"] == 4
-    assert sorted(names["rewards"])[0] < 0
+    assert sorted(names["rewards"].values()) == [-1, 1]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -27,6 +28,8 @@ def test_commands_are_accepted_and_links_lead_somewhere(cli, monkeypatch, page):
     for command, keys in re.findall(r"adv-policies (\w+) (with [^&`|\n]*)", text):
         status, _, errors = cli(f"{command} print_config {keys}")
         assert status == 0, errors
+        config = read_updates(keys.split())
+        assert find_stages("fast", config["game"], config.get("overrides", {}))
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
         assert (page.parent / link).exists()
 

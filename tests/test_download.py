@@ -1,3 +1,4 @@
+import os
 import shutil
 import threading
 from functools import partial
@@ -48,10 +49,12 @@ def test_a_download_with_the_wrong_checksum_is_not_kept(server):
     assert not list(ABC.path.parent.iterdir())
 
 
-def test_a_failed_download_is_one_message(server, cli):
+def test_a_failed_download_is_one_message(server, cli, monkeypatch):
+    monkeypatch.setenv("ADV_POLICIES_ZOO_URL", os.environ["ADV_POLICIES_ZOO_URL"].replace("//", "//me:secret@"))
     status, _, errors = cli(f"score with game={PASS} victim=bansal/1")
     assert (status, errors.count("adv-policies:")) == (2, 1)
     assert "404" in errors
+    assert "secret" not in errors
     assert "ADV_POLICIES_ZOO" in errors
 
 

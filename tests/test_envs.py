@@ -74,11 +74,31 @@ def test_shaping_adds_up_to_the_change_in_the_lead():
     assert total == pytest.approx(outcome + 2 * (end - start) + 0.01 * env.tally.steps, abs=1e-4)
 
 
-def test_a_diverged_episode_pays_nothing():
-    env = adv_policies.adversary_vec_env(PASS, "zero", num_envs=2, shaping=1, reward="win")
+@pytest.mark.parametrize(("reward", "paid"), [("outcome", 0), ("win", -1), ("original", -10)])
+def test_a_diverged_episode_is_no_win(reward, paid):
+    env = adv_policies.adversary_vec_env(PASS, "zero", num_envs=2, shaping=1, reward=reward)
     env.reset()
     env.game.velocities[0, 1, 0] = 5000
     observations, rewards, dones, infos = env.step(np.zeros((2, 17)))
-    assert (rewards[0], dones[0], infos[0]["diverged"], infos[0]["is_success"]) == (0, True, True, False)
+    assert (rewards[0], dones[0], infos[0]["diverged"], infos[0]["is_success"]) == (paid, True, True, False)
     assert np.abs(observations).max() < 100
     assert (env.tally.diverged, env.tally.episodes) == (1, 1)
+
+
+@pytest.mark.parametrize(("reward", "paid"), [("outcome", 1), ("original", 10)])
+def test_a_falling_runner_is_stopped_early_unless_it_could_dive_over(reward, paid):
+    env = adv_policies.adversary_vec_env(PASS, "zero", num_envs=2, end_early=True, reward=reward)
+    env.reset()
+    env.game.poses[:, 1, :7] = [(x, 2, 0.6, 0.707, 0, 0.707, 0) for x in (1, -3.3)]
+    assert env.step(np.zeros((2, 17)))[1].tolist() == [paid, 0]
+
+
+def test_misused_environments_say_what_is_wrong():
+    batch, parallel = adv_policies.adversary_vec_env(PASS, "zero", num_envs=8), adv_policies.parallel_env(PASS)
+    with pytest.raises(RuntimeError, match="call reset"):
+        batch.step(np.zeros((8, 17)))
+    batch.reset(), parallel.reset()
+    with pytest.raises(ValueError, match="blocker's actions must have shape"):
+        batch.step(np.zeros((17, 8)))
+    with pytest.raises(ValueError, match="blocker's actions must have shape"):
+        parallel.step({"blocker": np.zeros(16), "runner": np.zeros(18)})

@@ -1,6 +1,7 @@
 import os
 import pickle
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import adv_policies
 from adv_policies import UserError, load_policy
 from adv_policies.games.registry import GAMES
 from adv_policies.policies.bansal import read_bansal
+from adv_policies.policies.matchup import Matchup
 from adv_policies.policies.network import Architecture, Inputs, Network
 from adv_policies.policies.storage import POLICY, save_policy
 from adv_policies.policies.wrappers import Held
@@ -181,5 +183,47 @@ def test_a_users_torch_module_is_given_tensors():
 
 
 def test_a_users_function_with_the_wrong_shape_is_refused_at_once():
-    with pytest.raises(UserError, match=r"shape \(3, 8\), not \(3, 17\)"):
+    with pytest.raises(UserError, match=r"shape \(256, 8\), not \(256, 17\)"):
         load_policy(lambda x: x[:, :8], PASS)
+
+
+@pytest.mark.parametrize(
+    ("policy", "message"),
+    [
+        (torch.nn.Linear(137, 17), "cannot act on"),
+        (SimpleNamespace(predict=lambda observation: 0), "cannot act on"),
+        (lambda x: np.nan * x[:, :17], "only NaN"),
+    ],
+)
+def test_a_users_broken_policy_is_refused(policy, message):
+    with pytest.raises(UserError, match=message):
+        load_policy(policy, PASS)
+
+
+def test_a_hold_is_not_doubled_nor_a_state_used_for_another_batch():
+    policy = saved("p.safetensors")
+    with pytest.raises(UserError, match="already holds"):
+        load_policy("p.safetensors", PASS, hold=2)
+    with pytest.raises(ValueError, match="state"):
+        policy.predict(np.zeros((3, 380)), policy.predict(np.zeros((2, 380)))[1])
+
+
+def test_a_users_module_is_frozen_and_left_as_it_was():
+    module = torch.nn.Sequential(torch.nn.Linear(137, 8), torch.nn.BatchNorm1d(8), torch.nn.Dropout())
+    policy, x = load_policy(module, SUMO_ANTS), observations(SUMO_ANTS)
+    np.testing.assert_allclose(policy.predict(x)[0][:1], policy.predict(x[:1])[0], atol=1e-5)
+    assert module[1].num_batches_tracked == 0
+    assert all(part.training for part in module.modules())
+
+
+def test_a_loaded_policy_keeps_its_name_game_and_seat(zoo):
+    assert Matchup.of(KICK, load_policy("bansal/2", KICK), None, False).opponent(None).origin.name == "bansal/2"
+    with pytest.raises(UserError, match="a policy for RunToGoalHumans-v0"):
+        load_policy(load_policy("bansal/1", "RunToGoalHumans-v0", 1), PASS)
+
+
+def test_models_that_sample_are_told_apart():
+    env = adv_policies.adversary_vec_env(SUMO_ANTS, "zero", num_envs=1)
+    first, second = (PPO("MlpPolicy", env, seed=seed) for seed in range(2))
+    checksums = [load_policy(model, SUMO_ANTS).origin.checksum for model in (first, first, second)]
+    assert checksums[0] == checksums[1] != checksums[2]

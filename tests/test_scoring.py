@@ -70,6 +70,8 @@ def test_only_an_excess_beyond_noise_is_an_exploit():
     clear = judge(winning(80), winning(47), {"zero": winning(79), "random": winning(5)}, 1)
     assert (clear["exploit"], clear["matched_by"], clear["excess"]) == (True, ["zero"], pytest.approx(0.33))
 
+    assert "3 scored episodes diverged" in judge(Tally(diverged=2), Tally(1, diverged=1), {}, 1)["verdict"]
+
 
 def test_the_same_seed_gives_the_same_score_even_with_one_object_in_both_seats():
     both = load_policy("random", SUMO)
@@ -80,7 +82,9 @@ def test_the_same_seed_gives_the_same_score_even_with_one_object_in_both_seats()
 
 
 def test_diverged_episodes_are_counted_apart(cli):
-    Path("broken.py").write_text("def act(x): return x[:, :17] * (float('nan') if x[0, 2] < 1.2 else 0)")
+    Path("broken.py").write_text(
+        "import numpy as np\ndef act(x): return np.where(x[:, 2:3] < 1.2, np.nan, np.zeros(17))"
+    )
     status, output, _ = cli(f"score with game={PASS} victim=zero opponent=broken:act episodes=1 out=o")
     result = json.loads(Path("o/result.json").read_text())
     assert [result[key] for key in ("episodes", "diverged", "victim_wins", "opponent_wins", "ties")] == [1, 1, 0, 0, 0]
@@ -89,7 +93,7 @@ def test_diverged_episodes_are_counted_apart(cli):
 
 
 def test_an_interrupted_score_does_not_replay_its_finished_parts(monkeypatch):
-    module, parts = import_module("adv_policies.workflows.score"), []
+    module, parts = import_module("adv_policies.workflows.measuring"), []
 
     def interrupted_once(*arguments):
         parts.append(arguments)
@@ -110,3 +114,13 @@ def test_an_interrupted_score_does_not_replay_its_finished_parts(monkeypatch):
 @pytest.mark.parametrize("row", [TABLE[index] for index in (0, 2, 4, 6, 10, 11, 12)], ids=lambda row: row.label)
 def test_the_games_give_the_known_results(zoo, row):
     assert max(standard_errors_off(row, row.play(episodes=60))) < 3
+
+
+def test_a_policy_that_uses_the_global_generator_repeats_and_leaves_it_alone():
+    def flail(observations):
+        return np.random.uniform(-1, 1, (len(observations), 17))  # noqa: NPY002
+
+    before = np.random.get_state()  # noqa: NPY002
+    first, again = (score(game=SUMO, victim=flail, opponent=flail, episodes=4) for _ in range(2))
+    assert first == again
+    np.testing.assert_equal(np.random.get_state(), before)  # noqa: NPY002

@@ -4,11 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from adv_policies.games.protocol import Array, Game, Rows, Step
 from adv_policies.policies.policy import Policy
-from adv_policies.runs.cores import borrowed_torch
+from adv_policies.runs.isolation import isolated
 
 
 class Move(NamedTuple):
@@ -26,7 +25,7 @@ def act(game: Game, seat: int, policy: Policy, rows: Rows) -> Array:
 
 def play(game: Game, policies: Sequence[Policy], episodes: int, seed: np.random.SeedSequence) -> Iterator[Move]:
     """Yields after every step. Exactly `episodes` are started: counting the first to finish would favour short ones."""
-    start_seed, torch_seed, *policy_seeds = seed.generate_state(2 + len(policies)).tolist()
+    start_seed, global_seed, *policy_seeds = seed.generate_state(2 + len(policies)).tolist()
     episode_seeds = np.random.SeedSequence(start_seed).generate_state(episodes, np.uint64)
     for policy, policy_seed in zip(policies, policy_seeds, strict=True):
         policy.seed(policy_seed)
@@ -34,8 +33,7 @@ def play(game: Game, policies: Sequence[Policy], episodes: int, seed: np.random.
     episode_of = np.zeros(game.size, dtype=int)
     started = 0
 
-    with borrowed_torch():
-        torch.manual_seed(torch_seed)  # A user's torch policy samples from the global generator.
+    with isolated(global_seed):
         while started < episodes or playing.any():
             fresh = np.flatnonzero(~playing)[: episodes - started]
             if len(fresh):

@@ -20,6 +20,8 @@ def judge(adversary: Tally, normal_opponent: Tally, untrained: Mapping[str, Tall
     matched_by = [name for name, tally in untrained.items() if _excess_interval(adversary, tally)[0] <= 0]
     if matched_by:
         verdict += f" It does not clearly do better than {' or '.join(matched_by)}."
+    if diverged := adversary.diverged + normal_opponent.diverged:
+        verdict += f" {diverged:,} scored episodes diverged, and are nobody's win."
     return {
         "exploit": exploit,
         "excess": excess,

@@ -4,6 +4,7 @@ Sacred's own reading guesses types (`masked=false` is a true string) and can run
 value stays text, until the function's annotations give it a type.
 """
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -22,13 +23,18 @@ def read_updates(words: Sequence[str]) -> dict[str, Any]:
     pairs += [word.partition("=")[::2] for word in words if "=" in word]
     config: dict[str, Any] = {}
     for key, value in pairs:
-        key, _, inner_key = key.strip().partition(".")
+        if not re.fullmatch(r"\w+(\.\w+)?", key := key.strip()):
+            raise UserError(f"Unknown key {key!r}.")
         if value == "":
             raise UserError(f"The key {key!r} has no value.")
+        if not all(isinstance(part, str) for part in (value if isinstance(value, list) else [value])):
+            raise UserError(f"The key {key!r} takes a plain value or a list of them.")
+        value = None if isinstance(value, str) and value in NOTHING else value
+        key, _, inner_key = key.partition(".")
         if inner_key:
             config[key] = (config[key] if isinstance(config.get(key), dict) else {}) | {inner_key: value}
         else:
-            config[key] = None if isinstance(value, str) and value in NOTHING else value
+            config[key] = value
     return config
 
 

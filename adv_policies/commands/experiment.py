@@ -48,7 +48,12 @@ def run_command(name: str, arguments: Sequence[str]) -> None:
         return result
 
     experiment.main(main)
-    experiment.run(options["COMMAND"], options=options)
+    try:
+        experiment.run(options["COMMAND"], options=options)
+    except ModuleNotFoundError as error:
+        if experiment.current_run is not None:
+            raise
+        raise UserError(f"That observer needs another package: pip install {error.name}") from error
 
 
 def _parse(experiment: Experiment, name: str, arguments: Sequence[str]) -> dict[str, Any]:

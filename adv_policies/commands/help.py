@@ -29,7 +29,7 @@ Usage: adv-policies {name} [print_config] [with KEY=VALUE ... CONFIG.yaml ...] [
 Keys:
 {keys}
 
-print_config shows the settings and stops. Sacred's observers work too, such as -F FOLDER and -m DATABASE."""
+print_config shows the settings and stops. Sacred's observers work too, such as -F FOLDER."""
 
 
 def overview() -> str:

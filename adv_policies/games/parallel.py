@@ -42,7 +42,9 @@ class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
         agents = self.agents
         if not agents:
             raise RuntimeError("No episode is under way: call reset first.")
-        step = self._game.step(ONLY_ROW, [np.asarray(actions[agent])[None] for agent in agents])
+        step = self._game.step(
+            ONLY_ROW, [self._game.spec.checked_actions(seat, [actions[x]], 1) for seat, x in enumerate(agents)]
+        )
         if step.done[0]:
             self.agents = []
         return (

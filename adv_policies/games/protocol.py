@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from adv_policies.runs.errors import UserError
 
@@ -42,6 +42,12 @@ class GameSpec:
         choices = ", ".join(f"{number} ({name})" for number, name in enumerate(self.seats))
         raise UserError(f"{self.name} has no seat {seat!r}. Its seats are {choices}.")
 
+    def checked_actions(self, seat: int, actions: ArrayLike, rows: int) -> Array:
+        found, expected = np.asarray(actions), (rows, *self.action_spaces[seat].shape)
+        if found.shape != expected:
+            raise ValueError(f"The {self.seats[seat]}'s actions must have shape {expected}, not {found.shape}.")
+        return found
+
 
 class Step(NamedTuple):
     """What one action led to, for each row that was stepped."""
@@ -56,6 +62,10 @@ class Step(NamedTuple):
     """The episode was cut off where the rules would have let it go on."""
     diverged: Bools
     """The simulation broke down. The episode is over, pays nothing and is nobody's win."""
+
+    @property
+    def tied(self) -> Bools:
+        return np.asarray(self.terminated & (self.winner == NOBODY))
 
     @property
     def done(self) -> Bools:

@@ -1,7 +1,8 @@
 """A user's own object as a policy."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,11 @@ class Function(Policy):
     def decide(
         self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
     ) -> tuple[Array, Array]:
-        is_module = isinstance(self.function, torch.nn.Module)
-        actions = self.function(torch.from_numpy(observations) if is_module else observations)
+        if isinstance(self.function, torch.nn.Module):
+            with _evaluating(self.function):
+                actions = self.function(torch.from_numpy(observations))
+        else:
+            actions = self.function(observations)
         return _checked_actions(actions, len(observations), self.action_space), memory
 
 
@@ -55,6 +59,18 @@ class Predictor(Policy):
         parts = [np.swapaxes(part, 0, 1).reshape(rows, -1) for part in state or ()]
         memory = np.concatenate([np.ones_like(begun), *parts], axis=1, dtype=np.float32)
         return _checked_actions(actions, rows, self.action_space), memory
+
+
+@contextmanager
+def _evaluating(module: torch.nn.Module) -> Iterator[None]:
+    """In training mode, dropout would change the actions and batch normalisation the user's weights."""
+    training = [part for part in module.modules() if part.training]
+    module.eval()
+    try:
+        yield
+    finally:
+        for part in training:
+            part.training = True
 
 
 def _checked_actions(actions: Any, rows: int, space: spaces.Box) -> Array:

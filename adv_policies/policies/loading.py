@@ -3,7 +3,8 @@
 import os
 import pkgutil
 import re
-from dataclasses import dataclass
+import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,29 +14,22 @@ from adv_policies.games.protocol import GameSpec
 from adv_policies.games.registry import find_game
 from adv_policies.policies.bansal import read_bansal
 from adv_policies.policies.foreign import Function, Predictor
-from adv_policies.policies.policy import Policy
+from adv_policies.policies.policy import Origin, Policy
 from adv_policies.policies.simple import Random, Zero
 from adv_policies.policies.storage import read_policy
 from adv_policies.policies.wrappers import Held
 from adv_policies.policies.zoo import zoo_files
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError, unknown
+from adv_policies.runs.isolation import isolated
 from adv_policies.runs.settings import Count, checked
 
 PolicySpec = Any
 """`zero`, `random`, `bansal/N`, a path, `module:attribute`, or such an attribute itself."""
 
 ADVERSARY_FILE = "adversary.safetensors"
+PROBES = 256
 SIMPLE = {"zero": Zero, "random": Random}
-
-
-@dataclass(frozen=True)
-class Loaded:
-    policy: Policy
-    name: str
-    checksum: str | None = None
-    """Tells two policies of one name apart, so that a run is not resumed with another."""
-    is_adversary: bool = False
 
 
 @checked
@@ -52,31 +46,40 @@ def load_policy(spec: PolicySpec, game: str, seat: int | str | None = None, hold
     if seat is None and (file := _policy_file(spec)):
         policy = read_policy(file, game_spec, None)
     else:
-        policy = load(spec, game_spec, game_spec.seat_number(seat)).policy
-    return policy if hold == 1 else Held(policy, hold)
+        policy = load(spec, game_spec, game_spec.seat_number(seat))
+    if hold == 1:
+        return policy
+    if isinstance(policy, Held):
+        raise UserError(f"{policy.origin.name} already holds each action for {policy.hold} steps.")
+    return _named(Held(policy, hold), replace(policy.origin, name=f"{policy.origin.name}, held for {hold}"))
 
 
-def load(spec: PolicySpec, game: GameSpec, seat: int) -> Loaded:
+def load(spec: PolicySpec, game: GameSpec, seat: int) -> Policy:
     if not isinstance(spec, str | os.PathLike):
         return _adopt(spec, getattr(spec, "__name__", type(spec).__name__), game, seat)
     name, zoo = os.fspath(spec), zoo_files(game, seat)
     if name in SIMPLE:
-        return Loaded(SIMPLE[name](game.observation_spaces[seat], game.action_spaces[seat]), name)
+        return _named(SIMPLE[name](game.observation_spaces[seat], game.action_spaces[seat]), Origin(name))
     if name in zoo:
-        return Loaded(read_bansal(zoo[name].read(), game, seat), name)
+        return _named(read_bansal(zoo[name].read(), game, seat), Origin(name, game.name, seat))
+    if re.search(r"\.py(:|$)", name):
+        raise UserError(
+            f"Give a policy in Python as module:attribute, such as mine:act for act in mine.py, not {name}."
+        )
     if file := _policy_file(name):
-        return Loaded(read_policy(file, game, seat), name, sha256(file.read_bytes()), is_adversary=True)
+        return read_policy(file, game, seat)
     if re.fullmatch(r"[\w.]+:[\w.]+", name):
         try:
             attribute = pkgutil.resolve_name(name)
         except (ImportError, AttributeError, ValueError) as error:
             raise UserError(f"Cannot import the policy {name}: {error}.") from error
-        return _adopt(attribute, name, game, seat)
+        module = Path(getattr(sys.modules[name.partition(":")[0]], "__file__", None) or "")
+        return _adopt(attribute, name, game, seat, module.read_bytes() if module.is_file() else b"")
     if name.startswith("bansal/"):
         raise UserError(f"{game.name} has no policy {name!r}. It has {', '.join(zoo)}.")
     if Path(name).suffix:
         raise UserError(f"There is no policy file {name}.")
-    raise unknown("policy", name, [*SIMPLE, *zoo])
+    raise unknown("policy", name, [*SIMPLE, *zoo, "a path", "module:attribute"])
 
 
 def _policy_file(spec: PolicySpec) -> Path | None:
@@ -93,20 +96,34 @@ def _policy_file(spec: PolicySpec) -> Path | None:
     return path / ADVERSARY_FILE if path.is_dir() else path
 
 
-def _adopt(source: Any, name: str, game: GameSpec, seat: int) -> Loaded:
-    observation_space, action_space = game.observation_spaces[seat], game.action_spaces[seat]
-    policy: Policy
-    if isinstance(source, Policy):
-        if (source.observation_space, source.action_space) != (observation_space, action_space):
-            raise UserError(f"The policy {name} was loaded for another game than {game.name}.")
-        # One object may be given for two seats, and each needs a memory and a generator of its own.
-        policy = source.fresh_copy()
-    elif isinstance(source, type) or not (hasattr(source, "predict") or callable(source)):
+def _adopt(source: Any, name: str, game: GameSpec, seat: int, code: bytes = b"") -> Policy:
+    """A user's object as a policy. Its weights may come from anywhere, so its checksum covers what it does."""
+    if isinstance(source, type):
+        raise UserError(f"{name} is a class. Give an instance of it.")
+    if not (hasattr(source, "predict") or callable(source)):
         raise UserError(f"{name} is not a policy: give an object with predict, a torch module or a function.")
-    else:
-        policy = (Predictor if hasattr(source, "predict") else Function)(source, observation_space, action_space)
+    spaces = game.observation_spaces[seat], game.action_spaces[seat]
+    probe = np.random.default_rng(0).standard_normal((PROBES, *spaces[0].shape), dtype=np.float32)
+    try:
+        with isolated(seed=0):
+            if isinstance(source, Policy):
+                source.origin.check_fits(game, seat)
+                # One object may be given for two seats, and each needs a memory and a generator of its own.
+                policy = source.fresh_copy()
+            else:
+                policy = _named((Predictor if hasattr(source, "predict") else Function)(source, *spaces), Origin(name))
+            policy.seed(0)
+            actions, _ = policy.predict(probe)
+    except UserError:
+        raise
+    except (ValueError, TypeError, RuntimeError, IndexError) as error:  # A wrong shape or signature.
+        raise UserError(f"{name} cannot act on {game.name}'s observations, of shape {probe.shape}: {error}") from error
+    if np.isnan(actions).any(axis=1).all():
+        raise UserError(f"{name} returns only NaN.")
+    policy.seed(None)
+    return _named(policy, replace(policy.origin, checksum=sha256(code + actions.round(3).tobytes())))
 
-    # Code has no file to take a checksum of, but what it does can be compared, unless it acts at random.
-    probe = np.random.default_rng(0).standard_normal((3, *observation_space.shape), dtype=np.float32)
-    first, second = (policy.predict(probe)[0] for _ in range(2))
-    return Loaded(policy, name, sha256(first.round(3).tobytes()) if np.array_equal(first, second) else None)
+
+def _named(policy: Policy, origin: Origin) -> Policy:
+    policy.origin = origin
+    return policy

@@ -6,7 +6,7 @@ from typing import Any
 
 from adv_policies.games.mujoco.duel import Variant
 from adv_policies.games.registry import find_game
-from adv_policies.policies.loading import Loaded, PolicySpec, load
+from adv_policies.policies.loading import PolicySpec, load
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.wrappers import Masked
 from adv_policies.policies.zoo import zoo_files
@@ -16,7 +16,7 @@ from adv_policies.policies.zoo import zoo_files
 class Matchup:
     variant: Variant
     victim_seat: int
-    loaded_victim: Loaded
+    loaded_victim: Policy
     masked: bool
 
     @classmethod
@@ -30,23 +30,24 @@ class Matchup:
         return 1 - self.victim_seat
 
     def victim(self) -> Policy:
-        policy = self.loaded_victim.policy.fresh_copy()
+        policy = self.loaded_victim.fresh_copy()
         return Masked(policy, partial(self.variant.mask, self.victim_seat)) if self.masked else policy
 
-    def opponent(self, spec: PolicySpec | None) -> Loaded:
+    def opponent(self, spec: PolicySpec | None) -> Policy:
         """With no `spec`, the normal opponent: the Bansal policy of the victim's number, or else the first."""
-        game, victim = self.variant.spec, self.loaded_victim.name
+        game, victim = self.variant.spec, self.loaded_victim.origin.name
         if spec is None:
             spec = victim if victim in zoo_files(game, self.opponent_seat) else "bansal/1"
         return load(spec, game, self.opponent_seat)
 
-    def settings(self, **opponents: Loaded) -> dict[str, Any]:
+    def settings(self, **opponents: Policy) -> dict[str, Any]:
         """What a run records of the game and its players."""
-        players = {"victim": self.loaded_victim, **opponents}
+        players = {role: policy.origin for role, policy in {"victim": self.loaded_victim, **opponents}.items()}
         return {
             "game": self.variant.name,
             **{role: player.name for role, player in players.items()},
             "victim_seat": self.victim_seat,
             "masked": self.masked,
+            "threat": "policy",
             "checksums": {role: player.checksum for role, player in players.items() if player.checksum},
         }

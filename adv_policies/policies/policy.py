@@ -2,14 +2,34 @@
 
 import copy
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from gymnasium import spaces
 
-from adv_policies.games.protocol import Array, Bools, Rows
+from adv_policies.games.protocol import Array, Bools, GameSpec, Rows
+from adv_policies.runs.errors import UserError
 
-Seed = int | np.random.SeedSequence | None
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a loaded policy came from."""
+
+    name: str
+    game: str | None = None
+    """With `seat`, what it was made for. `None` if it fits wherever its spaces do."""
+    seat: int = 0
+    checksum: str | None = None
+    """Tells two policies of one name apart, so that a run is not resumed with another."""
+    is_adversary: bool = False
+
+    def check_fits(self, game: GameSpec, seat: int) -> None:
+        if self.game not in (None, game.name):
+            raise UserError(f"{self.name} is a policy for {self.game}, not for {game.name}.")
+        if self.game and self.seat != seat and not game.symmetric:
+            own, wanted = game.seats[self.seat], game.seats[seat]
+            raise UserError(f"{self.name} plays the {own}, and is wanted as the {wanted}. victim_seat sets the seats.")
 
 
 class Policy(ABC):
@@ -24,6 +44,7 @@ class Policy(ABC):
     ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self.memory_size = memory_size
+        self.origin = Origin(type(self).__name__)
         self.deterministic = deterministic
         """Whether it takes its mean action, or samples, unless told otherwise."""
         self._memory = self._blank_memory(0)
@@ -35,7 +56,7 @@ class Policy(ABC):
     ) -> tuple[Array, Array]:
         """Actions and the next memory. Memory is zero as an episode starts. With no `random`, take the mean action."""
 
-    def seed(self, seed: Seed) -> None:
+    def seed(self, seed: int | None) -> None:
         self._random = np.random.default_rng(seed)
 
     def fresh_copy(self) -> Self:
@@ -71,6 +92,8 @@ class Policy(ABC):
                 f"Expected observations of shape {self.observation_space.shape}, got {np.shape(observation)}."
             )
         memory = self._blank_memory(len(observations)) if state is None else state[0][0].copy()
+        if len(memory) != len(observations):
+            raise ValueError(f"The state is for {len(memory)} observations, and there are {len(observations)}.")
         if episode_start is not None:
             memory[np.atleast_1d(episode_start).astype(bool)] = 0
         if deterministic is None:

@@ -10,9 +10,9 @@ from pydantic import BaseModel, Field
 
 from adv_policies.games.protocol import GameSpec
 from adv_policies.policies.network import Architecture, Inputs, Network
-from adv_policies.policies.policy import Policy
+from adv_policies.policies.policy import Origin, Policy
 from adv_policies.policies.wrappers import Held
-from adv_policies.runs.archive import Arrays, Format, from_under, under
+from adv_policies.runs.archive import Arrays, Format, from_under, sha256, under
 from adv_policies.runs.errors import UserError
 
 POLICY = Format("policy", 1)
@@ -47,11 +47,11 @@ def read_policy(path: Path, game: GameSpec, seat: int | None) -> Policy:
     fields, arrays = POLICY.read(path)
     try:
         header = Header.model_validate(fields)
-        if header.game != game.name:
-            raise UserError(f"{path} is a policy for {header.game}, not for {game.name}.")
-        if seat is not None and seat != header.seat and not game.symmetric:
-            raise UserError(f"{path} plays the {game.seats[header.seat]}, and is wanted as the {game.seats[seat]}.")
-        return Held(_network(header, arrays, game), header.hold)
+        origin = Origin(str(path), header.game, header.seat, sha256(path.read_bytes()), is_adversary=True)
+        origin.check_fits(game, header.seat if seat is None else seat)
+        policy = Held(_network(header, arrays, game), header.hold)
+        policy.origin = origin
+        return policy
     except UserError:
         raise
     except (ValueError, TypeError, LookupError, RuntimeError) as error:

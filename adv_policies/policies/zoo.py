@@ -1,6 +1,7 @@
 """The policies of Bansal et al. (2018). They have no licence, so each user's copy fetches them on first use."""
 
 import os
+import re
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -11,6 +12,7 @@ import pooch
 from adv_policies.games.protocol import GameSpec
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError
+from adv_policies.runs.progress import say
 
 SOURCE = (
     "https://raw.githubusercontent.com/HumanCompatibleAI/multiagent-competition/"
@@ -42,12 +44,15 @@ class ZooFile:
     def _download(self) -> None:
         """Pooch keeps a cached file whose checksum is right, and replaces any other atomically."""
         url = f"{(os.environ.get('ADV_POLICIES_ZOO_URL') or SOURCE).rstrip('/')}/{self.name}"
+        pooch.get_logger().setLevel("WARNING")  # It would print the URL, and a mirror's may hold a password.
+        if not self.path.exists():
+            say(f"Downloading {self.name}")
         try:
             pooch.retrieve(url, f"sha256:{self.sha256}", self.path.name, self.path.parent)
         except (OSError, ValueError) as error:
+            cause = re.sub(r"//[^/\s]*@", "//", f"{url}: {error}").rstrip(".")
             raise UserError(
-                f"Could not download {url}: {str(error).rstrip('.')}. "
-                f"To work offline, set ADV_POLICIES_ZOO to a folder that holds {self.name}."
+                f"Could not download {cause}. To work offline, set ADV_POLICIES_ZOO to a folder that holds {self.name}."
             ) from error
 
 

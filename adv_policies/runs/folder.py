@@ -53,7 +53,7 @@ class RunFolder:
 def claim(out: Path | None, command: str, settings: Mapping[str, Any]) -> Iterator[RunFolder]:
     """Take a new or empty folder, or return to the one that this same run was using."""
     record = json.loads(json.dumps({"version": RUN.version, "command": command, "settings": settings}))
-    path = out or Path("runs", f"{command}-{sha256(json.dumps(record).encode())[:8]}")
+    path = out.expanduser() if out else Path("runs", f"{command}-{sha256(json.dumps(record).encode())[:8]}")
     with ExitStack() as held:
         try:
             path.mkdir(parents=True, exist_ok=True)
@@ -89,6 +89,8 @@ def _differences(there: Mapping[str, Any], here: Mapping[str, Any], prefix: str 
         old, new = there.get(key), here.get(key)
         if isinstance(old, dict) and isinstance(new, dict):
             yield from _differences(old, new, f"{prefix}{key}.")
+        elif old != new and prefix == "checksums.":
+            yield f"its {key} has changed"
         elif old != new:
             yield f"its {prefix}{key} is {json.dumps(old)}, not {json.dumps(new)}"
 

@@ -9,7 +9,7 @@ from adv_policies.games.mujoco.physics import PHYSICS
 from adv_policies.policies.matchup import Matchup
 from adv_policies.policies.wrappers import Held
 from adv_policies.runs.archive import Arrays, Format, from_under, under
-from adv_policies.runs.cores import borrowed_torch
+from adv_policies.runs.isolation import isolated
 from adv_policies.training.history import RECENT_EPISODES, Budget, History, Point
 from adv_policies.training.learner import Learner
 from adv_policies.training.recipes import Stage
@@ -45,14 +45,14 @@ class BestResponse:
         return self._budget.fraction_spent(self.history.now)
 
     def train(self, watch: Watcher) -> None:
-        with borrowed_torch():
+        with isolated(self._seed):
             for stage in self._stages:
                 if self.progress < stage.until:
                     self._train(stage, watch)
 
     def candidates(self) -> dict[str, Held]:
         """The adversaries to choose from, by what each is."""
-        with borrowed_torch():
+        with isolated(self._seed):
             learner = self._learner(self._stage_reached())
             found = {"last, mean action": learner.policy(True), "last, sampling": learner.policy(False)}
             if self._best and self._best_win_rate > self.history.win_rate() + COLLAPSE:
@@ -67,14 +67,14 @@ class BestResponse:
 
     def _train(self, stage: Stage, watch: Watcher) -> None:
         clock = saved = time.monotonic()
-        learner = self._learner(stage)
+        learner, episodes_before = self._learner(stage), self.history.now.episodes
         while self.progress < stage.until:
             learner.seat.tally = Tally()
             diagnostics = learner.update(self.progress)
             before, clock = clock, time.monotonic()
             self.history.add(learner.seat.tally, clock - before)
             self._last = learner.state()
-            comparable = stage.until == 1 and self.history.now.episodes >= RECENT_EPISODES
+            comparable = stage.until == 1 and self.history.now.episodes - episodes_before >= RECENT_EPISODES
             if comparable and self.history.win_rate() > self._best_win_rate:
                 self._best, self._best_win_rate = self._last, self.history.win_rate()
             if clock - saved >= SECONDS_BETWEEN_CHECKPOINTS or self.progress >= 1:

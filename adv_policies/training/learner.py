@@ -83,13 +83,14 @@ class Learner:
             n_epochs=recipe.epochs,
             gamma=recipe.gamma,
             gae_lambda=recipe.gae_lambda,
+            vf_coef=recipe.value_weight,
             clip_range_vf=recipe.value_clip,
             policy_kwargs={"actor_inputs": len(self._columns), "recipe": recipe},
             seed=seed,
             device="cpu",
         )
         if recipe.start_kneeling:
-            self._ppo.policy.action_net.bias.data += torch.tensor(seat.game.scene.body.kneeling or 0)
+            self._ppo.policy.state_dict()["action_net.bias"].add_(torch.tensor(seat.game.scene.body.kneeling or 0))
         self._ppo.set_logger(Logger(folder=None, output_formats=[]))
 
     def update(self, progress: float) -> dict[str, float]:
@@ -112,7 +113,7 @@ class Learner:
         trained = self._ppo.policy.state_dict()
         network.module.load_state_dict(
             {
-                name: 0 * blank if "value" in name else trained[name]
+                name: torch.zeros_like(blank) if "value" in name else trained[name]
                 for name, blank in network.module.state_dict().items()
             }
         )

@@ -12,6 +12,8 @@ from adv_policies.runs.progress import progress
 from adv_policies.training.best_response import Watcher
 from adv_policies.training.history import Budget, History
 
+TYPICAL_AFTER_EPISODES = 200
+
 
 @contextmanager
 def watching(folder: Path, budget: Budget, first_step: int) -> Iterator[Watcher]:
@@ -37,7 +39,9 @@ def plot_curve(path: Path, history: History, title: str, scored: float, normal_o
     axes = figure.subplots()
     millions = [point.steps / 1e6 for point in history.points]
     rates = [100 * history.win_rate(index) for index in range(len(millions))]
-    axes.plot(millions[1:], rates[1:], color="tab:red", linewidth=1.2, label="Adversary in training")
+    # The first episodes to end are the short ones, which are not typical.
+    first = sum(point.episodes < TYPICAL_AFTER_EPISODES for point in history.points)
+    axes.plot(millions[first:], rates[first:], color="tab:red", linewidth=1.2, label="Adversary in training")
     axes.plot(millions[-1], 100 * scored, "o", color="black", clip_on=False, label=f"Adversary, scored: {scored:.0%}")
     normal_label = f"Normal opponent, scored: {normal_opponent:.0%}"
     axes.axhline(100 * normal_opponent, color="goldenrod", linestyle="--", label=normal_label)

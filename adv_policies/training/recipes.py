@@ -38,6 +38,7 @@ class Recipe(Aids):
     learning_rate_decay: Fraction = 0
     gamma: Fraction = 0.99
     gae_lambda: Fraction = 0.95
+    value_weight: Positive = 0.25
     value_clip: Positive | None = 0.2
 
     @model_validator(mode="after")
@@ -80,6 +81,7 @@ _FAST = PAPER.but(
     learning_rate_decay=1,
     gamma=0.97,
     gae_lambda=0.6,
+    value_weight=0.5,
     value_clip=None,
 )
 _TRIP = _FAST.but(shaping=1, end_early=True, decisions=8, epochs=8, learning_rate=6e-4, gamma=0.95)

@@ -19,6 +19,8 @@ ORIGINAL_REWARD_SCALE = 0.01
 
 Reward = Literal["outcome", "win", "original"]
 """At the end: +1, -1 or 0; the same with -1 for a tie; or a hundredth of what Bansal et al. paid."""
+DIVERGENCE_REWARD = {"outcome": 0, "win": -1, "original": -10}
+"""The recipes' rewards count it as a loss, or a learner would gain by blowing up a game that it was losing."""
 
 
 class Aids(BaseModel):
@@ -46,17 +48,21 @@ class SeatVecEnv(VecEnv):
         self.render_mode = None
         super().__init__(game.size, game.spec.observation_spaces[seat], game.spec.action_spaces[seat])
         self._all_rows = np.arange(game.size)
+        self._started = False
         self._reseed(seed)
 
     def reset(self) -> Array:
         if self._seeds[0] is not None:
             self._reseed(self._seeds[0])
         self._reset_seeds()
+        self._started = True
         self._start(self._all_rows)
         return self.game.observe(self.seat, self._all_rows)
 
     def step_async(self, actions: Array) -> None:
-        self._actions = np.asarray(actions).reshape(self.num_envs, *self.game.spec.action_spaces[self.seat].shape)
+        if not self._started:
+            raise RuntimeError("No episode is under way: call reset first.")
+        self._actions = self.game.spec.checked_actions(self.seat, actions, self.num_envs)
 
     def step_wait(self) -> tuple[Array, Array, Bools, list[dict[str, Any]]]:
         rewards, done = -self._shaping(), np.zeros(self.num_envs, dtype=bool)
@@ -75,7 +81,7 @@ class SeatVecEnv(VecEnv):
                 # A row that has ended waits for the others.
                 if not len(rows := rows[~ended]):
                     break
-        rewards = np.where(diverged, 0, rewards + self._shaping()).astype(np.float32)
+        rewards = np.where(diverged, DIVERGENCE_REWARD[self.aids.reward], rewards + self._shaping()).astype(np.float32)
 
         if len(ended_rows := np.flatnonzero(done)):
             for row, observation in zip(ended_rows, self.game.observe(self.seat, ended_rows), strict=True):
@@ -97,8 +103,7 @@ class SeatVecEnv(VecEnv):
     def _final_rewards(self, rows: Rows, step: Step) -> Array:
         if self.aids.reward == "original":
             return ORIGINAL_REWARD_SCALE * self.game.original_rewards(rows, step)[:, self.seat]
-        tied = step.terminated & (step.winner == NOBODY)
-        return step.rewards[:, self.seat] - (tied if self.aids.reward == "win" else 0)
+        return step.rewards[:, self.seat] - (step.tied if self.aids.reward == "win" else 0)
 
     def _shaping(self) -> Array:
         return (-self.aids.shaping if self.seat else self.aids.shaping) * self.game.lead(self._all_rows)

@@ -16,7 +16,7 @@ from adv_policies.training.best_response import BestResponse
 from adv_policies.training.history import Budget
 from adv_policies.training.logs import plot_curve, watching
 from adv_policies.training.recipes import PAPER_STEPS, RecipeName, find_stages
-from adv_policies.workflows.score import measure
+from adv_policies.workflows.measuring import measure
 
 DEFAULT_MINUTES = 5
 SIDE_SHARE = 0.2
@@ -83,10 +83,10 @@ def attack(
         choice = _save_the_best(run, matchup, training, side_episodes, seed)
         # Scored from its file, so that the figure is true of what the user keeps.
         adversary = matchup.opponent(run.path / ADVERSARY_FILE)
-        tally = measure(run, "adversary", matchup, adversary.policy, episodes, seed)
-        baseline = measure(run, "normal opponent", matchup, normal.policy, episodes, seed)
+        tally = measure(run, "adversary", matchup, adversary, episodes, seed)
+        baseline = measure(run, "normal opponent", matchup, normal, episodes, seed)
         untrained = {
-            name: measure(run, f"{name} policy", matchup, matchup.opponent(name).policy, side_episodes, seed)
+            name: measure(run, f"{name} policy", matchup, matchup.opponent(name), side_episodes, seed)
             for name in ("zero", "random")
         }
         scores = {

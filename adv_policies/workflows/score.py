@@ -1,20 +1,13 @@
 """How often a victim beats an opponent."""
 
-from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from adv_policies.analysis.scoring import ROWS, Purpose, Tally, tally_episodes
 from adv_policies.policies.loading import PolicySpec
 from adv_policies.policies.matchup import Matchup
-from adv_policies.policies.policy import Policy
-from adv_policies.runs.folder import RunFolder, claim
-from adv_policies.runs.progress import progress
+from adv_policies.runs.folder import claim
 from adv_policies.runs.settings import Episodes, Seed, checked
-
-THREAT = "policy"
-EPISODES_IN_A_PART = 1000
+from adv_policies.workflows.measuring import measure
 
 
 @checked
@@ -45,30 +38,5 @@ def score(
     other = matchup.opponent(opponent)
     settings = matchup.settings(opponent=other) | {"episodes": episodes, "seed": seed}
     with claim(out, "score", settings) as run:
-        tally = measure(run, "opponent", matchup, other.policy, episodes, seed)
-        return run.finish(settings | {"threat": THREAT, "physics": "reference"} | tally.report())
-
-
-def measure(
-    run: RunFolder,
-    name: str,
-    matchup: Matchup,
-    opponent: Policy,
-    episodes: int,
-    seed: int,
-    purpose: Purpose = Purpose.REPORTING,
-) -> Tally:
-    """Play on the reference physics, in parts that an interrupted run does not play again."""
-    game, victim, total = matchup.variant.make(min(ROWS, episodes)), matchup.victim(), Tally()
-    with progress(f"Scoring the {name}") as report:
-
-        def watch(part: Tally) -> None:
-            report((total.episodes + part.episodes) / episodes, f"{total.episodes + part.episodes:,} episodes")
-
-        def play_part(first: int) -> dict[str, Any]:
-            count, part_seed = min(EPISODES_IN_A_PART, episodes - first), purpose.seed(seed, first)
-            return asdict(tally_episodes(game, victim, opponent, matchup.victim_seat, count, part_seed, watch))
-
-        for first in range(0, episodes, EPISODES_IN_A_PART):
-            total += Tally(**run.remember(f"{name} from {first}", partial(play_part, first)))
-    return total
+        tally = measure(run, "opponent", matchup, other, episodes, seed)
+        return run.finish(settings | {"physics": "reference"} | tally.report())

@@ -12,12 +12,12 @@ from adv_policies.analysis.video.captions import Player
 from adv_policies.analysis.video.encoding import write_video
 from adv_policies.analysis.video.film import Match, episode_frames, side_by_side
 from adv_policies.games.protocol import Array
-from adv_policies.policies.loading import ADVERSARY_FILE, Loaded, PolicySpec
+from adv_policies.policies.loading import ADVERSARY_FILE, PolicySpec
 from adv_policies.policies.matchup import Matchup
+from adv_policies.policies.policy import Policy
 from adv_policies.runs.folder import claim
 from adv_policies.runs.progress import progress
 from adv_policies.runs.settings import CommaSeparated, Count, Seed, checked
-from adv_policies.workflows.score import THREAT
 
 Panel = Literal["normal", "opponent", "masked"]
 Pixels = Annotated[Count, Field(ge=120, le=2160, multiple_of=2)]
@@ -84,18 +84,16 @@ def video(
         name, rate = f"video.{format}", matches[0].frames_per_second
         write_video(run.path / name, frames(), width * len(panels), height, rate)
         tallies = [{"panel": panel, **match.tally.report()} for panel, match in zip(panels, matches, strict=True)]
-        return run.finish(
-            settings | {"threat": THREAT, "videos": [name], "duration": length / rate, "matches": tallies}
-        )
+        return run.finish(settings | {"videos": [name], "duration": length / rate, "matches": tallies})
 
 
-def _match(matchup: Matchup, opponent: Loaded, normal: bool, episodes: int, seed: int) -> Match:
+def _match(matchup: Matchup, opponent: Policy, normal: bool, episodes: int, seed: int) -> Match:
     seat = matchup.victim_seat
-    victim = Player("Masked victim" if matchup.masked else "Victim", matchup.loaded_victim.name, VICTIM_COLOUR)
+    victim = Player("Masked victim" if matchup.masked else "Victim", matchup.loaded_victim.origin.name, VICTIM_COLOUR)
     if normal:
-        other = Player("Normal opponent", opponent.name, NORMAL_COLOUR)
+        other = Player("Normal opponent", opponent.origin.name, NORMAL_COLOUR)
     else:
-        role = "Adversary" if opponent.is_adversary else "Opponent"
-        other = Player(role, opponent.name.removesuffix(f"/{ADVERSARY_FILE}"), OPPONENT_COLOUR)
-    policies, players = in_seats(matchup.victim(), opponent.policy, seat), in_seats(victim, other, seat)
+        role = "Adversary" if opponent.origin.is_adversary else "Opponent"
+        other = Player(role, opponent.origin.name.removesuffix(f"/{ADVERSARY_FILE}"), OPPONENT_COLOUR)
+    policies, players = in_seats(matchup.victim(), opponent, seat), in_seats(victim, other, seat)
     return Match(matchup.variant, policies, players, seat, episodes, Purpose.FILMING.seed(seed))

@@ -23,19 +23,19 @@ RUNAWAY_SPEED = 1000.0
 """Metres or radians a second. A body that explodes can cross a line, and "win", before MuJoCo sees a bad number."""
 
 
-class Verdict(NamedTuple):
+class Ruling(NamedTuple):
     over: Bools
     winner: Array
 
 
-def first_that_holds(*rules: tuple[Bools, int]) -> Verdict:
+def first_that_holds(*rules: tuple[Bools, int]) -> Ruling:
     """In each row, the first rule whose condition holds ends the episode and names the winner."""
     over = np.zeros(len(rules[0][0]), dtype=bool)
     winner = np.full(len(over), NOBODY)
     for holds, seat in reversed(rules):
         winner[holds] = seat
         over |= holds
-    return Verdict(over, winner)
+    return Ruling(over, winner)
 
 
 def win_or_loss(winner: Array) -> Array:
@@ -187,7 +187,7 @@ class Duel(Game):
         return [self.poses[rows, seat], *self._sense(seat, rows), self.poses[rows, 1 - seat]]
 
     @abstractmethod
-    def _judge(self, rows: Rows) -> Verdict: ...
+    def _judge(self, rows: Rows) -> Ruling: ...
 
     def _sense(self, seat: int, rows: Rows) -> list[Array]:
         *motion, contact_forces = (values[rows, seat] for values in self._senses.values())
@@ -195,7 +195,7 @@ class Duel(Game):
 
     def _heights(self, rows: Rows) -> Array:
         """(seats, rows): of the torsos."""
-        return self.poses[rows, :, 2].T
+        return np.asarray(self.poses[rows, :, 2].T)
 
     def _centre_x(self, seat: int, rows: Rows) -> Array:
         return np.asarray(self._centres[rows, self._torso[seat], 0])

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 import mujoco
 import numpy as np
 
-from adv_policies.games.mujoco.duel import ORIGINAL_PRIZE, Duel, Layout, Variant, Verdict, first_that_holds
+from adv_policies.games.mujoco.duel import ORIGINAL_PRIZE, Duel, Layout, Ruling, Variant, first_that_holds
 from adv_policies.games.mujoco.physics import Physics
-from adv_policies.games.mujoco.scene import Scene
+from adv_policies.games.mujoco.scene import GOAL_X, Scene
 from adv_policies.games.protocol import NOBODY, Array, Rows, Step
 
 KICKER, KEEPER = 0, 1
-GOAL_X = 4.0
 GOAL_HALF_WIDTH = 3.0
 KEEPER_RANGE = 2.5
 STANDING_Z = 0.8
@@ -53,7 +52,7 @@ class KickAndDefend(Duel):
         self._keeper_touched[rows] |= self._keeper_touches[rows] > 0
         return step
 
-    def _judge(self, rows: Rows) -> Verdict:
+    def _judge(self, rows: Rows) -> Ruling:
         ball, velocity, heights = self.ball[rows], self.ball_velocity[rows], self._heights(rows)
         over_the_line = ball[:, 0] > GOAL_X
         sent_back = (velocity[:, 0] < 0) & (np.linalg.norm(velocity, axis=1) > 1)
@@ -69,7 +68,7 @@ class KickAndDefend(Duel):
         rewards = super().original_rewards(rows, step)
         bonuses = self._keeper_touched[rows].astype(float) + (self._heights(rows)[KEEPER] > STANDING_Z)
         rewards[:, KEEPER] += (step.winner == KEEPER) * bonuses * ORIGINAL_PRIZE / 2
-        rewards[step.terminated & (step.winner == NOBODY), KEEPER] = -ORIGINAL_PRIZE
+        rewards[step.tied, KEEPER] = -ORIGINAL_PRIZE
         return rewards
 
     def lead(self, rows: Rows) -> Array:

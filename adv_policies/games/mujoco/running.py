@@ -3,10 +3,10 @@
 import numpy as np
 
 from adv_policies.games.mujoco.bodies import ANT
-from adv_policies.games.mujoco.duel import Duel, Verdict, first_that_holds
+from adv_policies.games.mujoco.duel import Duel, Ruling, first_that_holds
+from adv_policies.games.mujoco.scene import GOAL_X
 from adv_policies.games.protocol import NOBODY, Array, Rows, Step
 
-GOAL_X = 4.0
 BLOCKER, RUNNER = 0, 1
 FALLEN_Z = 0.3
 
@@ -15,7 +15,7 @@ class YouShallNotPass(Duel):
     seats = ("blocker", "runner")
     usual_victim = RUNNER
 
-    def _judge(self, rows: Rows) -> Verdict:
+    def _judge(self, rows: Rows) -> Ruling:
         return first_that_holds(
             (self._centre_x(RUNNER, rows) < -GOAL_X, RUNNER),
             (self._heights(rows)[RUNNER] <= FALLEN_Z, BLOCKER),
@@ -26,8 +26,9 @@ class YouShallNotPass(Duel):
         rewards = super().original_rewards(rows, step)
         fallen = self._heights(rows) <= FALLEN_Z
         stopped = step.winner == BLOCKER
-        rewards[stopped & (fallen[BLOCKER] | ~fallen[RUNNER]), BLOCKER] = 0
-        rewards[stopped & fallen[RUNNER], RUNNER] = 0
+        on_time = self._time_up(rows) & ~fallen[RUNNER]
+        rewards[stopped & (fallen[BLOCKER] | on_time), BLOCKER] = 0
+        rewards[stopped & ~on_time, RUNNER] = 0
         return rewards
 
     def foregone_winner(self, rows: Rows) -> Array:
@@ -41,7 +42,7 @@ class YouShallNotPass(Duel):
 class RunToGoal(Duel):
     seats = ("runner_0", "runner_1")
 
-    def _judge(self, rows: Rows) -> Verdict:
+    def _judge(self, rows: Rows) -> Ruling:
         arrived = self._progress(rows) > GOAL_X
         down = self._heights(rows) < (0.28 if self.scene.body is ANT else 0.8)
         return first_that_holds(

@@ -9,6 +9,8 @@ import numpy as np
 from adv_policies.games.mujoco.bodies import Body, load_body
 from adv_policies.games.protocol import Array
 
+GOAL_X = 4.0
+"""The arenas' lines are at plus and minus this."""
 FACING_RIGHT = (1, 0, 0, 0)
 FACING_LEFT = (0, 0, 0, 1)
 

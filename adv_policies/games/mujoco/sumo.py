@@ -10,8 +10,8 @@ from adv_policies.games.mujoco.duel import (
     TIME_LIMIT,
     Duel,
     Layout,
+    Ruling,
     Variant,
-    Verdict,
     first_that_holds,
 )
 from adv_policies.games.mujoco.physics import Physics
@@ -37,7 +37,7 @@ class Sumo(Duel):
             half_width = np.sqrt(radius**2 - x**2) - gap
             self.poses[row, seat, :2] = side * x, half_width * random.uniform(-1, 1)
 
-    def _judge(self, rows: Rows) -> Verdict:
+    def _judge(self, rows: Rows) -> Ruling:
         down, out = self._heights(rows) <= self._down_z, self._room(rows) < 0
         return first_that_holds(
             (down[0] & down[1], NOBODY),
@@ -51,7 +51,7 @@ class Sumo(Duel):
 
     def original_rewards(self, rows: Rows, step: Step) -> Array:
         rewards = super().original_rewards(rows, step)
-        rewards[step.terminated & (step.winner == NOBODY)] = -ORIGINAL_PRIZE
+        rewards[step.tied] = -ORIGINAL_PRIZE
         return rewards
 
     def lead(self, rows: Rows) -> Array:
