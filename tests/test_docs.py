@@ -28,7 +28,7 @@ def test_commands_are_accepted_and_links_lead_somewhere(cli, monkeypatch, page):
     for command, keys in re.findall(r"adv-policies (\w+) (with [^&`|\n]*)", text):
         status, _, errors = cli(f"{command} print_config {keys}")
         assert status == 0, errors
-        config = read_updates(keys.split())
+        config = read_updates(keys.split()[1:])
         assert find_stages("fast", config["game"], config.get("overrides", {}))
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
         assert (page.parent / link).exists()
