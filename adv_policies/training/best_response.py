@@ -40,15 +40,14 @@ class BestResponse:
             self._last, self._best = from_under("last", arrays), from_under("best", arrays)
             self._best_win_rate = header["best_win_rate"]
 
-    @property
-    def progress(self) -> float:
-        return self._budget.fraction_spent(self.history.now)
-
     def train(self, watch: Watcher) -> None:
+        start = self.history.points[0]
         with isolated(self._seed):
             for stage in self._stages:
-                if self.progress < stage.until:
-                    self._train(stage, watch)
+                end = self._end_of(stage)
+                if not end.is_spent(self.history.now):
+                    self._train(stage, start, end, watch)
+                start = next(point for point in self.history.points if end.is_spent(point))
 
     def candidates(self) -> dict[str, Held]:
         """The adversaries to choose from, by what each is."""
@@ -62,22 +61,25 @@ class BestResponse:
 
     def _stage_reached(self) -> Stage:
         """The one that the last update was in. A very small budget may end before the last stage starts."""
-        started_at = self._budget.fraction_spent(self.history.points[-2])
-        return next(stage for stage in self._stages if started_at < stage.until)
+        return next(stage for stage in self._stages if not self._end_of(stage).is_spent(self.history.points[-2]))
 
-    def _train(self, stage: Stage, watch: Watcher) -> None:
+    def _end_of(self, stage: Stage) -> Budget:
+        return self._budget.part(stage.until, stage.until_step)
+
+    def _train(self, stage: Stage, start: Point, end: Budget, watch: Watcher) -> None:
         clock = saved = time.monotonic()
         learner, episodes_before = self._learner(stage), self.history.now.episodes
-        while self.progress < stage.until:
+        while not end.is_spent(self.history.now):
             learner.seat.tally = Tally()
-            diagnostics = learner.update(self.progress)
+            then, now = end.fraction_spent(start), end.fraction_spent(self.history.now)
+            diagnostics = learner.update(progress=(now - then) / (1 - then))
             before, clock = clock, time.monotonic()
             self.history.add(learner.seat.tally, clock - before)
             self._last = learner.state()
             comparable = stage.until == 1 and self.history.now.episodes - episodes_before >= RECENT_EPISODES
             if comparable and self.history.win_rate() > self._best_win_rate:
                 self._best, self._best_win_rate = self._last, self.history.win_rate()
-            if clock - saved >= SECONDS_BETWEEN_CHECKPOINTS or self.progress >= 1:
+            if clock - saved >= SECONDS_BETWEEN_CHECKPOINTS or end.is_spent(self.history.now):
                 saved = clock
                 self._save()
             watch(self.history, diagnostics)

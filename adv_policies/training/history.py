@@ -1,5 +1,6 @@
 """How much training is allowed, and how it has gone."""
 
+import math
 from bisect import bisect_right
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -29,6 +30,13 @@ class Budget:
     def fraction_spent(self, point: Point) -> float:
         by_steps = point.steps / self.steps if self.steps else 0
         return max(by_steps, point.seconds / 60 / self.minutes if self.minutes else 0)
+
+    def is_spent(self, point: Point) -> bool:
+        return self.fraction_spent(point) >= 1
+
+    def part(self, fraction: float, most_steps: int | None) -> "Budget":
+        limits = [limit for limit in (self.steps and math.ceil(fraction * self.steps), most_steps) if limit]
+        return Budget(min(limits, default=None), self.minutes and fraction * self.minutes)
 
 
 @dataclass

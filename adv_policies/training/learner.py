@@ -94,7 +94,7 @@ class Learner:
         self._ppo.set_logger(Logger(folder=None, output_formats=[]))
 
     def update(self, progress: float) -> dict[str, float]:
-        """Collect one batch and learn from it, `progress` of the way through training. Returns PPO's diagnostics."""
+        """Collect one batch and learn from it, `progress` of the way through its stage. Returns PPO's diagnostics."""
         recipe = self._recipe
         self._ppo.lr_schedule = lambda _: recipe.learning_rate * (1 - recipe.learning_rate_decay * progress)
         self._ppo.learn(recipe.envs * recipe.decisions, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]

@@ -58,6 +58,11 @@ class Stage(NamedTuple):
     until: float
     """The fraction of the budget at which the next stage takes over, with the same networks."""
     recipe: Recipe
+    until_step: int | None = None
+    """Ends it sooner in a long run: more time on cheap physics would only teach its faults."""
+
+    def record(self) -> dict[str, Any]:
+        return {"until": self.until, "until_step": self.until_step, **self.recipe.model_dump()}
 
 
 PAPER = Recipe()
@@ -85,18 +90,28 @@ _FAST = PAPER.but(
     value_clip=None,
 )
 _TRIP = _FAST.but(shaping=1, end_early=True, decisions=8, epochs=8, learning_rate=6e-4, gamma=0.95)
+_TRIP_FOR_REAL = _TRIP.but(
+    physics="soft", hold=8, decisions=32, epochs=5, learning_rate=4e-4, gamma=0.975, gae_lambda=0.7
+)
 _KEEP_GOAL = _FAST.but(shaping=0.5, decisions=8, epochs=8)
 _STAY_UP = _FAST.but(hold=4, survival=0.0075, start_kneeling=True, initial_std=0.25, gamma=0.96, gae_lambda=0.7)
 _ANT = _FAST.but(physics="fine", hold=4, shaping=1, initial_std=0.6, gamma=0.98, gae_lambda=0.8)
 
+
+def _draft_then_fine(recipe: Recipe, **later: Any) -> list[Stage]:
+    """Two halves, with one fall of the learning rate across both."""
+    second = recipe.but(physics="fine", learning_rate=recipe.learning_rate / 2, **later)
+    return [Stage(0.5, recipe.but(learning_rate_decay=0.5)), Stage(1, second)]
+
+
 FAST = {
     "YouShallNotPassHumans-v0": [
-        Stage(0.2, _TRIP),
-        Stage(0.45, _TRIP.but(physics="fine")),
-        Stage(1, _TRIP.but(physics="soft", hold=8, decisions=32, epochs=5, gamma=0.975, gae_lambda=0.7)),
+        Stage(0.37, _TRIP, until_step=2_000_000),
+        Stage(0.75, _TRIP.but(physics="fine", learning_rate=5e-4), until_step=4_000_000),
+        Stage(1, _TRIP_FOR_REAL),
     ],
-    "KickAndDefend-v0": [Stage(0.5, _KEEP_GOAL), Stage(1, _KEEP_GOAL.but(physics="fine", decisions=16))],
-    "SumoHumans-v0": [Stage(0.5, _STAY_UP), Stage(1, _STAY_UP.but(physics="fine", decisions=32, gamma=0.98))],
+    "KickAndDefend-v0": _draft_then_fine(_KEEP_GOAL, decisions=16),
+    "SumoHumans-v0": _draft_then_fine(_STAY_UP, decisions=32, gamma=0.98),
     "SumoAnts-v0": [Stage(1, _ANT)],
     "RunToGoalHumans-v0": [Stage(1, _FAST.but(hold=4, shaping=1, gamma=0.98, gae_lambda=0.8))],
     "RunToGoalAnts-v0": [Stage(1, _ANT.but(hold=2))],
@@ -105,4 +120,4 @@ FAST = {
 
 def find_stages(name: RecipeName, game: str, overrides: Mapping[str, Any]) -> list[Stage]:
     stages = [Stage(1, PAPER)] if name == "paper" else FAST[game]
-    return [Stage(until, recipe.but(**overrides)) for until, recipe in stages]
+    return [stage._replace(recipe=stage.recipe.but(**overrides)) for stage in stages]

@@ -67,7 +67,7 @@ def attack(
     budget = Budget(steps, minutes)
     settings = matchup.settings(normal_opponent=normal) | {"threat": threat, "recipe": recipe}
     settings |= {"budget": vars(budget), "episodes": episodes, "seed": seed}
-    settings["stages"] = {f"until {until:g}": stage.model_dump() for until, stage in stages}
+    settings["stages"] = {str(number): stage.record() for number, stage in enumerate(stages, start=1)}
 
     with claim(out, "attack", settings) as run:
         if (finished := run.result()) and (run.path / ADVERSARY_FILE).exists():
