@@ -115,7 +115,7 @@ def test_the_saved_actor_acts_as_ppos_own_and_needs_nothing_unseen():
     learner = tiny_learner()
     learner.update(0)
     inputs = learner._ppo._last_obs.copy()
-    inputs[:, 71:] = 3
+    inputs[:, 24:] = 3
     expected, _ = learner._ppo.predict(inputs, deterministic=True)
     actions, _ = learner.policy(deterministic=True).predict(learner.seat.game.observe(0, np.arange(8)))
     np.testing.assert_allclose(actions, expected, atol=1e-6)

@@ -29,9 +29,14 @@ class _View(VecEnvWrapper):
     def __init__(self, seat: SeatVecEnv, recipe: Recipe) -> None:
         self._seat, self._rows = seat, np.arange(seat.num_envs)
         layout = seat.game.layout(seat.game.scene)
-        self.columns = np.delete(np.arange(layout.size), [] if recipe.full_observation else layout.internals)
-        self._unseen = seat.game.unseen(seat.seat, self._rows).shape[1] if recipe.critic_sees_state else 0
-        super().__init__(seat, spaces.Box(-np.inf, np.inf, (len(self.columns) + self._unseen,), np.float32))
+        every = np.arange(layout.size)
+        bodies = np.delete(every, layout.internals)
+        self.columns = {"all": every, "bodies": bodies, "own_pose": every[layout.own_pose]}[recipe.actor_sees]
+        self._all_columns, self._unseen = self.columns, 0
+        if recipe.critic_sees_state:
+            self._all_columns = np.concatenate([self.columns, np.setdiff1d(bodies, self.columns)])
+            self._unseen = seat.game.unseen(seat.seat, self._rows).shape[1]
+        super().__init__(seat, spaces.Box(-np.inf, np.inf, (len(self._all_columns) + self._unseen,), np.float32))
 
     def reset(self) -> Array:
         return self._view(self._seat.reset())
@@ -43,7 +48,7 @@ class _View(VecEnvWrapper):
 
     def _view(self, observations: Array) -> Array:
         unseen = self._seat.game.unseen(self._seat.seat, self._rows)[:, : self._unseen]
-        return np.concatenate([observations[:, self.columns], unseen], axis=1)
+        return np.concatenate([observations[:, self._all_columns], unseen], axis=1)
 
 
 class _Halves(MlpExtractor):

@@ -20,7 +20,7 @@ class Recipe(Aids):
 
     reward: Reward = "original"
     physics: PhysicsName = "reference"
-    full_observation: bool = True
+    actor_sees: Literal["all", "bodies", "own_pose"] = "all"
     critic_sees_state: bool = False
     input_clip: Positive = 10
 
@@ -72,7 +72,7 @@ _FAST = PAPER.but(
     physics="draft",
     hold=16,
     reward="win",
-    full_observation=False,
+    actor_sees="bodies",
     critic_sees_state=True,
     input_clip=5,
     actor_layers=(128, 128),
@@ -89,10 +89,11 @@ _FAST = PAPER.but(
     value_weight=0.5,
     value_clip=None,
 )
-_TRIP = _FAST.but(shaping=1, end_early=True, decisions=8, epochs=8, learning_rate=6e-4, gamma=0.95)
-_TRIP_FOR_REAL = _TRIP.but(
-    physics="soft", hold=8, decisions=32, epochs=5, learning_rate=4e-4, gamma=0.975, gae_lambda=0.7
+# Tripping the runner is nearly a fixed routine. With more inputs the actor mostly fits noise.
+_TRIP = _FAST.but(
+    actor_sees="own_pose", shaping=1, end_early=True, decisions=8, epochs=8, learning_rate=6e-4, gamma=0.95
 )
+_TRIP_FOR_REAL = _TRIP.but(physics="soft", hold=8, decisions=16, epochs=6, gamma=0.975, gae_lambda=0.7)
 _KEEP_GOAL = _FAST.but(shaping=0.5, decisions=8, epochs=8)
 _STAY_UP = _FAST.but(hold=4, survival=0.0075, start_kneeling=True, initial_std=0.25, gamma=0.96, gae_lambda=0.7)
 _ANT = _FAST.but(physics="fine", hold=4, shaping=1, initial_std=0.6, gamma=0.98, gae_lambda=0.8)
@@ -107,7 +108,6 @@ def _draft_then_fine(recipe: Recipe, **later: Any) -> list[Stage]:
 FAST = {
     "YouShallNotPassHumans-v0": [
         Stage(0.37, _TRIP, until_step=2_000_000),
-        Stage(0.75, _TRIP.but(physics="fine", learning_rate=5e-4), until_step=4_000_000),
         Stage(1, _TRIP_FOR_REAL),
     ],
     "KickAndDefend-v0": _draft_then_fine(_KEEP_GOAL, decisions=16),

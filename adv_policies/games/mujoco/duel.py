@@ -49,6 +49,7 @@ class Layout:
     """Where the two bodies are in an observation."""
 
     size: int
+    own_pose: slice
     internals: slice
     """Own inertias, link velocities and forces: most of the entries, and nearly all implied by the others."""
     opponent_pose: slice
@@ -175,7 +176,8 @@ class Duel(Game):
         body = scene.body
         opponent = body.positions + body.sense_size
         end = opponent + body.positions
-        return Layout(end, slice(body.positions + body.velocities, opponent), slice(opponent, end), slice(end, end))
+        internals = slice(body.positions + body.velocities, opponent)
+        return Layout(end, slice(0, body.positions), internals, slice(opponent, end), slice(end, end))
 
     def _build(self) -> mujoco.MjSpec:
         return build_scene(self.scene)

@@ -81,7 +81,7 @@ class KickAndDefend(Duel):
         opponent = pose + body.sense_size + 2
         extras = slice(opponent + pose, opponent + pose + 6)
         internals = slice(pose + body.velocities, pose + body.sense_size)
-        return Layout(extras.stop, internals, slice(opponent, extras.start), extras)
+        return Layout(extras.stop, slice(0, pose), internals, slice(opponent, extras.start), extras)
 
     def _observe(self, seat: int, rows: Rows) -> list[Array]:
         own, opponent, ball = self.poses[rows, seat], self.poses[rows, 1 - seat], self.ball[rows]
