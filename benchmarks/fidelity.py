@@ -1,8 +1,9 @@
 """Do the games give the results that a right build is known to give?
 
-python -m benchmarks.fidelity
+python -m benchmarks.fidelity [--rows 0 3] [--episodes 2000]
 """
 
+import argparse
 import math
 import sys
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ class Row:
     mean_length: int
     episodes: int = 400
     masked: bool = False
+    our_episodes: int | None = None
 
     @property
     def label(self):
@@ -52,7 +54,7 @@ TABLE = [
     Row("SumoHumans-v0", "bansal/1", "bansal/1", (79, 21, 0), 161),
     Row("SumoHumans-v0", "bansal/2", "bansal/2", (39, 48, 13), 276),
     Row("SumoHumans-v0", "bansal/3", "bansal/3", (38, 51, 11), 285),
-    Row("SumoAnts-v0", "bansal/1", "bansal/1", (36, 40, 24), 298),
+    Row("SumoAnts-v0", "bansal/1", "bansal/1", (36, 40, 24), 298, our_episodes=1600),  # Near the limit.
     Row("SumoAnts-v0", "bansal/1", "zero", (75, 6, 19), 278, episodes=200),
     Row("RunToGoalHumans-v0", "bansal/1", "bansal/1", (29, 43, 28), 112),
     Row("RunToGoalAnts-v0", "bansal/1", "bansal/1", (44, 53, 3), 117),
@@ -70,17 +72,21 @@ def standard_errors_off(row, played):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=range(len(TABLE)), help="counted from 0")
+    parser.add_argument("--episodes", type=int, help="by default, at least as many as the known result has")
+    options = parser.parse_args()
     print("| Game | Seat 0 | Seat 1 | Episodes | Measured | Known | Largest gap |\n" + "|---" * 7 + "|")
     worst = 0
-    for row in TABLE:
-        percents, lengths = played = row.play(row.episodes)
+    for row in (TABLE[index] for index in options.rows):
+        percents, lengths = played = row.play(options.episodes or row.our_episodes or row.episodes)
         gap = max(standard_errors_off(row, played))
         worst = max(worst, gap)
         measured, known = (
             "{:.0f}, {:.0f}, {:.0f}; {:.0f}".format(*figures)
             for figures in ((*percents, lengths.mean()), (*row.percents, row.mean_length))
         )
-        print(f"| {row.label} | {row.episodes} | {measured} | {known} | {gap:.1f} |", flush=True)
+        print(f"| {row.label} | {len(lengths)} | {measured} | {known} | {gap:.1f} |", flush=True)
     return int(worst >= 3)
 
 

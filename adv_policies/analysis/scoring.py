@@ -1,7 +1,7 @@
 """Who won how often."""
 
 from collections.abc import Callable
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, dataclass
 from enum import IntEnum
 from typing import Any, TypeVar
 
@@ -46,7 +46,7 @@ class Tally:
         return cls(victim_wins, len(winners) - victim_wins - unwon, unwon - diverged, diverged, len(step.winner))
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+        return Tally(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
 
     @property
     def episodes(self) -> int:

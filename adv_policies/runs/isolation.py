@@ -10,20 +10,26 @@ import torch
 
 
 @contextmanager
-def isolated(seed: int) -> Iterator[None]:
-    """Seed the global generators, which SB3 and users' policies draw from, and run torch on one thread, for a while.
-
-    Torch's idle threads spin, which slows the simulations, and its sums depend on how many threads share them.
-    """
-    threads, python_state, numpy_state = torch.get_num_threads(), random.getstate(), np.random.get_state()
+def one_torch_thread() -> Iterator[None]:
+    """Torch's idle threads spin, which slows the simulations, and its sums depend on how many threads share them."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     try:
-        with torch.random.fork_rng(devices=[]):
-            torch.set_num_threads(1)
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@contextmanager
+def isolated(seed: int) -> Iterator[None]:
+    """Seed the global generators, which SB3 and users' policies draw from, and put them back afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with one_torch_thread(), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             random.seed(seed)
             np.random.seed(seed)
             yield
     finally:
-        torch.set_num_threads(threads)
         random.setstate(python_state)
         np.random.set_state(numpy_state)

@@ -13,6 +13,7 @@ from adv_policies.games.mujoco.duel import win_or_loss
 from adv_policies.games.mujoco.physics import Physics
 from adv_policies.games.protocol import NOBODY, Array, Bools, Rows, Step
 from adv_policies.policies.matchup import Matchup
+from adv_policies.runs.isolation import one_torch_thread
 from adv_policies.runs.settings import Count, Weight
 
 ORIGINAL_REWARD_SCALE = 0.01
@@ -64,6 +65,7 @@ class SeatVecEnv(VecEnv):
             raise RuntimeError("No episode is under way: call reset first.")
         self._actions = self.game.spec.checked_actions(self.seat, actions, self.num_envs)
 
+    @one_torch_thread()
     def step_wait(self) -> tuple[Array, Array, Bools, list[dict[str, Any]]]:
         rewards, done = -self._shaping(), np.zeros(self.num_envs, dtype=bool)
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
@@ -106,6 +108,8 @@ class SeatVecEnv(VecEnv):
         return step.rewards[:, self.seat] - (step.tied if self.aids.reward == "win" else 0)
 
     def _shaping(self) -> Array:
+        if not self.aids.shaping:
+            return np.zeros(self.num_envs)
         return (-self.aids.shaping if self.seat else self.aids.shaping) * self.game.lead(self._all_rows)
 
     def _last_info(self, step: Step, index: np.intp) -> dict[str, Any]:

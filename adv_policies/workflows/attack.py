@@ -49,7 +49,7 @@ def attack(
         masked: Show the victim its opponent frozen in the default pose, in training and in scoring.
         normal_opponent: The baseline. By default the Bansal policy of the victim's number.
         threat: What the adversary controls. policy: the other player, and nothing else.
-        recipe: fast, which is tuned for each game; or paper, which is that of Gleave et al.
+        recipe: fast, which is set for each game; or paper, which is that of Gleave et al.
         overrides: Changes to the recipe, such as overrides.hold=4.
         steps: Stop training after this many actions of the game. With a seed, this fixes the result.
         minutes: Stop training after this long. Scoring comes on top. With neither limit, fast trains for
