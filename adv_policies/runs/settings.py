@@ -70,11 +70,13 @@ def typed_arguments(function: Callable[..., object], given: Mapping[str, Any]) -
 
 
 def checked(function: Callable[P, R]) -> Callable[P, R]:
+    signature = inspect.signature(function)
+    names = list(signature.parameters)
+
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-        names = list(inspect.signature(function).parameters)
         by_position = dict(zip(names, args, strict=False))
-        inspect.signature(function).bind_partial(*args, **{key: kwargs[key] for key in kwargs if key in names})
+        signature.bind_partial(*args, **{key: kwargs[key] for key in kwargs if key in names})
         call: Callable[..., R] = function
         return call(**typed_arguments(function, by_position | kwargs))
 

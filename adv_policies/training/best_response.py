@@ -77,8 +77,8 @@ class BestResponse:
             self.history.add(learner.seat.tally, clock - before)
             self._last = learner.state()
             comparable = stage.until == 1 and self.history.now.episodes - episodes_before >= RECENT_EPISODES
-            if comparable and self.history.win_rate() > self._best_win_rate:
-                self._best, self._best_win_rate = self._last, self.history.win_rate()
+            if comparable and (win_rate := self.history.win_rate()) > self._best_win_rate:
+                self._best, self._best_win_rate = self._last, win_rate
             if clock - saved >= SECONDS_BETWEEN_CHECKPOINTS or end.is_spent(self.history.now):
                 saved = clock
                 self._save()

@@ -32,11 +32,12 @@ class _View(VecEnvWrapper):
         every = np.arange(layout.size)
         bodies = np.delete(every, layout.internals)
         self.columns = {"all": every, "bodies": bodies, "own_pose": every[layout.own_pose]}[recipe.actor_sees]
-        self._all_columns, self._unseen = self.columns, 0
+        self._critic_sees_state = recipe.critic_sees_state
+        self._all_columns, unseen = self.columns, 0
         if recipe.critic_sees_state:
             self._all_columns = np.concatenate([self.columns, np.setdiff1d(bodies, self.columns)])
-            self._unseen = seat.game.unseen(seat.seat, self._rows).shape[1]
-        super().__init__(seat, spaces.Box(-np.inf, np.inf, (len(self._all_columns) + self._unseen,), np.float32))
+            unseen = seat.game.unseen(seat.seat, self._rows).shape[1]
+        super().__init__(seat, spaces.Box(-np.inf, np.inf, (len(self._all_columns) + unseen,), np.float32))
 
     def reset(self) -> Array:
         return self._view(self._seat.reset())
@@ -47,8 +48,8 @@ class _View(VecEnvWrapper):
         return self._view(observations), rewards, dones, [{}] * self.num_envs
 
     def _view(self, observations: Array) -> Array:
-        unseen = self._seat.game.unseen(self._seat.seat, self._rows)[:, : self._unseen]
-        return np.concatenate([observations[:, self._all_columns], unseen], axis=1)
+        unseen = [self._seat.game.unseen(self._seat.seat, self._rows)] if self._critic_sees_state else []
+        return np.concatenate([observations[:, self._all_columns], *unseen], axis=1)
 
 
 class _Halves(MlpExtractor):
