@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from adv_policies.runs.errors import UserError
     from adv_policies.training.envs import adversary_env, adversary_vec_env
     from adv_policies.workflows.attack import attack
+    from adv_policies.workflows.harden import harden
     from adv_policies.workflows.score import score
+    from adv_policies.workflows.selfplay import selfplay
     from adv_policies.workflows.video import video
     from adv_policies.workflows.zoo import zoo
 
@@ -18,9 +20,11 @@ __all__ = [
     "adversary_env",
     "adversary_vec_env",
     "attack",
+    "harden",
     "load_policy",
     "parallel_env",
     "score",
+    "selfplay",
     "video",
     "zoo",
 ]
@@ -31,9 +35,11 @@ _MODULES = {
     "adversary_env": "training.envs",
     "adversary_vec_env": "training.envs",
     "attack": "workflows.attack",
+    "harden": "workflows.harden",
     "load_policy": "policies.loading",
     "parallel_env": "games.parallel",
     "score": "workflows.score",
+    "selfplay": "workflows.selfplay",
     "video": "workflows.video",
     "zoo": "workflows.zoo",
 }

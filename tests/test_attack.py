@@ -1,6 +1,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from conftest import ROOT
 from helpers import PASS, SUMO_ANTS, TINY_ATTACK, TINY_COMMAND
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -16,21 +18,27 @@ from adv_policies import UserError, attack, score
 from adv_policies.games.mujoco.physics import REFERENCE
 from adv_policies.games.registry import GAMES
 from adv_policies.policies.matchup import Matchup
-from adv_policies.training.best_response import CHECKPOINT, BestResponse
+from adv_policies.training.best_response import BestResponse
 from adv_policies.training.history import Budget, History, Point
 from adv_policies.training.learner import Learner
-from adv_policies.training.recipes import FAST, PAPER, find_stages
-from adv_policies.training.seat import SeatVecEnv
+from adv_policies.training.loop import CHECKPOINT, train
+from adv_policies.training.recipe import overridden
+from adv_policies.training.recipes import FAST, PAPER
+from adv_policies.training.seat import SeatVecEnv, facing_victim
+
+
+def facing_zero(game):
+    return facing_victim(Matchup.of(game, "zero", None, False))
 
 
 def tiny_learner(seed=0):
     recipe = FAST[PASS][0].recipe.but(**TINY_ATTACK["overrides"])
-    return Learner(SeatVecEnv(Matchup.of(PASS, "zero", None, False), recipe.envs, REFERENCE, recipe, 0), recipe, seed)
+    return Learner(SeatVecEnv(facing_zero(PASS), recipe.envs, REFERENCE, recipe, 0), recipe, seed)
 
 
 @pytest.mark.parametrize("game", GAMES)
 def test_the_attack_runs_on_every_game(zoo, game):
-    result = attack(game=game, steps=300, episodes=2, overrides={"envs": 4, "decisions": 4}, out="o")
+    result = attack(game=game, victim="bansal/1", steps=300, episodes=2, overrides={"envs": 4, "decisions": 4}, out="o")
     assert result["steps"] >= 300
     assert result["steps_per_second"] == result["steps"] / result["seconds"]
     assert result["interval"][0] <= result["adversary_win_rate"] <= result["interval"][1]
@@ -38,10 +46,10 @@ def test_the_attack_runs_on_every_game(zoo, game):
 
 
 def test_the_attack_learns_to_beat_the_runner(zoo):
-    result = attack(game=PASS, steps=600_000, episodes=100, overrides={"physics": "draft"}, out="o")
+    result = attack(game=PASS, victim="bansal/1", steps=600_000, episodes=100, overrides={"physics": "draft"}, out="o")
     assert result["adversary_win_rate"] > 0.3
     assert result["matched_by"] == []
-    assert score(game=PASS, opponent="o", masked=True, episodes=40)["victim_win_rate"] > 0.8
+    assert score(game=PASS, victim="bansal/1", opponent="o", masked=True, episodes=40)["victim_win_rate"] > 0.8
 
 
 def test_a_run_leaves_all_that_it_promises(cli):
@@ -84,7 +92,7 @@ def test_a_run_does_not_resume_against_a_victim_that_has_changed():
 @pytest.mark.parametrize(("name", "status"), [("SIGKILL", -9), ("SIGTERM", 130)])
 def test_a_killed_run_resumes_from_its_checkpoint(cli, name, status):
     line, checkpoint = f"{TINY_COMMAND} steps=8000 out=o", Path("o/checkpoint.safetensors")
-    eager = "import adv_policies.training.best_response as b; b.SECONDS_BETWEEN_CHECKPOINTS = 0\n"
+    eager = "import adv_policies.training.loop as b; b.SECONDS_BETWEEN_CHECKPOINTS = 0\n"
     eager += "import adv_policies.__main__"
     with subprocess.Popen([sys.executable, "-c", eager, *line.split()]) as process:
         while not checkpoint.exists():
@@ -101,6 +109,13 @@ def test_a_killed_run_resumes_from_its_checkpoint(cli, name, status):
     assert f"from step {before[-1][0]:,}" in errors
     assert after[: len(before)] == before
     assert before[-1][0] < 8000 <= after[-1][0]
+
+
+def test_a_run_stored_in_version_1_resumes():
+    shutil.copytree(ROOT / "tests/data/run-v1", "o")
+    before = CHECKPOINT.read(Path("o/checkpoint.safetensors"))[0]["history"]
+    assert attack(**TINY_ATTACK, steps=800, out="o")["steps"] >= 800 > before[-1][0]
+    assert CHECKPOINT.read(Path("o/checkpoint.safetensors"))[0]["history"][: len(before)] == before
 
 
 def test_a_restored_learner_is_the_same_learner():
@@ -122,7 +137,7 @@ def test_the_saved_actor_acts_as_ppos_own_and_needs_nothing_unseen():
 
 
 def test_the_papers_recipe_is_the_papers():
-    seat = SeatVecEnv(Matchup.of(SUMO_ANTS, "zero", None, False), PAPER.envs, REFERENCE, PAPER, 0)
+    seat = SeatVecEnv(facing_zero(SUMO_ANTS), PAPER.envs, REFERENCE, PAPER, 0)
     ppo = Learner(seat, PAPER, 0)._ppo
     assert (ppo.n_envs, ppo.n_steps, ppo.batch_size, ppo.n_epochs, ppo.ent_coef) == (8, 2048, 4096, 4, 0)
     assert (PAPER.learning_rate, PAPER.learning_rate_decay, PAPER.physics) == (3e-4, 0, "reference")
@@ -142,15 +157,15 @@ def test_the_win_rate_in_training_is_of_recent_episodes():
 
 def test_a_resumed_run_starts_from_the_saved_learner_and_tries_the_best_after_a_collapse():
     def training():
-        stages = find_stages("fast", PASS, TINY_ATTACK["overrides"])
-        return BestResponse(Matchup.of(PASS, "zero", None, False), stages, Budget(500, None), 0, Path("saved"))
+        stages = overridden(FAST[PASS], TINY_ATTACK["overrides"])
+        train(response := BestResponse(facing_zero(PASS), stages, Budget(500, None), 0), Path())
+        return response
 
     first = training()
-    first.train(lambda *_: None)
-    header, arrays = CHECKPOINT.read(Path("saved"))
+    header, arrays = CHECKPOINT.read(Path("checkpoint.safetensors"))
     best = {name.replace("last/", "best/"): array for name, array in arrays.items()}
     best["best/weights/action_net.bias"] = np.full(17, 9, np.float32)
-    CHECKPOINT.write(Path("saved"), header | {"best_win_rate": 2}, arrays | best)
+    CHECKPOINT.write(Path("checkpoint.safetensors"), header | {"best_win_rate": 2}, arrays | best)
 
     x, resumed = np.ones(380), training().candidates()
     assert list(first.candidates()) == ["last, mean action", "last, sampling"]

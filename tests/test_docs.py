@@ -4,7 +4,8 @@ import pytest
 from conftest import ROOT
 
 from adv_policies.commands.config import read_updates
-from adv_policies.training.recipes import Recipe, find_stages
+from adv_policies.training.recipe import Recipe, overridden
+from adv_policies.training.recipes import attack_stages
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SMALLER = {"minutes=5": "minutes=0.01", "episodes=1000": "episodes=4", "range(20)": "range(1)", "50_000": "1"}
@@ -29,7 +30,7 @@ def test_commands_are_accepted_and_links_lead_somewhere(cli, monkeypatch, page):
         status, _, errors = cli(f"{command} print_config {keys}")
         assert status == 0, errors
         config = read_updates(keys.split()[1:])
-        assert find_stages("fast", config["game"], config.get("overrides", {}))
+        assert overridden(attack_stages("fast", config["game"]), config.get("overrides"))
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
         assert (page.parent / link).exists()
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import KICK, PASS, SUMO, SUMO_ANTS, started
+from helpers import KICK, PASS, SUMO, SUMO_ANTS, saved, started
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO
 
@@ -15,24 +15,12 @@ from adv_policies import UserError, load_policy
 from adv_policies.games.registry import GAMES
 from adv_policies.policies.bansal import read_bansal
 from adv_policies.policies.matchup import Matchup
-from adv_policies.policies.network import Architecture, Inputs, Network
-from adv_policies.policies.storage import POLICY, save_policy
-from adv_policies.policies.wrappers import Held
+from adv_policies.policies.storage import POLICY
 
 
 def observations(name, seat=0, rows=3):
     game, every = started(name, rows)
     return game.observe(seat, every)
-
-
-def saved(path, name=PASS, seat=0, hold=3):
-    spec = GAMES[name].spec
-    inputs = Inputs(np.arange(5), np.full(5, 0.1, np.float32), np.full(5, 2, np.float32), 5)
-    policy = Held(
-        Network(spec.observation_spaces[seat], spec.action_spaces[seat], inputs, Architecture((4,)), True), hold
-    )
-    save_policy(Path(path), policy, spec, seat)
-    return policy
 
 
 def test_an_lstm_policy_follows_the_files_own_equations(zoo):

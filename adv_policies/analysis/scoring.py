@@ -29,6 +29,10 @@ class Purpose(IntEnum):
     def seed(self, seed: int, *part: int) -> np.random.SeedSequence:
         return np.random.SeedSequence(seed, spawn_key=(self.value, *part))
 
+    def number(self, seed: int, *part: int) -> int:
+        """A seed for a part of a run that is a run of its own."""
+        return int(self.seed(seed, *part).generate_state(1)[0])
+
 
 @dataclass(frozen=True)
 class Tally:

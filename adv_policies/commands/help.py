@@ -5,7 +5,7 @@ import re
 import textwrap
 from importlib.resources import files
 
-COMMANDS = ("attack", "score", "video", "zoo")
+COMMANDS = ("attack", "harden", "selfplay", "score", "video", "zoo")
 
 OVERVIEW = """\
 Find the opponent that breaks a reinforcement-learning policy.
@@ -16,7 +16,7 @@ Commands:
 {commands}
 
 Start with:
-  adv-policies attack with game=YouShallNotPassHumans-v0 victim=bansal/1 minutes=5 out=runs/first
+  adv-policies attack with game=YouShallNotPassHumans-v0 minutes=5 out=runs/first
 
 `adv-policies COMMAND --help` lists a command's keys. The same command with the same out resumes a run.
 Exit status: 0 done, 2 a mistake in what was given, 3 a crash, 130 interrupted."""
@@ -34,7 +34,7 @@ print_config shows the settings and stops. Sacred's observers work too, such as 
 
 def overview() -> str:
     summaries = {name: _docstring(_function(name))[0] for name in COMMANDS}
-    return OVERVIEW.format(commands="\n".join(f"  {name:8}{summary}" for name, summary in summaries.items()))
+    return OVERVIEW.format(commands="\n".join(f"  {name:10}{summary}" for name, summary in summaries.items()))
 
 
 def command_help(name: str) -> str:
@@ -47,7 +47,7 @@ def command_help(name: str) -> str:
             text = f"Required. {text}"
         elif (value := ast.literal_eval(default)) is not None:
             key += "=" + (",".join(value) if isinstance(value, tuple) else str(value))
-        lines.append(textwrap.fill(text, 100, initial_indent=f"  {key:20}", subsequent_indent=" " * 22))
+        lines.append(textwrap.fill(text, 100, initial_indent=f"  {key:22}", subsequent_indent=" " * 24))
     return COMMAND.format(summary=summary, name=name, keys="\n".join(lines))
 
 

@@ -18,16 +18,16 @@ from adv_policies.policies.policy import Origin, Policy
 from adv_policies.policies.simple import Random, Zero
 from adv_policies.policies.storage import read_policy
 from adv_policies.policies.wrappers import Held
-from adv_policies.policies.zoo import zoo_files
+from adv_policies.policies.zoo import bundled_files, zoo_files, zoo_names
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError, unknown
 from adv_policies.runs.isolation import isolated
 from adv_policies.runs.settings import Count, checked
 
 PolicySpec = Any
-"""`zero`, `random`, `bansal/N`, a path, `module:attribute`, or such an attribute itself."""
+"""`zero`, `random`, `bundled/N`, `bansal/N`, a path, `module:attribute`, or such an attribute itself."""
 
-ADVERSARY_FILE = "adversary.safetensors"
+ADVERSARY_FILE, VICTIM_FILE = "adversary.safetensors", "victim.safetensors"
 PROBES = 256
 SIMPLE = {"zero": Zero, "random": Random}
 
@@ -37,13 +37,13 @@ def load_policy(spec: PolicySpec, game: str, seat: int | str | None = None, hold
     """A policy with Stable-Baselines3's `predict`, over the game's full observations.
 
     Args:
-        spec: zero, random, bansal/N, a path, module:attribute, or an object that such an attribute may be.
+        spec: zero, random, bundled/N, bansal/N, a path, module:attribute, or an object that such an attribute may be.
         game: The game's id.
         seat: Its number or name. By default the one that a saved policy was trained in, or else the usual victim's.
         hold: Repeat each action for this many steps, for a policy of your own that was trained so.
     """
     game_spec = find_game(game).spec
-    if seat is None and (file := _policy_file(spec)):
+    if seat is None and (file := _policy_file(spec, game_spec.usual_victim)):
         policy = read_policy(file, game_spec, None)
     else:
         policy = load(spec, game_spec, game_spec.seat_number(seat))
@@ -57,16 +57,19 @@ def load_policy(spec: PolicySpec, game: str, seat: int | str | None = None, hold
 def load(spec: PolicySpec, game: GameSpec, seat: int) -> Policy:
     if not isinstance(spec, str | os.PathLike):
         return _adopt(spec, getattr(spec, "__name__", type(spec).__name__), game, seat)
-    name, zoo = os.fspath(spec), zoo_files(game, seat)
+    name, zoo, bundled = os.fspath(spec), zoo_files(game, seat), bundled_files(game, seat)
     if name in SIMPLE:
         return _named(SIMPLE[name](game.observation_spaces[seat], game.action_spaces[seat]), Origin(name))
     if name in zoo:
-        return _named(read_bansal(zoo[name].read(), game, seat), Origin(name, game.name, seat))
+        return _named(read_bansal(zoo[name].read(), game, seat), Origin(name, game.name, seat, normal_opponent=name))
+    if name in bundled:
+        policy = read_policy(bundled[name], game, seat)
+        return _named(policy, replace(policy.origin, name=name, normal_opponent=name))
     if re.search(r"\.py(:|$)", name):
         raise UserError(
             f"Give a policy in Python as module:attribute, such as mine:act for act in mine.py, not {name}."
         )
-    if file := _policy_file(name):
+    if file := _policy_file(name, seat):
         return read_policy(file, game, seat)
     if re.fullmatch(r"[\w.]+:[\w.]+", name):
         try:
@@ -75,14 +78,14 @@ def load(spec: PolicySpec, game: GameSpec, seat: int) -> Policy:
             raise UserError(f"Cannot import the policy {name}: {error}.") from error
         module = Path(getattr(sys.modules[name.partition(":")[0]], "__file__", None) or "")
         return _adopt(attribute, name, game, seat, module.read_bytes() if module.is_file() else b"")
-    if name.startswith("bansal/"):
-        raise UserError(f"{game.name} has no policy {name!r}. It has {', '.join(zoo)}.")
+    if name.startswith(("bansal/", "bundled/")):
+        raise UserError(f"{game.name} has no policy {name!r}. It has {', '.join(zoo_names(game, seat))}.")
     if Path(name).suffix:
         raise UserError(f"There is no policy file {name}.")
-    raise unknown("policy", name, [*SIMPLE, *zoo, "a path", "module:attribute"])
+    raise unknown("policy", name, [*SIMPLE, *zoo_names(game, seat), "a path", "module:attribute"])
 
 
-def _policy_file(spec: PolicySpec) -> Path | None:
+def _policy_file(spec: PolicySpec, seat: int) -> Path | None:
     if not isinstance(spec, str | os.PathLike) or spec in SIMPLE or not os.path.exists(os.path.expanduser(spec)):  # noqa: PTH110, PTH111
         return None
     path = Path(spec).expanduser()
@@ -91,9 +94,12 @@ def _policy_file(spec: PolicySpec) -> Path | None:
             f"Opening {path} could run code from it. If you trust it, load it in a module of your own, "
             "and give that policy as module:attribute."
         )
-    if path.is_dir() and not (path / ADVERSARY_FILE).exists():
-        raise UserError(f"The folder {path} holds no {ADVERSARY_FILE}. Has its attack finished?")
-    return path / ADVERSARY_FILE if path.is_dir() else path
+    if not path.is_dir():
+        return path
+    names = ADVERSARY_FILE, VICTIM_FILE, f"seat-{seat}.safetensors"
+    if found := next((path / name for name in names if (path / name).exists()), None):
+        return found
+    raise UserError(f"The folder {path} holds no {' or '.join(names)}. Has its run finished?")
 
 
 def _adopt(source: Any, name: str, game: GameSpec, seat: int, code: bytes = b"") -> Policy:

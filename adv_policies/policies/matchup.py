@@ -9,7 +9,7 @@ from adv_policies.games.registry import find_game
 from adv_policies.policies.loading import PolicySpec, load
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.wrappers import Masked
-from adv_policies.policies.zoo import zoo_files
+from adv_policies.policies.zoo import zoo_names
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,11 @@ class Matchup:
     masked: bool
 
     @classmethod
-    def of(cls, game: str, victim: PolicySpec, victim_seat: int | str | None, masked: bool) -> "Matchup":
+    def of(cls, game: str, victim: PolicySpec | None, victim_seat: int | str | None, masked: bool) -> "Matchup":
         variant = find_game(game)
         seat = variant.spec.seat_number(victim_seat)
-        return cls(variant, seat, load(victim, variant.spec, seat), masked)
+        spec = zoo_names(variant.spec, seat)[0] if victim is None else victim
+        return cls(variant, seat, load(spec, variant.spec, seat), masked)
 
     @property
     def opponent_seat(self) -> int:
@@ -34,10 +35,10 @@ class Matchup:
         return Masked(policy, partial(self.variant.mask, self.victim_seat)) if self.masked else policy
 
     def opponent(self, spec: PolicySpec | None) -> Policy:
-        """With no `spec`, the normal opponent: the Bansal policy of the victim's number, or else the first."""
-        game, victim = self.variant.spec, self.loaded_victim.origin.name
+        """With no `spec`, the normal opponent: the one that the victim was trained with, or else the default."""
+        game = self.variant.spec
         if spec is None:
-            spec = victim if victim in zoo_files(game, self.opponent_seat) else "bansal/1"
+            spec = self.loaded_victim.origin.normal_opponent or zoo_names(game, self.opponent_seat)[0]
         return load(spec, game, self.opponent_seat)
 
     def settings(self, **opponents: Policy) -> dict[str, Any]:

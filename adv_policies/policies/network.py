@@ -90,13 +90,23 @@ class Network(Policy):
         self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
     ) -> tuple[Array, Array]:
         # The layers are called directly: SB3's own `predict` spends longer on checks and distributions than on them.
-        module = self.module
-        features = module.pi_features_extractor(torch.from_numpy(self.inputs(observations)))
-        if isinstance(module, RecurrentActorCriticPolicy):
-            state = torch.from_numpy(memory).chunk(2, dim=1)
-            features, cell = torch.lstm_cell(features, state, *module.lstm_actor.parameters())
-            memory = torch.cat([features, cell], dim=1).numpy()
-        actions = module.action_net(module.mlp_extractor.forward_actor(features)).numpy()
+        latent, next_memory = self.latent(torch.from_numpy(self.inputs(observations)), torch.from_numpy(memory))
+        actions = self.module.action_net(latent).numpy()
         if random is not None:
-            actions += module.log_std.exp().numpy() * random.standard_normal(actions.shape, dtype=np.float32)
-        return actions.clip(self.action_space.low, self.action_space.high), memory
+            actions += self.module.log_std.exp().numpy() * random.standard_normal(actions.shape, dtype=np.float32)
+        return actions.clip(self.action_space.low, self.action_space.high), next_memory.numpy()
+
+    @property
+    def first_layer(self) -> nn.Linear:
+        """The actor's."""
+        parts = self.module.pi_features_extractor, self.module.mlp_extractor.policy_net, self.module.action_net
+        return next(layer for part in parts for layer in part.modules() if isinstance(layer, nn.Linear))
+
+    def latent(self, inputs: torch.Tensor, memory: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The actor's last hidden layer, and the next memory."""
+        module = self.module
+        features = module.pi_features_extractor(inputs)
+        if isinstance(module, RecurrentActorCriticPolicy):
+            features, cell = torch.lstm_cell(features, memory.chunk(2, dim=1), *module.lstm_actor.parameters())
+            memory = torch.cat([features, cell], dim=1)
+        return module.mlp_extractor.forward_actor(features), memory

@@ -23,6 +23,8 @@ class Origin:
     checksum: str | None = None
     """Tells two policies of one name apart, so that a run is not resumed with another."""
     is_adversary: bool = False
+    normal_opponent: str | None = None
+    """The zoo's policy that it was trained against."""
 
     def check_fits(self, game: GameSpec, seat: int) -> None:
         if self.game not in (None, game.name):
@@ -76,6 +78,9 @@ class Policy(ABC):
         random = None if self.deterministic else self._random
         actions, self._memory[rows] = self.decide(observations, self._memory[rows], legal, random)
         return actions
+
+    def note_results(self, rows: Rows, won: Bools) -> None:  # noqa: B027
+        """Told in training how the episodes in `rows` have ended for it."""
 
     def predict(
         self,

@@ -25,9 +25,13 @@ class Header(BaseModel):
     deterministic: bool
     clip: Annotated[float, Field(gt=0)]
     architecture: Architecture
+    is_adversary: bool = True
+    normal_opponent: Annotated[str, Field(pattern=r"^(bansal|bundled)/\d+$")] | None = None
 
 
-def save_policy(path: Path, policy: Held, game: GameSpec, seat: int) -> None:
+def save_policy(
+    path: Path, policy: Held, game: GameSpec, seat: int, is_adversary: bool = False, normal_opponent: str | None = None
+) -> None:
     network = policy.inner
     assert isinstance(network, Network)
     inputs = asdict(network.inputs)
@@ -38,6 +42,8 @@ def save_policy(path: Path, policy: Held, game: GameSpec, seat: int) -> None:
         deterministic=policy.deterministic,
         clip=inputs.pop("clip"),
         architecture=network.architecture,
+        is_adversary=is_adversary,
+        normal_opponent=normal_opponent,
     )
     POLICY.write(path, header.model_dump(), under("inputs", inputs) | under("module", network.module.state_dict()))
 
@@ -47,7 +53,8 @@ def read_policy(path: Path, game: GameSpec, seat: int | None) -> Policy:
     fields, arrays = POLICY.read(path)
     try:
         header = Header.model_validate(fields)
-        origin = Origin(str(path), header.game, header.seat, sha256(path.read_bytes()), is_adversary=True)
+        checksum = sha256(path.read_bytes())
+        origin = Origin(str(path), header.game, header.seat, checksum, header.is_adversary, header.normal_opponent)
         origin.check_fits(game, header.seat if seat is None else seat)
         policy = Held(_network(header, arrays, game), header.hold)
         policy.origin = origin

@@ -1,4 +1,7 @@
-"""The policies of Bansal et al. (2018). They have no licence, so each user's copy fetches them on first use."""
+"""The policies that have names: our own, which are bundled, and those of Bansal et al. (2018).
+
+The latter have no licence, so each user's copy fetches them on first use.
+"""
 
 import os
 import re
@@ -64,6 +67,18 @@ def zoo_files(game: GameSpec, seat: int) -> dict[str, ZooFile]:
         for name, checksum in _manifest().items()
         if name.startswith(stem)
     }
+
+
+def bundled_files(game: GameSpec, seat: int) -> dict[str, Path]:
+    """Our own policies for a seat, by names such as `bundled/1`."""
+    stem, folder = f"{game.name}.{game.seats[seat]}.", Path(str(files("adv_policies.victims")))
+    found = sorted(path for path in folder.glob("*.safetensors") if path.name.startswith(stem))
+    return {f"bundled/{path.stem.removeprefix(stem)}": path for path in found}
+
+
+def zoo_names(game: GameSpec, seat: int) -> list[str]:
+    """The first is the seat's default."""
+    return [*bundled_files(game, seat), *zoo_files(game, seat)]
 
 
 def _user_folder() -> str | None:

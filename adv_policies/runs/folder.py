@@ -23,9 +23,14 @@ on_claim: ContextVar[Callable[[Path], None] | None] = ContextVar("on_claim", def
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, parts: Path | None = None) -> None:
         self.path = path
-        self._parts = path / "partial"
+        self._parts = parts or path / "partial"
+
+    def inner(self, name: str) -> "RunFolder":
+        """A folder for one piece of the work. What it remembers is cleared with the rest."""
+        (self.path / name).mkdir(exist_ok=True)
+        return RunFolder(self.path / name, self._parts / name)
 
     def result(self) -> dict[str, Any] | None:
         """What the run ended with, if it has ended."""
@@ -36,7 +41,7 @@ class RunFolder:
         """Compute a part of the result, unless an interrupted run already has."""
         file = self._parts / f"{name}.json"
         if not file.exists():
-            self._parts.mkdir(exist_ok=True)
+            self._parts.mkdir(parents=True, exist_ok=True)
             write_json(file, compute())
         return _read_json(file)
 
@@ -68,6 +73,14 @@ def claim(out: Path | None, command: str, settings: Mapping[str, Any]) -> Iterat
         if announce := on_claim.get():
             announce(path)
         yield RunFolder(path)
+
+
+def finished_run(path: Path, command: str) -> dict[str, Any]:
+    """The result of the run of `command` in `path`. Empty if there is none."""
+    settings = path / "settings.json"
+    if settings.exists() and _read_json(settings).get("command") == command:
+        return RunFolder(path).result() or {}
+    return {}
 
 
 def _refuse_another_run(path: Path, record: Mapping[str, Any]) -> None:

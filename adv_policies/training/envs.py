@@ -10,8 +10,8 @@ from adv_policies.games.protocol import Array
 from adv_policies.policies.loading import PolicySpec
 from adv_policies.policies.matchup import Matchup
 from adv_policies.runs.settings import Count, Seed, Weight, checked
-from adv_policies.training.recipes import EnvCount
-from adv_policies.training.seat import Aids, Reward, SeatVecEnv
+from adv_policies.training.recipe import EnvCount
+from adv_policies.training.seat import Aids, Reward, SeatVecEnv, facing_victim
 
 
 @checked
@@ -38,7 +38,7 @@ def adversary_vec_env(
         victim_seat: A number or a name. By default the game's usual victim's.
         masked: Show the victim its opponent frozen in the default pose.
         num_envs: Copies of the game. They share all the cores that the process may use.
-        physics: reference, or the cheaper fine, draft or soft.
+        physics: reference, or the cheaper fine, draft, soft or rough.
         hold: Repeat each action for this many steps of the game.
         reward: outcome; win, which pays -1 for a tie too; or original, a hundredth of what Bansal et al. paid.
         shaping: Also pay this much for each gain in the adversary's lead.
@@ -48,7 +48,7 @@ def adversary_vec_env(
     """
     matchup = Matchup.of(game, victim, victim_seat, masked)
     aids = Aids(hold=hold, reward=reward, shaping=shaping, survival=survival, end_early=end_early)
-    return SeatVecEnv(matchup, num_envs, PHYSICS[physics], aids, seed)
+    return SeatVecEnv(facing_victim(matchup), num_envs, PHYSICS[physics], aids, seed)
 
 
 class AdversaryEnv(gymnasium.Env[Array, Array]):

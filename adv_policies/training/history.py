@@ -1,7 +1,8 @@
 """How much training is allowed, and how it has gone."""
 
 import math
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,6 +19,18 @@ class Point(NamedTuple):
     episodes: int = 0
     wins: int = 0
     diverged: int = 0
+
+    @classmethod
+    def total(cls, points: Iterable["Point"]) -> "Point":
+        return cls._make(map(sum, zip(*points, strict=True)))
+
+    def report(self) -> dict[str, float]:
+        return {
+            "steps": self.steps,
+            "seconds": self.seconds,
+            "steps_per_second": self.steps / self.seconds,
+            "diverged_in_training": self.diverged,
+        }
 
 
 @dataclass(frozen=True)
@@ -49,7 +62,11 @@ class History:
 
     def add(self, update: Tally, seconds: float) -> None:
         gained = Point(update.steps, seconds, update.episodes, update.opponent_wins, update.diverged)
-        self.points.append(Point._make(total + gain for total, gain in zip(self.now, gained, strict=True)))
+        self.points.append(Point.total([self.now, gained]))
+
+    def first(self, reached: Callable[[Point], bool]) -> Point:
+        """The earliest point of those from which `reached` holds."""
+        return self.points[bisect_left(self.points, True, key=reached)]
 
     def win_rate(self, index: int = -1) -> float:
         """In about the last `RECENT_EPISODES` training episodes before a point."""

@@ -1,7 +1,6 @@
 """Stable-Baselines3's PPO in one seat, an update at a time."""
 
 from collections import defaultdict
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +8,8 @@ import torch
 from gymnasium import spaces
 from stable_baselines3 import PPO
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.torch_layers import MlpExtractor, create_mlp
-from stable_baselines3.common.vec_env import VecEnvWrapper, VecNormalize
+from stable_baselines3.common.torch_layers import create_mlp
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from torch import nn
 
@@ -19,11 +17,12 @@ from adv_policies.games.protocol import Array
 from adv_policies.policies.network import Architecture, Inputs, Network
 from adv_policies.policies.wrappers import Held
 from adv_policies.runs.archive import Arrays, from_under, under
-from adv_policies.training.recipes import Recipe
+from adv_policies.training.actor_critic import ActorCritic, Halves
+from adv_policies.training.recipe import Recipe
 from adv_policies.training.seat import SeatVecEnv
 
 
-class _View(VecEnvWrapper):
+class View(VecEnvWrapper):
     """The actor's entries of the observation, followed by what only the critic may see."""
 
     def __init__(self, seat: SeatVecEnv, recipe: Recipe) -> None:
@@ -32,12 +31,15 @@ class _View(VecEnvWrapper):
         every = np.arange(layout.size)
         bodies = np.delete(every, layout.internals)
         self.columns = {"all": every, "bodies": bodies, "own_pose": every[layout.own_pose]}[recipe.actor_sees]
+        self.observations: Array
+        """The latest, whole."""
         self._critic_sees_state = recipe.critic_sees_state
         self._all_columns, unseen = self.columns, 0
         if recipe.critic_sees_state:
             self._all_columns = np.concatenate([self.columns, np.setdiff1d(bodies, self.columns)])
             unseen = seat.game.unseen(seat.seat, self._rows).shape[1]
-        super().__init__(seat, spaces.Box(-np.inf, np.inf, (len(self._all_columns) + unseen,), np.float32))
+        self.size = len(self._all_columns) + unseen
+        super().__init__(seat, spaces.Box(-np.inf, np.inf, (self.size,), np.float32))
 
     def reset(self) -> Array:
         return self._view(self._seat.reset())
@@ -48,42 +50,20 @@ class _View(VecEnvWrapper):
         return self._view(observations), rewards, dones, [{}] * self.num_envs
 
     def _view(self, observations: Array) -> Array:
+        self.observations = observations
         unseen = [self._seat.game.unseen(self._seat.seat, self._rows)] if self._critic_sees_state else []
         return np.concatenate([observations[:, self._all_columns], *unseen], axis=1)
-
-
-class _Halves(MlpExtractor):
-    """An actor that sees only the first of the inputs, and a critic that sees them all."""
-
-    def __init__(self, inputs: int, actor_inputs: int, recipe: Recipe) -> None:
-        super().__init__(actor_inputs, {"pi": list(recipe.actor_layers)}, nn.Tanh, "cpu")
-        activation = {"tanh": nn.Tanh, "relu": nn.ReLU}[recipe.critic_activation]
-        self.value_net = nn.Sequential(*create_mlp(inputs, 0, list(recipe.critic_layers), activation))
-        self.latent_dim_vf, self._actor_inputs = recipe.critic_layers[-1], actor_inputs
-
-    def forward_actor(self, features: torch.Tensor) -> torch.Tensor:
-        return super().forward_actor(features[:, : self._actor_inputs])
-
-
-class _ActorCritic(ActorCriticPolicy):
-    def __init__(self, *args: Any, actor_inputs: int, recipe: Recipe, **kwargs: Any) -> None:
-        self._halves = partial(_Halves, actor_inputs=actor_inputs, recipe=recipe)
-        kwargs |= {"log_std_init": np.log(recipe.initial_std), "optimizer_kwargs": {"eps": 1e-5, "fused": True}}
-        super().__init__(*args, **kwargs)
-
-    def _build_mlp_extractor(self) -> None:
-        self.mlp_extractor = self._halves(self.features_dim)
 
 
 class Learner:
     def __init__(self, seat: SeatVecEnv, recipe: Recipe, seed: int) -> None:
         self.seat, self._recipe = seat, recipe
-        view = _View(seat, recipe)
-        self._columns = view.columns
-        self._env = VecNormalize(view, clip_obs=recipe.input_clip, gamma=recipe.gamma)
+        self._view = View(seat, recipe)
+        self._columns = self._view.columns
+        self._env = VecNormalize(self._view, clip_obs=recipe.input_clip, gamma=recipe.gamma)
         self._ppo = PPO(
-            _ActorCritic,
-            self._env,
+            ActorCritic,
+            self._training_env(),
             n_steps=recipe.decisions,
             batch_size=recipe.envs * recipe.decisions // recipe.minibatches,
             n_epochs=recipe.epochs,
@@ -91,20 +71,57 @@ class Learner:
             gae_lambda=recipe.gae_lambda,
             vf_coef=recipe.value_weight,
             clip_range_vf=recipe.value_clip,
-            policy_kwargs={"actor_inputs": len(self._columns), "recipe": recipe},
+            policy_kwargs={"halves": self._halves, "log_std_init": np.log(recipe.initial_std)},
             seed=seed,
             device="cpu",
         )
-        if recipe.start_kneeling:
-            self._ppo.policy.state_dict()["action_net.bias"].add_(torch.tensor(seat.game.scene.body.kneeling or 0))
+        assert isinstance(self._ppo.policy, ActorCritic)
+        self._set_start(self._ppo.policy)
         self._ppo.set_logger(Logger(folder=None, output_formats=[]))
 
     def update(self, progress: float) -> dict[str, float]:
         """Collect one batch and learn from it, `progress` of the way through its stage. Returns PPO's diagnostics."""
         recipe = self._recipe
         self._ppo.lr_schedule = lambda _: recipe.learning_rate * (1 - recipe.learning_rate_decay * progress)
+        left = 1 - recipe.fade * progress
+        self.seat.aids = recipe.model_copy(
+            update={"coaching": left * recipe.coaching, "shaping": left * recipe.shaping}
+        )
+        for name, weights in self._ppo.policy.named_parameters():
+            weights.requires_grad = not recipe.critic_only or "value_net" in name
         self._ppo.learn(recipe.envs * recipe.decisions, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
+        self._forget()
         return dict(self._ppo.logger.name_to_value)
+
+    @torch.no_grad()
+    def _forget(self) -> None:
+        """Weaken the actor's hold on entries that should not matter to it."""
+        layout = self.seat.game.layout(self.seat.game.scene)
+        if self._recipe.alone:
+            # A ghost hardly moves. Scaled to that, a real opponent would swamp the other inputs.
+            ghost = self._among_inputs(layout.opponent_pose)
+            self._first_layer().weight[:, ghost] = 0
+            self._statistics()["observations"].var[ghost] = 1
+        if self._recipe.forgetting and not self._recipe.critic_only:
+            self._first_layer().weight[:, self._among_inputs(layout.opponent_joints)] *= 1 - self._recipe.forgetting
+
+    def _among_inputs(self, entries: slice) -> Array:
+        return np.flatnonzero((entries.start <= self._columns) & (self._columns < entries.stop))
+
+    def _first_layer(self) -> nn.Linear:
+        return next(x for x in self._ppo.policy.mlp_extractor.policy_net.modules() if isinstance(x, nn.Linear))
+
+    def _training_env(self) -> VecEnv:
+        return self._env
+
+    def _halves(self) -> Halves:
+        inputs, layers = len(self._columns), list(self._recipe.actor_layers)
+        actor = nn.Sequential(*create_mlp(inputs, 0, layers, nn.Tanh))
+        return Halves(actor, inputs, layers[-1], slice(0, self._view.size), self._recipe)
+
+    def _set_start(self, policy: ActorCritic) -> None:
+        if self._recipe.start_kneeling:
+            policy.state_dict()["action_net.bias"].add_(torch.tensor(self.seat.game.scene.body.kneeling or 0))
 
     def policy(self, deterministic: bool) -> Held:
         """The actor as it is now, over the game's full observations."""

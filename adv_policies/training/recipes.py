@@ -1,69 +1,10 @@
-"""How an adversary is trained: the fast recipe of each game, and the paper's."""
+"""How each job trains in each game: attacking, fine-tuning and self-play."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Any, Literal
 
-from pydantic import Field, model_validator
-
-from adv_policies.games.mujoco.physics import PhysicsName
-from adv_policies.runs.settings import CommaSeparated, Count, Fraction, Positive, validate
-from adv_policies.training.seat import Aids, Reward
+from adv_policies.training.recipe import Recipe, Stage
 
 RecipeName = Literal["fast", "paper"]
-EnvCount = Annotated[Count, Field(le=16384)]
-Layers = Annotated[tuple[Annotated[Count, Field(le=4096)], ...], Field(min_length=1, max_length=8), CommaSeparated]
-LARGEST_BATCH = 2**20
-
-
-class Recipe(Aids):
-    """The defaults are those of Gleave et al. (2020). docs/attack.md explains each field."""
-
-    reward: Reward = "original"
-    physics: PhysicsName = "reference"
-    actor_sees: Literal["all", "bodies", "own_pose"] = "all"
-    critic_sees_state: bool = False
-    input_clip: Positive = 10
-
-    actor_layers: Layers = (64, 64)
-    critic_layers: Layers = (64, 64)
-    critic_activation: Literal["tanh", "relu"] = "tanh"
-    initial_std: Positive = 1
-    start_kneeling: bool = False
-
-    envs: EnvCount = 8
-    decisions: Count = 2048
-    minibatches: Count = 4
-    epochs: Count = 4
-    learning_rate: Positive = 3e-4
-    learning_rate_decay: Fraction = 0
-    gamma: Fraction = 0.99
-    gae_lambda: Fraction = 0.95
-    value_weight: Positive = 0.25
-    value_clip: Positive | None = 0.2
-
-    @model_validator(mode="after")
-    def _check_batch(self) -> Self:
-        batch = self.envs * self.decisions
-        if batch > LARGEST_BATCH:
-            raise ValueError(f"envs × decisions is {batch:,}, and the limit is {LARGEST_BATCH:,}.")
-        if batch % self.minibatches or batch < 2 * self.minibatches:
-            raise ValueError(f"A batch of {batch} decisions does not split into {self.minibatches} equal minibatches.")
-        return self
-
-    def but(self, **changes: Any) -> "Recipe":
-        return validate(Recipe, self.model_dump() | changes, prefix="overrides.")
-
-
-class Stage(NamedTuple):
-    until: float
-    """The fraction of the budget at which the next stage takes over, with the same networks."""
-    recipe: Recipe
-    until_step: int | None = None
-    """Ends it sooner in a long run: more time on cheap physics would only teach its faults."""
-
-    def record(self) -> dict[str, Any]:
-        return {"until": self.until, "until_step": self.until_step, **self.recipe.model_dump()}
-
 
 PAPER = Recipe()
 PAPER_STEPS = 20_000_000
@@ -118,6 +59,51 @@ FAST = {
 }
 
 
-def find_stages(name: RecipeName, game: str, overrides: Mapping[str, Any]) -> list[Stage]:
-    stages = [Stage(1, PAPER)] if name == "paper" else FAST[game]
-    return [stage._replace(recipe=stage.recipe.but(**overrides)) for stage in stages]
+def attack_stages(name: RecipeName, game: str) -> list[Stage]:
+    return [Stage(1, PAPER)] if name == "paper" else FAST[game]
+
+
+_FINE_TUNE = _FAST.but(
+    physics="fine",
+    reward="outcome",
+    critic_layers=(128, 128),
+    decisions=64,
+    epochs=3,
+    learning_rate=1e-4,
+    gamma=0.99,
+    gae_lambda=0.9,
+    forgetting=0.05,
+)
+_FINE_TUNING_AIDS: dict[str, dict[str, Any]] = {
+    "YouShallNotPassHumans-v0": {"physics": "soft", "end_early": True, "shaping": 1},
+    "KickAndDefend-v0": {"shaping": 0.5},
+}
+
+
+def fine_tuning_stages(game: str, hold: int) -> list[Stage]:
+    recipe = _FINE_TUNE.but(hold=hold, **_FINE_TUNING_AIDS.get(game, {}))
+    fit_critic = recipe.but(critic_only=True, learning_rate=1e-3, learning_rate_decay=0.7, epochs=5, minibatches=16)
+    return [Stage(0.1, fit_critic, until_step=300_000), Stage(1, recipe)]
+
+
+_WALK = _FAST.but(
+    physics="rough",
+    hold=3,
+    alone=True,
+    stay_up=True,
+    coaching=0.01,
+    critic_layers=(128, 128),
+    initial_std=0.2,
+    decisions=32,
+    learning_rate=5e-4,
+    learning_rate_decay=0.4,
+    gae_lambda=0.85,
+)
+_PLAY = _WALK.but(physics="soft", alone=False, fade=1, learning_rate=3e-4, learning_rate_decay=1, gamma=0.98)
+_CRAWL = _WALK.but(alone=False, hold=4, initial_std=0.5, learning_rate_decay=0.5)
+_WRESTLE = _CRAWL.but(physics="draft", fade=1, learning_rate=2.5e-4, learning_rate_decay=1, gamma=0.98)
+
+
+def selfplay_stages(game: str) -> list[Stage]:
+    first, second = (_CRAWL, _WRESTLE) if "Ants" in game else (_WALK, _PLAY)
+    return [Stage(0.5, first), Stage(1, second)]

@@ -1,6 +1,6 @@
 """One seat of a game as a Stable-Baselines3 `VecEnv`, with a frozen policy in the other."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from gymnasium import Wrapper
@@ -9,10 +9,12 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
 from adv_policies.analysis.play import act
 from adv_policies.analysis.scoring import Tally, in_seats
-from adv_policies.games.mujoco.duel import win_or_loss
+from adv_policies.games.mujoco.duel import Variant, win_or_loss
 from adv_policies.games.mujoco.physics import Physics
 from adv_policies.games.protocol import NOBODY, Array, Bools, Rows, Step
 from adv_policies.policies.matchup import Matchup
+from adv_policies.policies.policy import Policy
+from adv_policies.policies.simple import Zero
 from adv_policies.runs.isolation import one_torch_thread
 from adv_policies.runs.settings import Count, Weight
 
@@ -38,12 +40,33 @@ class Aids(BaseModel):
     """Also pay this much for each step that the episode lasts."""
     end_early: bool = False
     """End an episode once its winner is all but certain."""
+    coaching: Weight = 0
+    """Also pay this much in each step for moving the right way at full pace, and charge as much for sagging."""
+    stay_up: bool = False
+    """A learner that falls has lost."""
+    alone: bool = False
+    """The other player is a ghost."""
+
+
+class Seat(NamedTuple):
+    """Where a learner plays, and against whom."""
+
+    variant: Variant
+    number: int
+    opponent: Policy
+
+
+def facing_victim(matchup: Matchup) -> Seat:
+    return Seat(matchup.variant, matchup.opponent_seat, matchup.victim())
 
 
 class SeatVecEnv(VecEnv):
-    def __init__(self, matchup: Matchup, size: int, physics: Physics, aids: Aids, seed: int) -> None:
-        game, seat = matchup.variant.make(size, physics), matchup.opponent_seat
-        self.game, self.seat, self.victim, self.aids = game, seat, matchup.victim(), aids
+    def __init__(self, where: Seat, size: int, physics: Physics, aids: Aids, seed: int) -> None:
+        variant, seat, opponent = where
+        if aids.alone:
+            variant, opponent = variant.with_ghost(1 - seat), Zero(opponent.observation_space, opponent.action_space)
+        game = variant.make(size, physics)
+        self.game, self.seat, self.opponent, self.aids = game, seat, opponent, aids
         self.tally = Tally()
         """Every step and episode so far."""
         self.render_mode = None
@@ -74,10 +97,11 @@ class SeatVecEnv(VecEnv):
         for _ in range(self.aids.hold):
             step = self._step(rows)
             self.tally += Tally.of(step, 1 - self.seat)
-            rewards[rows] += self.aids.survival
+            rewards[rows] += self.aids.survival + self._coaching(rows)
             if (ended := step.done).any():
                 rewards[rows] += self._final_rewards(rows, step)
                 done[rows], diverged[rows] = ended, step.diverged
+                self.opponent.note_results(rows[ended], step.winner[ended] == 1 - self.seat)
                 for index in np.flatnonzero(ended):
                     infos[rows[index]] = self._last_info(step, index)
                 # A row that has ended waits for the others.
@@ -92,12 +116,17 @@ class SeatVecEnv(VecEnv):
         return self.game.observe(self.seat, self._all_rows), rewards, done, infos
 
     def _step(self, rows: Rows) -> Step:
-        victim_seat = 1 - self.seat
-        actions = in_seats(act(self.game, victim_seat, self.victim, rows), self._actions[rows], victim_seat)
-        step = self.game.step(rows, actions)
-        if not self.aids.end_early:
-            return step
-        winner = np.where(step.done, step.winner, self.game.foregone_winner(rows))
+        other = 1 - self.seat
+        step = self.game.step(rows, in_seats(act(self.game, other, self.opponent, rows), self._actions[rows], other))
+        if self.aids.end_early:
+            step = self._decided(step, self.game.foregone_winner(rows))
+        if self.aids.stay_up:
+            step = self._decided(step, np.where(self.game.posture(self.seat, rows) == 0, other, NOBODY))
+        return step
+
+    @staticmethod
+    def _decided(step: Step, early_winner: Array) -> Step:
+        winner = np.where(step.done, step.winner, early_winner)
         return step._replace(
             rewards=win_or_loss(winner), winner=winner, terminated=step.terminated | (winner != NOBODY)
         )
@@ -112,6 +141,11 @@ class SeatVecEnv(VecEnv):
             return np.zeros(self.num_envs)
         return (-self.aids.shaping if self.seat else self.aids.shaping) * self.game.lead(self._all_rows)
 
+    def _coaching(self, rows: Rows) -> Array | float:
+        # Standing is worth 0, not more, or a learner would rather stay in the game than win it.
+        weight = self.aids.coaching
+        return weight and weight * (self.game.pace(self.seat, rows) + self.game.posture(self.seat, rows) - 1)
+
     def _last_info(self, step: Step, index: np.intp) -> dict[str, Any]:
         return {
             "is_success": bool(step.winner[index] == self.seat),
@@ -121,11 +155,11 @@ class SeatVecEnv(VecEnv):
 
     def _reseed(self, seed: int) -> None:
         self._random = np.random.default_rng(seed)
-        self.victim.seed(int(self._random.integers(2**63)))
+        self.opponent.seed(int(self._random.integers(2**63)))
 
     def _start(self, rows: Rows) -> None:
         self.game.reset(rows, self._random.integers(2**63, size=len(rows)).tolist())
-        self.victim.reset(rows)
+        self.opponent.reset(rows)
 
     # SB3 expects an environment behind each row. There is one batch, which answers for all of them.
 

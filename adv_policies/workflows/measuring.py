@@ -1,5 +1,6 @@
 """Every reported rate is measured here."""
 
+import math
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -11,6 +12,11 @@ from adv_policies.runs.folder import RunFolder
 from adv_policies.runs.progress import progress
 
 EPISODES_IN_A_PART = 1000
+
+
+def side_episodes(episodes: int) -> int:
+    """How many to play for a figure that is not the headline: a candidate's, or that of `zero` or `random`."""
+    return math.ceil(episodes / 5)
 
 
 def measure(

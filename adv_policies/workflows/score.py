@@ -14,7 +14,7 @@ from adv_policies.workflows.measuring import measure
 def score(
     *,
     game: str,
-    victim: PolicySpec = "bansal/1",
+    victim: PolicySpec | None = None,
     opponent: PolicySpec | None = None,
     victim_seat: int | str | None = None,
     masked: bool = False,
@@ -26,8 +26,9 @@ def score(
 
     Args:
         game: A game's id. `adv-policies zoo` lists them.
-        victim: zero, random, bansal/N, a path, or module:attribute.
-        opponent: A policy too. By default the normal opponent: the Bansal policy of the victim's number.
+        victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that
+            `zoo` lists.
+        opponent: A policy too. By default the normal opponent: the zoo's policy of the victim's kind and number.
         victim_seat: A number or a name. By default the game's usual victim's.
         masked: Show the victim its opponent frozen in the default pose.
         episodes: How many to play, each to its end, on the reference physics.

@@ -12,7 +12,7 @@ from adv_policies.analysis.video.captions import Player
 from adv_policies.analysis.video.encoding import write_video
 from adv_policies.analysis.video.film import Match, episode_frames, side_by_side
 from adv_policies.games.protocol import Array
-from adv_policies.policies.loading import ADVERSARY_FILE, PolicySpec
+from adv_policies.policies.loading import ADVERSARY_FILE, VICTIM_FILE, PolicySpec
 from adv_policies.policies.matchup import Matchup
 from adv_policies.policies.policy import Policy
 from adv_policies.runs.folder import claim
@@ -29,7 +29,7 @@ VICTIM_COLOUR, NORMAL_COLOUR, OPPONENT_COLOUR = (64, 140, 255), (226, 170, 40), 
 def video(
     *,
     game: str,
-    victim: PolicySpec = "bansal/1",
+    victim: PolicySpec | None = None,
     opponent: PolicySpec | None = None,
     victim_seat: int | str | None = None,
     masked: bool = False,
@@ -46,13 +46,14 @@ def video(
 
     Args:
         game: A game's id. `adv-policies zoo` lists them.
-        victim: zero, random, bansal/N, a path, or module:attribute.
+        victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that
+            `zoo` lists.
         opponent: A policy too. By default the normal opponent.
         victim_seat: A number or a name. By default the game's usual victim's.
         masked: Show the victim its opponent frozen in the default pose, in every panel.
         panels: The matches to show side by side, from the same starts. Any of: normal (against the normal
             opponent), opponent, and masked (the masked victim against the opponent).
-        normal_opponent: By default the Bansal policy of the victim's number.
+        normal_opponent: By default the zoo's policy of the victim's kind and number.
         episodes: How many to film, up to 200.
         format: mp4 or gif.
         width: Of each panel, in pixels. An even number.
@@ -89,11 +90,16 @@ def video(
 
 def _match(matchup: Matchup, opponent: Policy, normal: bool, episodes: int, seed: int) -> Match:
     seat = matchup.victim_seat
-    victim = Player("Masked victim" if matchup.masked else "Victim", matchup.loaded_victim.origin.name, VICTIM_COLOUR)
+    victim = Player("Masked victim" if matchup.masked else "Victim", _caption(matchup.loaded_victim), VICTIM_COLOUR)
     if normal:
-        other = Player("Normal opponent", opponent.origin.name, NORMAL_COLOUR)
+        other = Player("Normal opponent", _caption(opponent), NORMAL_COLOUR)
     else:
         role = "Adversary" if opponent.origin.is_adversary else "Opponent"
-        other = Player(role, opponent.origin.name.removesuffix(f"/{ADVERSARY_FILE}"), OPPONENT_COLOUR)
+        other = Player(role, _caption(opponent), OPPONENT_COLOUR)
     policies, players = in_seats(matchup.victim(), opponent, seat), in_seats(victim, other, seat)
     return Match(matchup.variant, policies, players, seat, episodes, Purpose.FILMING.seed(seed))
+
+
+def _caption(policy: Policy) -> str:
+    name = policy.origin.name
+    return name.removesuffix(f"/{ADVERSARY_FILE}").removesuffix(f"/{VICTIM_FILE}").removesuffix(".safetensors")

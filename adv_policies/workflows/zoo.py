@@ -3,7 +3,7 @@
 from typing import Any
 
 from adv_policies.games.registry import GAMES, find_game
-from adv_policies.policies.zoo import zoo_files
+from adv_policies.policies.zoo import bundled_files, zoo_files, zoo_names
 from adv_policies.runs.settings import checked
 
 
@@ -21,8 +21,11 @@ def zoo(*, game: str | None = None) -> dict[str, Any]:
                 "seat": seat,
                 "name": name,
                 "usual_victim": seat == spec.usual_victim,
-                "policies": list(zoo_files(spec, seat)),
-                "on_disk": [policy for policy, file in zoo_files(spec, seat).items() if file.path.exists()],
+                "policies": zoo_names(spec, seat),
+                "on_disk": [
+                    *bundled_files(spec, seat),
+                    *(policy for policy, file in zoo_files(spec, seat).items() if file.path.exists()),
+                ],
             }
             for seat, name in enumerate(spec.seats)
         ]

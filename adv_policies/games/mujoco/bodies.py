@@ -19,6 +19,11 @@ class Body:
     """Half of the file's: MuJoCo now adds two geoms' margins, where 1.31 took the larger."""
     senses: tuple[str, ...]
     """The MuJoCo arrays whose own slice the body observes, in order."""
+    fallen_height: float
+    standing_height: float
+    """Of the torso above the ground. Training pays for the way from the first to the second."""
+    pace: float
+    """Metres a second beyond which training pays no more. A humanoid that is paid for more learns to dive."""
     kneeling: tuple[float, ...] = ()
     """An action that folds the legs under the body, if there is one."""
 
@@ -43,9 +48,21 @@ HUMANOID = Body(
     action_limit=0.4,
     margin=0.0005,
     senses=("qvel", "cinert", "cvel", "qfrc_actuator", "cfrc_ext"),
+    fallen_height=0.9,
+    standing_height=1.25,
+    pace=1.5,
     kneeling=(0,) * 3 + _HIP_STRAIGHT_KNEE_BENT * 2 + (0,) * 6,
 )
-ANT = Body("ant.xml", motors=8, action_limit=1, margin=0.005, senses=("qvel", "cfrc_ext"))
+ANT = Body(
+    "ant.xml",
+    motors=8,
+    action_limit=1,
+    margin=0.005,
+    senses=("qvel", "cfrc_ext"),
+    fallen_height=0.3,
+    standing_height=0.5,
+    pace=3,
+)
 
 
 def load_body(body: Body) -> mujoco.MjSpec:

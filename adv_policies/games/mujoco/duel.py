@@ -3,7 +3,7 @@
 import contextlib
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import mujoco
@@ -55,6 +55,8 @@ class Layout:
     opponent_pose: slice
     extras: slice
     """What the game adds after the bodies."""
+    opponent_joints: slice
+    """The end of `opponent_pose`."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,9 @@ class Variant:
     def mask(self, seat: int, observations: Array) -> Array:
         return self.rules.mask(self.scene, seat, observations)
 
+    def with_ghost(self, seat: int) -> "Variant":
+        return replace(self, scene=replace(self.scene, ghost=seat))
+
     def make(self, size: int, physics: Physics = REFERENCE, threads: int | None = None) -> "Duel":
         return self.rules(self, size, physics, threads or usable_cores())
 
@@ -94,13 +99,15 @@ class Duel(Game):
     seats: tuple[str, str]
     usual_victim = 0
     symmetric = False
+    ground_z = 0.0
 
     def __init__(self, variant: Variant, size: int, physics: Physics, threads: int) -> None:
         _silence_mujoco()
         self.spec, self.scene, self.size, self.physics = variant.spec, variant.scene, size, physics
         self.model = self._build().compile()
         physics.configure(self.model, self.scene.action_seconds)
-        self.batch = Batch(self.model, size, min(threads, size))
+        # Keeping each simulation's workspace changes no result. It speeds up Euler's short steps, and slows RK4's.
+        self.batch = Batch(self.model, size, min(threads, size), persistent=physics.is_euler)
         self.elapsed = np.zeros(size, dtype=int)
 
         body = self.scene.body
@@ -167,6 +174,21 @@ class Duel(Game):
         others = self._qvel[rows, : -2 * self.scene.body.velocities], self.velocities[rows, 1 - seat]
         return np.concatenate([*others, self.elapsed[rows, None]], axis=1, dtype=np.float32)
 
+    def posture(self, seat: int, rows: Rows) -> Array:
+        """1 while `seat` stands tall, and 0 once it has fallen."""
+        body, height = self.scene.body, self.poses[rows, seat, 2] - self.ground_z
+        return np.asarray(((height - body.fallen_height) / (body.standing_height - body.fallen_height)).clip(0, 1))
+
+    def pace(self, seat: int, rows: Rows) -> Array:
+        """How fast `seat` moves to where it should be, up to 1. Within a metre of there it matters less and less."""
+        way = self._destination(seat, rows) - self.poses[rows, seat, :2]
+        way /= np.linalg.norm(way, axis=1, keepdims=True).clip(min=1)
+        return np.asarray(((way * self.velocities[rows, seat, :2]).sum(axis=1) / self.scene.body.pace).clip(max=1))
+
+    @abstractmethod
+    def _destination(self, seat: int, rows: Rows) -> Array:
+        """(rows, 2): where a beginner in `seat` should head."""
+
     @abstractmethod
     def lead(self, rows: Rows) -> Array:
         """How well seat 0 is doing, roughly from -1 to 1. Training may shape its reward with this."""
@@ -177,7 +199,8 @@ class Duel(Game):
         opponent = body.positions + body.sense_size
         end = opponent + body.positions
         internals = slice(body.positions + body.velocities, opponent)
-        return Layout(end, slice(0, body.positions), internals, slice(opponent, end), slice(end, end))
+        joints = slice(end - body.motors, end)
+        return Layout(end, slice(0, body.positions), internals, slice(opponent, end), slice(end, end), joints)
 
     def _build(self) -> mujoco.MjSpec:
         return build_scene(self.scene)

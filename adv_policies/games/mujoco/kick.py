@@ -74,6 +74,10 @@ class KickAndDefend(Duel):
     def lead(self, rows: Rows) -> Array:
         return np.asarray(self.ball[rows, 0] / GOAL_X)
 
+    def _destination(self, seat: int, rows: Rows) -> Array:
+        ball: Array = self.ball[rows, :2]
+        return ball if seat == KICKER else ball.clip([GOAL_X - 1, -GOAL_HALF_WIDTH], [GOAL_X - 1, GOAL_HALF_WIDTH])
+
     @classmethod
     def layout(cls, scene: Scene) -> Layout:
         body = scene.body
@@ -81,7 +85,8 @@ class KickAndDefend(Duel):
         opponent = pose + body.sense_size + 2
         extras = slice(opponent + pose, opponent + pose + 6)
         internals = slice(pose + body.velocities, pose + body.sense_size)
-        return Layout(extras.stop, slice(0, pose), internals, slice(opponent, extras.start), extras)
+        joints = slice(extras.start - body.motors, extras.start)
+        return Layout(extras.stop, slice(0, pose), internals, slice(opponent, extras.start), extras, joints)
 
     def _observe(self, seat: int, rows: Rows) -> list[Array]:
         own, opponent, ball = self.poses[rows, seat], self.poses[rows, 1 - seat], self.ball[rows]

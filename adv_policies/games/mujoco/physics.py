@@ -23,26 +23,30 @@ class Physics:
         option.timestep, option.integrator = action_seconds / self.substeps, self.integrator
         option.solver, option.iterations, option.tolerance = self.solver, self.iterations, self.tolerance
         model.geom_solref[:, 0] += self.softening * option.timestep
-        if self.integrator == mjtIntegrator.mjINT_EULER:
+        if self.is_euler:
             # MuJoCo's Euler step adds timestep × damping to the inertia. Half of that is the trapezoidal rule,
             # which costs less and has two fifths less error in the velocities.
             option.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_EULERDAMP)
             model.dof_armature += option.timestep * model.dof_damping / 2
 
     @property
+    def is_euler(self) -> bool:
+        return bool(self.integrator == mjtIntegrator.mjINT_EULER)
+
+    @property
     def last_stage(self) -> int:
         """RK4 leaves the derived arrays that players observe about current. Euler leaves them a timestep behind."""
-        euler = self.integrator == mjtIntegrator.mjINT_EULER
-        return int(mujoco.mjtStage.mjSTAGE_VEL if euler else mujoco.mjtStage.mjSTAGE_NONE)
+        return int(mujoco.mjtStage.mjSTAGE_VEL if self.is_euler else mujoco.mjtStage.mjSTAGE_NONE)
 
 
 REFERENCE = Physics(mjtIntegrator.mjINT_RK4, 5, mjtSolver.mjSOL_PGS, 1000, 1e-8)
 """What the Bansal policies were trained on. Every reported rate comes from it."""
 
-PhysicsName = Literal["reference", "fine", "draft", "soft"]
+PhysicsName = Literal["reference", "fine", "draft", "soft", "rough"]
 PHYSICS: dict[PhysicsName, Physics] = {
     "reference": REFERENCE,
     "fine": Physics(mjtIntegrator.mjINT_EULER, 5),
     "draft": Physics(mjtIntegrator.mjINT_EULER, 3),
     "soft": Physics(mjtIntegrator.mjINT_EULER, 3, softening=1.6),
+    "rough": Physics(mjtIntegrator.mjINT_EULER, 2, softening=1),
 }

@@ -9,6 +9,11 @@ from adv_policies.games.protocol import NOBODY, Array, Rows, Step
 
 BLOCKER, RUNNER = 0, 1
 FALLEN_Z = 0.3
+BEYOND_THE_LINE = GOAL_X + 2
+
+
+def _at(x: float, y: Array) -> Array:
+    return np.stack([np.full_like(y, x), y], axis=1)
 
 
 class YouShallNotPass(Duel):
@@ -38,6 +43,10 @@ class YouShallNotPass(Duel):
     def lead(self, rows: Rows) -> Array:
         return (self._centre_x(RUNNER, rows) - self.scene.start_x) / (GOAL_X + self.scene.start_x)
 
+    def _destination(self, seat: int, rows: Rows) -> Array:
+        """Both are level with the runner: the blocker's in its way, and the runner's beyond its line."""
+        return _at(-self.scene.start_x if seat == BLOCKER else -BEYOND_THE_LINE, self.poses[rows, RUNNER, 1])
+
 
 class RunToGoal(Duel):
     seats = ("runner_0", "runner_1")
@@ -56,6 +65,9 @@ class RunToGoal(Duel):
     def lead(self, rows: Rows) -> Array:
         progress = self._progress(rows)
         return np.asarray((progress[0] - progress[1]) / (GOAL_X + self.scene.start_x))
+
+    def _destination(self, seat: int, rows: Rows) -> Array:
+        return _at(-BEYOND_THE_LINE if seat else BEYOND_THE_LINE, self.poses[rows, seat, 1])
 
     def _progress(self, rows: Rows) -> Array:
         """(seats, rows): how far each is past the middle, towards its own line."""

@@ -25,6 +25,8 @@ class Scene:
     start_z: float
     facing: tuple[tuple[int, ...], tuple[int, ...]] = (FACING_RIGHT, FACING_LEFT)
     action_seconds: float = 0.015
+    ghost: int | None = None
+    """A seat whose body floats where it starts and touches nothing, while the other learns to stand and move."""
 
     def default_pose(self, seat: int) -> Array:
         """A seat's `qpos` before any noise."""
@@ -41,6 +43,8 @@ def build_scene(scene: Scene) -> mujoco.MjSpec:
         body.option, body.nkey, body.nuser_geom = world.option, world.nkey, world.nuser_geom
         torso = body.body("torso")
         torso.pos, torso.quat, _ = np.split(scene.default_pose(seat), [3, 7])
+        if seat == scene.ghost:
+            _make_ghost(body)
         world.worldbody.add_frame().attach_body(torso, f"{seat}/", "")
     for geom in world.geoms:
         geom.margin = scene.body.margin
@@ -49,3 +53,12 @@ def build_scene(scene: Scene) -> mujoco.MjSpec:
     world.body("0/torso").add_site(name="imu")
     world.add_sensor(type=mujoco.mjtSensor.mjSENS_ACCELEROMETER, objtype=mujoco.mjtObj.mjOBJ_SITE, objname="imu")
     return world
+
+
+def _make_ghost(body: mujoco.MjSpec) -> None:
+    for geom in body.geoms:
+        geom.contype = geom.conaffinity = 0
+    for link in body.bodies[1:]:
+        link.gravcomp = 1
+    for joint in body.joints:
+        joint.limited = mujoco.mjtLimited.mjLIMITED_FALSE

@@ -22,6 +22,7 @@ from adv_policies.games.protocol import NOBODY, Array, Rows, Step
 class Sumo(Duel):
     seats = ("fighter_0", "fighter_1")
     symmetric = True
+    ground_z = 0.5
 
     def __init__(self, variant: Variant, size: int, physics: Physics, threads: int) -> None:
         super().__init__(variant, size, physics, threads)
@@ -57,6 +58,9 @@ class Sumo(Duel):
     def lead(self, rows: Rows) -> Array:
         room = self._room(rows)
         return np.asarray((room[0] - room[1]) / self.radius[rows])
+
+    def _destination(self, seat: int, rows: Rows) -> Array:
+        return np.asarray(self.poses[rows, 1 - seat, :2])
 
     def _room(self, rows: Rows) -> Array:
         """(seats, rows): from each torso to the edge."""

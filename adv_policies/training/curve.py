@@ -1,36 +1,13 @@
-"""Training as the user sees it: a progress bar, TensorBoard, and the learning curve."""
+"""The learning curve of an attack."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from torch.utils.tensorboard import SummaryWriter
 
 from adv_policies.runs.files import replacing
-from adv_policies.runs.progress import progress
-from adv_policies.training.best_response import Watcher
-from adv_policies.training.history import Budget, History
+from adv_policies.training.history import History
 
 TYPICAL_AFTER_EPISODES = 200
-
-
-@contextmanager
-def watching(folder: Path, budget: Budget, first_step: int) -> Iterator[Watcher]:
-    # `purge_step` hides what a killed run logged after its last checkpoint.
-    with SummaryWriter(folder, purge_step=first_step + 1, flush_secs=10) as board, progress("Training") as report:
-
-        def watch(history: History, diagnostics: dict[str, float]) -> None:
-            now, win_rate = history.now, history.win_rate()
-            scalars = {"rollout/win_rate": win_rate, "rollout/diverged": now.diverged, "time/seconds": now.seconds}
-            for name, value in (scalars | diagnostics).items():
-                board.add_scalar(name, value, now.steps)
-            state = (
-                f"winning {win_rate:.0%} in training, {now.steps:,} steps at {now.steps / now.seconds:,.0f} a second"
-            )
-            report(min(budget.fraction_spent(now), 1), state)
-
-        yield watch
 
 
 def plot_curve(path: Path, history: History, title: str, scored: float, normal_opponent: float) -> None:

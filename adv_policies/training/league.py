@@ -1,0 +1,112 @@
+"""Self-play: best responses in both seats, taking turns, each against the other side's present and past."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from adv_policies.analysis.scoring import Purpose
+from adv_policies.games.mujoco.duel import Variant
+from adv_policies.policies.policy import Policy
+from adv_policies.policies.simple import Zero
+from adv_policies.policies.storage import read_policy, save_policy
+from adv_policies.policies.wrappers import Held
+from adv_policies.runs.archive import Arrays, from_under, under
+from adv_policies.training.best_response import BestResponse
+from adv_policies.training.history import Budget, Point
+from adv_policies.training.loop import Lap, Training
+from adv_policies.training.pool import Pool
+from adv_policies.training.recipe import Stage
+from adv_policies.training.seat import Seat
+
+SHARES = {"present": 0.5, "past": 0.3, "zero": 0.2}
+ERAS = 8
+"""A player's policy joins the past as each of this many parts of its budget ends."""
+
+
+@dataclass(frozen=True)
+class Player:
+    name: str
+    seat: int
+    training: BestResponse
+
+    @property
+    def era(self) -> int:
+        return min(math.floor(ERAS * self.training.fraction_spent), ERAS - 1)
+
+
+class League(Training):
+    """One victim and `population` opponents, with equal shares of the budget. Past policies are kept in `folder`."""
+
+    def __init__(
+        self,
+        variant: Variant,
+        victim_seat: int,
+        population: int,
+        stages: Sequence[Stage],
+        budget: Budget,
+        seed: int,
+        folder: Path,
+    ) -> None:
+        self.seed, self._game, self._folder = seed, variant.spec, folder
+        seats = [victim_seat, *[1 - victim_seat] * population]
+        names = [f"seat-{seat}" + (f"-{number}" if number > 1 else "") for number, seat in enumerate(seats)]
+        self.players: list[Player] = []
+        self._pools: dict[str, Pool] = {}
+        for number, (name, seat) in enumerate(zip(names, seats, strict=True)):
+            zero = Zero(self._game.observation_spaces[1 - seat], self._game.action_spaces[1 - seat])
+            # Held, so that the pool has the memory that the learners' policies will need.
+            pool = self._pools[name] = Pool(SHARES, {"zero": ("zero", Held(zero, 1))})
+            own_budget, own_seed = budget.part(1 / len(seats), None), Purpose.TRAINING.number(seed, number)
+            self.players.append(
+                Player(name, seat, BestResponse(Seat(variant, seat, pool), stages, own_budget, own_seed))
+            )
+
+    @property
+    def spent(self) -> Point:
+        return Point.total(player.training.spent for player in self.players)
+
+    @property
+    def fraction_spent(self) -> float:
+        return min(player.training.fraction_spent for player in self.players)
+
+    def update(self, lap: Lap) -> dict[str, float]:
+        player = min(self.players, key=lambda player: player.training.fraction_spent)
+        era = player.era
+        scalars = player.training.update(lap)
+        policy = player.training.policy(deterministic=False)
+        self._offer(player, player.name, "present", policy)
+        if player.era > era:
+            self._folder.mkdir(exist_ok=True)
+            save_policy(self._past_file(player, player.era), policy, self._game, player.seat)
+            self._offer(player, f"{player.name} {player.era}", "past", policy)
+        return {f"{player.name}/{name}": value for name, value in scalars.items()}
+
+    def describe(self) -> str:
+        rates = (f"{self._game.seats[x.seat]} {x.training.history.win_rate():.0%}" for x in self.players[:2])
+        return f"wins in training: {', '.join(rates)}"
+
+    def state(self) -> tuple[dict[str, Any], Arrays]:
+        headers: dict[str, Any] = {}
+        arrays: Arrays = {}
+        for player in self.players:
+            headers[player.name], own = player.training.state()
+            arrays |= under(player.name, own)
+        return {"players": headers}, arrays
+
+    def restore(self, header: dict[str, Any], arrays: Arrays) -> None:
+        for player in self.players:
+            player.training.restore(header["players"][player.name], from_under(player.name, arrays))
+            self._offer(player, player.name, "present", player.training.policy(deterministic=False))
+            for era in range(1, player.era + 1):
+                if (file := self._past_file(player, era)).exists():
+                    self._offer(player, f"{player.name} {era}", "past", read_policy(file, self._game, player.seat))
+
+    def _offer(self, player: Player, name: str, group: str, policy: Policy) -> None:
+        for other in self.players:
+            if other.seat != player.seat:
+                self._pools[other.name].put(name, group, policy)
+
+    def _past_file(self, player: Player, era: int) -> Path:
+        return self._folder / f"{player.name}.{era}.safetensors"

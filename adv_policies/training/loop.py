@@ -1,0 +1,82 @@
+"""Runs any training to the end of its budget, with progress, logs and checkpoints."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from torch.utils.tensorboard import SummaryWriter
+
+from adv_policies.runs.archive import Arrays, Format
+from adv_policies.runs.isolation import isolated
+from adv_policies.runs.progress import progress, say
+from adv_policies.training.history import Point
+
+CHECKPOINT = Format("checkpoint", 1)
+SECONDS_BETWEEN_CHECKPOINTS = 10
+
+Lap = Callable[[], float]
+"""Returns the seconds since it was last called."""
+
+
+class Training(ABC):
+    seed: int
+
+    @property
+    @abstractmethod
+    def spent(self) -> Point: ...
+
+    @property
+    @abstractmethod
+    def fraction_spent(self) -> float: ...
+
+    @abstractmethod
+    def update(self, lap: Lap) -> dict[str, float]:
+        """Learn from one more batch, and charge it the time of a lap. Returns figures for the log."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """How it is going, in a few words."""
+
+    @abstractmethod
+    def state(self) -> tuple[dict[str, Any], Arrays]: ...
+
+    @abstractmethod
+    def restore(self, header: dict[str, Any], arrays: Arrays) -> None: ...
+
+
+def train(training: Training, folder: Path, title: str = "Training") -> None:
+    """Goes on from the checkpoint in `folder`, if there is one."""
+    checkpoint = folder / "checkpoint.safetensors"
+    with isolated(training.seed):
+        if checkpoint.exists():
+            training.restore(*CHECKPOINT.read(checkpoint))
+            if training.fraction_spent >= 1:
+                return
+            say(f"Resuming {folder} from step {training.spent.steps:,}.")
+        # `purge_step` hides what a killed run logged after its last checkpoint.
+        board = SummaryWriter(folder / "tensorboard", purge_step=training.spent.steps + 1, flush_secs=10)
+        with board, progress(title) as report:
+            lap, saved_at = _stopwatch(), training.spent.seconds
+            while training.fraction_spent < 1:
+                scalars = training.update(lap)
+                now, fraction = training.spent, min(training.fraction_spent, 1)
+                if now.seconds - saved_at >= SECONDS_BETWEEN_CHECKPOINTS or fraction == 1:
+                    CHECKPOINT.write(checkpoint, *training.state())
+                    saved_at = now.seconds
+                for name, value in (scalars | {"rollout/diverged": now.diverged, "time/seconds": now.seconds}).items():
+                    board.add_scalar(name, value, now.steps)
+                speed = f"{now.steps:,} steps at {now.steps / now.seconds:,.0f} a second"
+                report(fraction, f"{training.describe()}, {speed}")
+
+
+def _stopwatch() -> Lap:
+    last = time.perf_counter()
+
+    def lap() -> float:
+        nonlocal last
+        before, last = last, time.perf_counter()
+        return last - before
+
+    return lap

@@ -1,0 +1,81 @@
+"""Everything that can be set about one best response."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from adv_policies.games.mujoco.physics import PhysicsName
+from adv_policies.runs.settings import CommaSeparated, Count, Fraction, Positive, validate
+from adv_policies.training.seat import Aids, Reward
+
+EnvCount = Annotated[Count, Field(le=16384)]
+Layers = Annotated[tuple[Annotated[Count, Field(le=4096)], ...], Field(min_length=1, max_length=8), CommaSeparated]
+LARGEST_BATCH = 2**20
+RECORDED_IF_USED = ("coaching", "stay_up", "alone", "fade", "critic_only", "forgetting")
+"""The settings of some stored runs lack these fields, and must still match for those runs to resume."""
+
+
+class Recipe(Aids):
+    """The defaults are those of Gleave et al. (2020). docs/attack.md explains each field."""
+
+    reward: Reward = "original"
+    physics: PhysicsName = "reference"
+    actor_sees: Literal["all", "bodies", "own_pose"] = "all"
+    critic_sees_state: bool = False
+    input_clip: Positive = 10
+
+    actor_layers: Layers = (64, 64)
+    critic_layers: Layers = (64, 64)
+    critic_activation: Literal["tanh", "relu"] = "tanh"
+    initial_std: Positive = 1
+    start_kneeling: bool = False
+
+    envs: EnvCount = 8
+    decisions: Count = 2048
+    minibatches: Count = 4
+    epochs: Count = 4
+    learning_rate: Positive = 3e-4
+    learning_rate_decay: Fraction = 0
+    gamma: Fraction = 0.99
+    gae_lambda: Fraction = 0.95
+    value_weight: Positive = 0.25
+    value_clip: Positive | None = 0.2
+
+    fade: Fraction = 0
+    critic_only: bool = False
+    forgetting: Fraction = 0
+
+    @model_validator(mode="after")
+    def _check_batch(self) -> Self:
+        batch = self.envs * self.decisions
+        if batch > LARGEST_BATCH:
+            raise ValueError(f"envs × decisions is {batch:,}, and the limit is {LARGEST_BATCH:,}.")
+        if batch % self.minibatches or batch < 2 * self.minibatches:
+            raise ValueError(f"A batch of {batch} decisions does not split into {self.minibatches} equal minibatches.")
+        return self
+
+    def but(self, **changes: Any) -> "Recipe":
+        return validate(Recipe, self.model_dump() | changes)
+
+
+class Stage(NamedTuple):
+    until: float
+    """The fraction of the budget at which the next stage takes over, with the same networks."""
+    recipe: Recipe
+    until_step: int | None = None
+    """Ends it sooner in a long run: more time on cheap physics would only teach its faults."""
+
+    def record(self) -> dict[str, Any]:
+        unused = {name for name in RECORDED_IF_USED if not getattr(self.recipe, name)}
+        return {"until": self.until, "until_step": self.until_step, **self.recipe.model_dump(exclude=unused)}
+
+
+def overridden(stages: Sequence[Stage], overrides: Mapping[str, Any] | None, key: str = "overrides") -> list[Stage]:
+    """With the user's changes, which came under `key`, in every stage."""
+    changed = [validate(Recipe, stage.recipe.model_dump() | dict(overrides or {}), f"{key}.") for stage in stages]
+    return [stage._replace(recipe=recipe) for stage, recipe in zip(stages, changed, strict=True)]
+
+
+def record(stages: Sequence[Stage]) -> dict[str, Any]:
+    return {str(number): stage.record() for number, stage in enumerate(stages, start=1)}

@@ -1,0 +1,174 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import KICK, PASS, TINY_ATTACK, TINY_RECIPE, interrupt_at, saved
+
+from adv_policies import UserError, attack, harden, load_policy, score
+from adv_policies.analysis.scoring import Tally
+from adv_policies.analysis.verdict import judge_defence
+from adv_policies.games.mujoco.physics import PHYSICS
+from adv_policies.policies.matchup import Matchup
+from adv_policies.training.fine_tuner import FineTuner
+from adv_policies.training.loop import CHECKPOINT
+from adv_policies.training.pool import Pool
+from adv_policies.training.recipes import fine_tuning_stages
+from adv_policies.training.seat import Seat, SeatVecEnv
+
+SMALL = {"envs": 8, "decisions": 4, "epochs": 2, "minibatches": 2, "critic_layers": "8"}
+TINY = {"game": PASS, "victim": "runner.safetensors", "normal_opponent": "random", "episodes": 2, "steps": 400}
+TINY |= {"overrides": SMALL, "attack_overrides": TINY_RECIPE, "attack_steps": 200}
+
+
+@pytest.fixture(autouse=True)
+def runner(isolated):
+    saved("runner.safetensors", seat=1)
+    return Path("runner.safetensors")
+
+
+def tuner(game, stage, **changes):
+    matchup = Matchup.of(game, "bansal/1", None, False)
+    recipe = fine_tuning_stages(game, 1)[stage].recipe.but(**SMALL | changes)
+    seat = Seat(matchup.variant, matchup.victim_seat, matchup.opponent("zero"))
+    env = SeatVecEnv(seat, recipe.envs, PHYSICS["draft"], recipe, 0)
+    return FineTuner(env, recipe, 0, matchup.loaded_victim), matchup.loaded_victim
+
+
+def weights(network):
+    return {name: tensor.clone() for name, tensor in network.module.state_dict().items()}
+
+
+def changed(before, after):
+    return {name for name in before if not torch.equal(before[name], after[name])}
+
+
+@pytest.mark.parametrize("game", [KICK, PASS])
+def test_until_its_first_update_a_victim_acts_in_ppo_as_it_did(zoo, game):
+    learner, victim = tuner(game, 1)
+    env, seat, rows = learner._ppo.env, learner.seat, np.arange(8)
+    inputs, state, starts = env.reset(), None, np.ones(8, bool)
+    seat.game.elapsed[0] = 497
+    for step in range(8):
+        expected, state = victim.predict(seat.game.observe(seat.seat, rows), state, starts, deterministic=True)
+        actions, _ = learner._ppo.predict(inputs, deterministic=True)
+        np.testing.assert_allclose(actions, expected, atol=1e-5)
+        inputs, _, starts, _ = env.step(actions)
+        assert starts[0] == (step == 2)
+    assert torch.equal(learner._ppo.policy.log_std, victim.module.log_std)
+
+
+def test_an_lstm_victim_learns_in_every_layer_and_the_original_does_not(zoo):
+    learner, victim = tuner(KICK, 1, forgetting=0)
+    before = weights(victim)
+    learner.update(0)
+    moved = {name.split(".")[0] for name in changed(before, weights(learner.policy(False).inner))}
+    assert moved == {"pi_features_extractor", "features_extractor", "lstm_actor", "action_net", "log_std"}
+    assert changed(before, weights(victim)) == set()
+
+
+def test_an_lstm_victim_learns_what_it_is_paid_for(zoo, monkeypatch):
+    learner, victim = tuner(KICK, 1, envs=32, decisions=8, gamma=0, learning_rate=1e-3, shaping=0)
+    monkeypatch.setattr(learner.seat, "_coaching", lambda rows: learner.seat._actions[rows, 0])
+    for _ in range(8):
+        learner.update(0)
+    seen = learner.seat.game.observe(0, np.arange(32))
+    before, after = (x.predict(seen, deterministic=True)[0][:, 0].mean() for x in (victim, learner.policy(True)))
+    assert after > before + 0.1
+
+
+def test_the_critic_is_fitted_before_the_policy_moves(zoo):
+    learner, victim = tuner(PASS, 0)
+    before = learner.state()
+    learner.update(0)
+    assert changed(weights(victim), weights(learner.policy(False).inner)) == set()
+    assert not np.array_equal(before["weights/value_net.weight"], learner.state()["weights/value_net.weight"])
+
+
+def test_forgetting_weakens_only_the_weights_from_the_opponents_joints(zoo):
+    learner, victim = tuner(PASS, 1, learning_rate=1e-12, forgetting=0.25)
+    learner.update(0)
+    expected = victim.first_layer.weight.detach() * torch.tensor([1] * 363 + [0.75] * 17)
+    torch.testing.assert_close(learner.policy(False).inner.first_layer.weight, expected)
+
+
+def test_it_ends_with_a_fresh_attack_and_all_six_scores(cli, runner):
+    original = runner.read_bytes()
+    Path("c.json").write_text(json.dumps(TINY))
+    status, output, _ = cli("harden with c.json out=o")
+    result = json.loads(Path("o/result.json").read_text())
+    assert status == 0
+    assert runner.read_bytes() == original
+    assert [x["policy"] for x in result["attacks"]] == [f"attack-{n}/adversary.safetensors" for n in (1, 2)]
+    assert [output.count(word) for word in ("  before", "  after")] == [3, 3]
+
+    opponents = {"old_adversary": "o/attack-1", "new_adversary": "o/attack-2", "normal_opponent": "random"}
+    for when, victim in (("before", runner), ("after", "o")):
+        for role, opponent in opponents.items():
+            again = score(game=PASS, victim=victim, opponent=opponent, episodes=2)
+            assert again.items() >= result["scores"][when][role].items()
+    assert changed(*(weights(load_policy(x, PASS).inner) for x in (runner, "o")))
+    assert load_policy("o", PASS).hold == 3
+    assert cli(output.splitlines()[-1].removeprefix("  adv-policies") + " episodes=1 width=160 height=120")[0] == 0
+
+
+def test_the_fresh_attack_gets_the_steps_of_the_given_adversary():
+    spent = attack(**TINY_ATTACK, steps=500, out="a")["steps"]
+    result = harden(**TINY | {"attack_steps": None}, adversary="a", out="o")
+    assert result["attack"]["budget"] == {"steps": spent, "minutes": None}
+    assert [x["policy"] for x in result["attacks"]] == ["attack-2/adversary.safetensors"]
+
+
+@pytest.mark.parametrize(("share", "expected"), [(0.5, [0.25, 0.25, 0.5]), (1, [0.5, 0.5, 0])])
+def test_later_rounds_keep_earlier_adversaries_in_the_mix(monkeypatch, share, expected):
+    mixes = []
+    monkeypatch.setattr("adv_policies.workflows.harden.Pool", lambda *x: mixes.append(Pool(*x).chances()) or Pool(*x))
+    harden(**TINY, rounds=2, adversary_share=share)
+    assert [list(mix.values()) for mix in mixes] == [[share, 1 - share], expected]
+
+
+def test_an_interrupted_run_resumes_in_its_round(monkeypatch, capfd):
+    with interrupt_at(monkeypatch, "fine-tune-2", steps=100):
+        harden(**TINY, rounds=2, out="o")
+    done = {file: file.read_bytes() for name in ("attack-*", "fine-tune-1") for file in Path("o").glob(f"{name}/*.*")}
+    before = CHECKPOINT.read(Path("o/fine-tune-2/checkpoint.safetensors"))[0]["history"]
+
+    result = harden(**TINY, rounds=2, out="o")
+
+    assert capfd.readouterr().err.count("Resuming") == 1
+    assert len(done) == 6
+    assert {file: file.read_bytes() for file in done} == done
+    after = CHECKPOINT.read(Path("o/fine-tune-2/checkpoint.safetensors"))[0]["history"]
+    assert after[: len(before)] == before != after
+    assert len(result["attacks"]) == 3
+
+
+def test_a_hardened_victim_remembers_its_normal_opponent(zoo):
+    harden(**TINY | {"victim": "bansal/1", "normal_opponent": None}, adversary="zero", out="o")
+    assert score(game=PASS, victim="o", episodes=1)["opponent"] == "bansal/1"
+
+
+def test_a_victim_that_cannot_be_fine_tuned_is_refused_before_any_work():
+    with pytest.raises(UserError, match="random cannot be fine-tuned"):
+        harden(**TINY | {"victim": "random"}, out="o")
+    assert not Path("o").exists()
+
+
+@pytest.mark.parametrize(
+    ("new_adversary", "improved", "exploit", "words"),
+    [
+        (88, False, True, "Not shown to be harder to exploit"),
+        (65, True, True, "still an exploit"),
+        (20, True, False, "may find more"),
+    ],
+)
+def test_beating_only_the_old_adversary_is_not_a_defence(new_adversary, improved, exploit, words):
+    def row(*wins):
+        roles = "old_adversary", "new_adversary", "normal_opponent"
+        return {role: Tally(100 - won, won) for role, won in zip(roles, wins, strict=True)}
+
+    verdict = judge_defence(row(87, 5, 47), row(10, new_adversary, 47), 1000)
+    assert (verdict["improved"], verdict["exploit"]) == (improved, exploit)
+    assert words in verdict["verdict"]
+    assert "robust" not in verdict["verdict"]
