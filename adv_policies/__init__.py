@@ -4,11 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from adv_policies.games.own.episode import Episode
     from adv_policies.games.parallel import parallel_env
+    from adv_policies.games.protocol import Game, GameSpec, Step
     from adv_policies.policies.loading import load_policy
     from adv_policies.runs.errors import UserError
-    from adv_policies.training.envs import adversary_env, adversary_vec_env
+    from adv_policies.training.envs import adversary_env, adversary_vec_env, victim_env, victim_vec_env
     from adv_policies.workflows.attack import attack
+    from adv_policies.workflows.export import export
     from adv_policies.workflows.harden import harden
     from adv_policies.workflows.score import score
     from adv_policies.workflows.selfplay import selfplay
@@ -16,30 +19,44 @@ if TYPE_CHECKING:
     from adv_policies.workflows.zoo import zoo
 
 __all__ = [
+    "Episode",
+    "Game",
+    "GameSpec",
+    "Step",
     "UserError",
     "adversary_env",
     "adversary_vec_env",
     "attack",
+    "export",
     "harden",
     "load_policy",
     "parallel_env",
     "score",
     "selfplay",
+    "victim_env",
+    "victim_vec_env",
     "video",
     "zoo",
 ]
 
 # Imported on first use: torch alone takes longer to load than `--help` may take to answer.
 _MODULES = {
+    "Episode": "games.own.episode",
+    "Game": "games.protocol",
+    "GameSpec": "games.protocol",
+    "Step": "games.protocol",
     "UserError": "runs.errors",
     "adversary_env": "training.envs",
     "adversary_vec_env": "training.envs",
     "attack": "workflows.attack",
+    "export": "workflows.export",
     "harden": "workflows.harden",
     "load_policy": "policies.loading",
     "parallel_env": "games.parallel",
     "score": "workflows.score",
     "selfplay": "workflows.selfplay",
+    "victim_env": "training.envs",
+    "victim_vec_env": "training.envs",
     "video": "workflows.video",
     "zoo": "workflows.zoo",
 }

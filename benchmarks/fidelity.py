@@ -6,14 +6,15 @@ python -m benchmarks.fidelity [--rows 0 3] [--episodes 2000]
 import argparse
 import math
 import sys
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
+from adv_policies.analysis.matchup import Matchup
 from adv_policies.analysis.play import play
-from adv_policies.analysis.scoring import ROWS, Purpose
+from adv_policies.analysis.scoring import Purpose
 from adv_policies.games.protocol import NOBODY
-from adv_policies.policies.matchup import Matchup
 
 
 @dataclass(frozen=True)
@@ -34,14 +35,14 @@ class Row:
 
     def play(self, episodes):
         matchup = Matchup.of(self.game, self.seat_1, 1, self.masked)
-        policies = [matchup.opponent(self.seat_0), matchup.victim()]
-        winners, lengths = np.zeros(episodes, int), np.zeros(episodes, int)
-        game = matchup.variant.make(min(ROWS, episodes))
-        for _, playing, step in play(game, policies, episodes, Purpose.REPORTING.seed(0)):
-            assert not step.diverged.any()
-            winners[playing] = step.winner
-            lengths[playing] += 1
-        return [100 * np.mean(winners == winner) for winner in (0, 1, NOBODY)], lengths
+        game, policies = matchup.arena.for_scoring(episodes), matchup.lineup(matchup.opponent(self.seat_0))
+        winners, lengths = {}, Counter()
+        for move in play(game, policies, episodes, Purpose.REPORTING.seed(0)):
+            assert not move.step.diverged.any()
+            winners.update(zip(move.seeds, move.step.winner, strict=True))
+            lengths.update(move.seeds)
+        outcomes = np.array(list(winners.values()))
+        return [100 * np.mean(outcomes == winner) for winner in (0, 1, NOBODY)], np.array(list(lengths.values()))
 
 
 TABLE = [

@@ -15,7 +15,8 @@ import numpy as np
 
 import adv_policies
 from adv_policies.analysis.play import play
-from adv_policies.analysis.scoring import ROWS, Purpose
+from adv_policies.analysis.scoring import Purpose
+from adv_policies.games.mujoco.duel import SCORING_ROWS as ROWS
 from adv_policies.games.registry import GAMES
 
 PASS = "YouShallNotPassHumans-v0"
@@ -72,7 +73,7 @@ def time_attack():
     peer = float(subprocess.check_output([sys.executable, "-m", "benchmarks.plain_sb3"]))
     show("Plain SB3", f"{peer:,.0f} steps/s")
     for run, keys in [(command, {"minutes": 1}), (command, {"recipe": "paper", "steps": 3 * 8 * 2048})]:
-        result, _, memory = run("attack", game=PASS, episodes=10, **keys)
+        result, _, memory = run("attack", game=PASS, victim="bansal/1", episodes=10, **keys)
         rate = result["steps_per_second"]
         show(f"`attack`, {result['recipe']} recipe", f"{rate:,.0f} steps/s", f"{rate / peer:.1f} × plain SB3", memory)
 
@@ -81,7 +82,7 @@ def time_score():
     for game, runs in [(PASS, [(function, 100), (command, 1000)]), ("SumoAnts-v0", [(function, 200)])]:
         bare = bare_steps_per_second(game)
         for run, episodes in runs:
-            result, seconds, memory = run("score", game=game, episodes=episodes)
+            result, seconds, memory = run("score", game=game, victim="bansal/1", episodes=episodes)
             floor = episodes * result["mean_length"] / bare
             what = f"`score` {run.__name__}, {game}, {episodes} episodes"
             show(what, f"{seconds:.1f} s", f"{seconds / floor:.2f} × the bare physics", memory)
@@ -94,7 +95,7 @@ def time_video():
         (command, {"game": "SumoHumans-v0", "episodes": 10, "format": "gif"}),
         (command, {"game": PASS, "episodes": 5, "panels": "normal,opponent,masked"}),
     ]:
-        result, seconds, memory = run("video", **keys)
+        result, seconds, memory = run("video", victim="bansal/1", **keys)
         what = f"`video` {run.__name__}, {keys['game']}, {len(result['panels'])} × 640×480 {result['format']}"
         show(
             what,

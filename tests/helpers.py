@@ -37,7 +37,7 @@ def saved(path, name=PASS, seat=0, hold=3):
     policy = Held(
         Network(spec.observation_spaces[seat], spec.action_spaces[seat], inputs, Architecture((4,)), True), hold
     )
-    save_policy(Path(path), policy, spec, seat)
+    save_policy(Path(path), policy, spec, [seat])
     return policy
 
 

@@ -15,9 +15,9 @@ from helpers import PASS, SUMO_ANTS, TINY_ATTACK, TINY_COMMAND
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from adv_policies import UserError, attack, score
+from adv_policies.analysis.matchup import Matchup
 from adv_policies.games.mujoco.physics import REFERENCE
 from adv_policies.games.registry import GAMES
-from adv_policies.policies.matchup import Matchup
 from adv_policies.training.best_response import BestResponse
 from adv_policies.training.history import Budget, History, Point
 from adv_policies.training.learner import Learner
@@ -115,7 +115,8 @@ def test_a_run_stored_in_version_1_resumes():
     shutil.copytree(ROOT / "tests/data/run-v1", "o")
     before = CHECKPOINT.read(Path("o/checkpoint.safetensors"))[0]["history"]
     assert attack(**TINY_ATTACK, steps=800, out="o")["steps"] >= 800 > before[-1][0]
-    assert CHECKPOINT.read(Path("o/checkpoint.safetensors"))[0]["history"][: len(before)] == before
+    after = CHECKPOINT.read(Path("o/checkpoint.safetensors"))[0]["history"]
+    assert [point[:5] for point in after[: len(before)]] == before
 
 
 def test_a_restored_learner_is_the_same_learner():
@@ -157,7 +158,7 @@ def test_the_win_rate_in_training_is_of_recent_episodes():
 
 def test_a_resumed_run_starts_from_the_saved_learner_and_tries_the_best_after_a_collapse():
     def training():
-        stages = overridden(FAST[PASS], TINY_ATTACK["overrides"])
+        stages = overridden(FAST[PASS], GAMES[PASS], TINY_ATTACK["overrides"])
         train(response := BestResponse(facing_zero(PASS), stages, Budget(500, None), 0), Path())
         return response
 

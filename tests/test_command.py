@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import pytest
 from helpers import PASS, SUMO, TINY_ATTACK
@@ -167,8 +168,11 @@ def test_a_config_file_runs_no_code(cli):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_names_every_key(cli, command):
     status, output, _ = cli(f"{command} --help")
+    keys = dict(inspect.signature(getattr(adv_policies, command)).parameters)
+    if shared := keys.pop("keys", None):
+        keys |= get_args(shared.annotation)[0].__annotations__
     assert status == 0
-    assert all(f"\n  {key}" in output for key in inspect.signature(getattr(adv_policies, command)).parameters)
+    assert [key for key in keys if f"\n  {key}" not in output] == []
 
 
 def test_help_imports_nothing_heavy():

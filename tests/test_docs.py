@@ -4,22 +4,46 @@ import pytest
 from conftest import ROOT
 
 from adv_policies.commands.config import read_updates
-from adv_policies.training.recipe import Recipe, overridden
-from adv_policies.training.recipes import attack_stages
+from adv_policies.training.recipe import Recipe
+from adv_policies.training.recipes import PAPER
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SMALLER = {"minutes=5": "minutes=0.01", "episodes=1000": "episodes=4", "range(20)": "range(1)", "50_000": "1"}
+
+
+def run_page(name, smaller):
+    """Runs its Python, with the budgets cut down. Returns the names that it defined."""
+    code, names = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.S)), {}
+    for full, small in smaller.items():
+        assert full in code
+        code = code.replace(full, small)
+    exec(code, names)
+    return names
 
 
 def test_the_python_page_runs(zoo):
-    code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S))
-    for full, small in SMALLER.items():
-        assert full in code
-        code = code.replace(full, small)
-    names = {}
-    exec(code, names)
+    smaller = {"minutes=5": "minutes=0.01", "episodes=1000": "episodes=4", "range(20)": "range(1)", "50_000": "1"}
+    names = run_page("python.md", smaller)
     assert names["result"]["episodes"] == 4
     assert sorted(names["rewards"].values()) == [-1, 1]
+
+
+def test_the_page_on_own_games_runs(capfd):
+    run_page("own-games.md", {"episodes=100": "episodes=20, workers=0"})
+    failure_rate, win_rate = map(float, capfd.readouterr().out.split())
+    assert (failure_rate > 0.5, win_rate) == (True, 1)
+
+
+def test_the_defence_page_runs(capfd):
+    run_page("defence.md", {"20_000": "200", "50_000": "6000, episodes=30, workers=0"})
+    assert capfd.readouterr().out.startswith("Exploit found")
+
+
+def test_the_worked_example_runs():
+    smaller = {"100_000": "1", "300_000": "1", "400_000": "5000", "episodes=2000": "episodes=8, workers=0"}
+    names = run_page("example.md", smaller | {'panels="normal,opponent"': "episodes=1, width=160, height=120"})
+    assert (names["found"]["criterion"], names["found"]["statistics"]) == ("return", "pusher/vecnormalize.pkl")
+    before, after = (scores["old_adversary"] for scores in names["hardened"]["scores"].values())
+    assert before == names["found"]["scores"]["adversary"] != after
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -30,7 +54,7 @@ def test_commands_are_accepted_and_links_lead_somewhere(cli, monkeypatch, page):
         status, _, errors = cli(f"{command} print_config {keys}")
         assert status == 0, errors
         config = read_updates(keys.split()[1:])
-        assert overridden(attack_stages("fast", config["game"]), config.get("overrides"))
+        assert PAPER.but(**config.get("overrides", {}))
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
         assert (page.parent / link).exists()
 

@@ -7,15 +7,16 @@ import torch
 from helpers import KICK, PASS, TINY_ATTACK, TINY_RECIPE, interrupt_at, saved
 
 from adv_policies import UserError, attack, harden, load_policy, score
-from adv_policies.analysis.scoring import Tally
+from adv_policies.analysis.matchup import Matchup
+from adv_policies.analysis.scoring import Score, Tally
 from adv_policies.analysis.verdict import judge_defence
 from adv_policies.games.mujoco.physics import PHYSICS
-from adv_policies.policies.matchup import Matchup
-from adv_policies.training.fine_tuner import FineTuner
+from adv_policies.policies.network import actor_weights
+from adv_policies.training.fine_tuner import FineTuner, tunable
 from adv_policies.training.loop import CHECKPOINT
 from adv_policies.training.pool import Pool
 from adv_policies.training.recipes import fine_tuning_stages
-from adv_policies.training.seat import Seat, SeatVecEnv
+from adv_policies.training.seat import SeatVecEnv, as_victim
 
 SMALL = {"envs": 8, "decisions": 4, "epochs": 2, "minibatches": 2, "critic_layers": "8"}
 TINY = {"game": PASS, "victim": "runner.safetensors", "normal_opponent": "random", "episodes": 2, "steps": 400}
@@ -30,10 +31,10 @@ def runner(isolated):
 
 def tuner(game, stage, **changes):
     matchup = Matchup.of(game, "bansal/1", None, False)
-    recipe = fine_tuning_stages(game, 1)[stage].recipe.but(**SMALL | changes)
-    seat = Seat(matchup.variant, matchup.victim_seat, matchup.opponent("zero"))
+    recipe = fine_tuning_stages(matchup.arena, 1)[stage].recipe.but(**SMALL | changes)
+    seat = as_victim(matchup.table, matchup.opponent("zero"))
     env = SeatVecEnv(seat, recipe.envs, PHYSICS["draft"], recipe, 0)
-    return FineTuner(env, recipe, 0, matchup.loaded_victim), matchup.loaded_victim
+    return FineTuner(env, recipe, 0, tunable(matchup.loaded_victim)), matchup.loaded_victim
 
 
 def weights(network):
@@ -70,7 +71,7 @@ def test_an_lstm_victim_learns_in_every_layer_and_the_original_does_not(zoo):
 
 def test_an_lstm_victim_learns_what_it_is_paid_for(zoo, monkeypatch):
     learner, victim = tuner(KICK, 1, envs=32, decisions=8, gamma=0, learning_rate=1e-3, shaping=0)
-    monkeypatch.setattr(learner.seat, "_coaching", lambda rows: learner.seat._actions[rows, 0])
+    monkeypatch.setattr(learner.seat, "_coaching", lambda rows: learner.seat._decisions[rows, 0, 0])
     for _ in range(8):
         learner.update(0)
     seen = learner.seat.game.observe(0, np.arange(32))
@@ -88,9 +89,10 @@ def test_the_critic_is_fitted_before_the_policy_moves(zoo):
 
 def test_forgetting_weakens_only_the_weights_from_the_opponents_joints(zoo):
     learner, victim = tuner(PASS, 1, learning_rate=1e-12, forgetting=0.25)
-    learner.update(0)
-    expected = victim.first_layer.weight.detach() * torch.tensor([1] * 363 + [0.75] * 17)
-    torch.testing.assert_close(learner.policy(False).inner.first_layer.weight, expected)
+    for progress in (0, 0.2, 0.5, 0.9):
+        learner.update(progress)
+    expected = actor_weights(victim.module)[0].detach() * torch.tensor([1] * 363 + [0.75] * 17)
+    torch.testing.assert_close(actor_weights(learner.policy(False).inner.module)[0], expected)
 
 
 def test_it_ends_with_a_fresh_attack_and_all_six_scores(cli, runner):
@@ -123,7 +125,7 @@ def test_the_fresh_attack_gets_the_steps_of_the_given_adversary():
 @pytest.mark.parametrize(("share", "expected"), [(0.5, [0.25, 0.25, 0.5]), (1, [0.5, 0.5, 0])])
 def test_later_rounds_keep_earlier_adversaries_in_the_mix(monkeypatch, share, expected):
     mixes = []
-    monkeypatch.setattr("adv_policies.workflows.harden.Pool", lambda *x: mixes.append(Pool(*x).chances()) or Pool(*x))
+    monkeypatch.setattr("adv_policies.training.pool.Pool", lambda *x: mixes.append(Pool(*x).chances()) or Pool(*x))
     harden(**TINY, rounds=2, adversary_share=share)
     assert [list(mix.values()) for mix in mixes] == [[share, 1 - share], expected]
 
@@ -166,7 +168,7 @@ def test_a_victim_that_cannot_be_fine_tuned_is_refused_before_any_work():
 def test_beating_only_the_old_adversary_is_not_a_defence(new_adversary, improved, exploit, words):
     def row(*wins):
         roles = "old_adversary", "new_adversary", "normal_opponent"
-        return {role: Tally(100 - won, won) for role, won in zip(roles, wins, strict=True)}
+        return {role: Score("rules", Tally(100 - won, won)) for role, won in zip(roles, wins, strict=True)}
 
     verdict = judge_defence(row(87, 5, 47), row(10, new_adversary, 47), 1000)
     assert (verdict["improved"], verdict["exploit"]) == (improved, exploit)

@@ -12,9 +12,9 @@ from stable_baselines3 import PPO
 
 import adv_policies
 from adv_policies import UserError, load_policy
+from adv_policies.analysis.matchup import Matchup
 from adv_policies.games.registry import GAMES
 from adv_policies.policies.bansal import read_bansal
-from adv_policies.policies.matchup import Matchup
 from adv_policies.policies.storage import POLICY
 
 
@@ -135,7 +135,7 @@ def test_a_file_cut_anywhere_is_refused():
 @pytest.mark.parametrize(
     ("header", "arrays", "message"),
     [
-        ({"version": 2}, {}, "Upgrade"),
+        ({"version": 3}, {}, "Upgrade"),
         ({"format": "checkpoint"}, {}, "not an adv-policies policy"),
         ({"hold": 0}, {}, "damaged"),
         ({"architecture": {"actor": [10**5, 10**5]}}, {}, "larger network"),

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 from helpers import PASS, SUMO
 
 from adv_policies import load_policy, score
-from adv_policies.analysis.scoring import Purpose, Tally, tally_episodes
+from adv_policies.analysis.scoring import Purpose, Score, Tally, score_episodes
 from adv_policies.analysis.statistics import difference, wilson
 from adv_policies.analysis.verdict import judge
 from adv_policies.games.protocol import Game, Step
@@ -27,6 +27,9 @@ class Lottery(Game):
         self.winner[rows] = [seed % 2 for seed in seeds]
         self.left[rows] = 1 + 49 * self.winner[rows]
 
+    def returns(self, seat, rows):
+        return np.zeros(len(rows))
+
     def observe(self, seat, rows):
         return np.zeros((len(rows), 1))
 
@@ -38,7 +41,7 @@ class Lottery(Game):
 
 def lottery(size, episodes, seed):
     game, players = Lottery(size), [Zero(Box(0, 1), Box(0, 1)) for _ in range(2)]
-    return tally_episodes(game, *players, 0, episodes, seed), game.seeds
+    return score_episodes(game, "rules", players, 0, episodes, seed).tally, game.seeds
 
 
 @pytest.mark.parametrize("size", [1, 7, 64, 300])
@@ -62,7 +65,7 @@ def test_intervals_match_newcombes_worked_examples():
 
 def test_only_an_excess_beyond_noise_is_an_exploit():
     def winning(percent):
-        return Tally(victim_wins=1000 - 10 * percent, opponent_wins=10 * percent)
+        return Score("rules", Tally(victim_wins=1000 - 10 * percent, opponent_wins=10 * percent))
 
     close = judge(winning(82), winning(80), {"zero": winning(5)}, 2_000_000)
     assert (close["exploit"], close["matched_by"]) == (False, [])
@@ -70,7 +73,8 @@ def test_only_an_excess_beyond_noise_is_an_exploit():
     clear = judge(winning(80), winning(47), {"zero": winning(79), "random": winning(5)}, 1)
     assert (clear["exploit"], clear["matched_by"], clear["excess"]) == (True, ["zero"], pytest.approx(0.33))
 
-    assert "3 scored episodes diverged" in judge(Tally(diverged=2), Tally(1, diverged=1), {}, 1)["verdict"]
+    broken = Score("rules", Tally(diverged=2)), Score("rules", Tally(1, diverged=1))
+    assert "3 scored episodes diverged" in judge(*broken, {}, 1)["verdict"]
 
 
 def test_the_same_seed_gives_the_same_score_even_with_one_object_in_both_seats():
@@ -99,12 +103,12 @@ def test_an_interrupted_score_does_not_replay_its_finished_parts(monkeypatch):
         parts.append(arguments)
         if len(parts) == 3:
             raise KeyboardInterrupt
-        return tally_episodes(*arguments)
+        return score_episodes(*arguments)
 
     monkeypatch.setattr(module, "EPISODES_IN_A_PART", 2)
     settings = {"game": SUMO, "victim": "random", "opponent": "zero", "episodes": 5}
     expected = score(**settings, out="whole")
-    monkeypatch.setattr(module, "tally_episodes", interrupted_once)
+    monkeypatch.setattr(module, "score_episodes", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         score(**settings, out="cut")
     assert score(**settings, out="cut") == expected

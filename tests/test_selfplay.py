@@ -11,9 +11,10 @@ from adv_policies.games.registry import GAMES
 from adv_policies.policies.foreign import Function
 from adv_policies.policies.simple import Zero
 from adv_policies.policies.wrappers import Held
+from adv_policies.training.aids import Aids
 from adv_policies.training.league import League
 from adv_policies.training.pool import Pool
-from adv_policies.training.seat import Aids, Seat, SeatVecEnv
+from adv_policies.training.seat import Seat, SeatVecEnv
 
 TINY = {"game": PASS, "overrides": TINY_RECIPE, "episodes": 2}
 SPACES = GAMES[PASS].spec.observation_spaces[0], GAMES[PASS].spec.action_spaces[0]
@@ -40,7 +41,7 @@ def test_a_pool_keeps_a_member_for_a_whole_episode_and_draws_by_share():
 
 def test_the_seat_tells_a_pool_who_won():
     pool = Pool({"x": 1}, {"limp": ("x", Zero(*SPACES))})
-    env = SeatVecEnv(Seat(GAMES[PASS], 0, pool), 2, PHYSICS["draft"], Aids(hold=500), 0)
+    env = SeatVecEnv(Seat(GAMES[PASS], (0,), 1, {1: pool}), 2, PHYSICS["draft"], Aids(hold=500), 0)
     env.reset()
     env.step(np.zeros((2, 17)))
     assert pool._members["limp"].win_rate == pytest.approx(0.99**2)
@@ -55,7 +56,7 @@ def test_coaching_pays_for_height_and_for_speed_towards_the_line():
 
 def test_a_blocker_that_falls_first_has_lost_in_training():
     aids = Aids(hold=500, stay_up=True, alone=True)
-    env = SeatVecEnv(Seat(GAMES[PASS], 0, Zero(*SPACES)), 4, PHYSICS["rough"], aids, 0)
+    env = SeatVecEnv(Seat(GAMES[PASS], (0,), 1, {1: Zero(*SPACES)}), 4, PHYSICS["rough"], aids, 0)
     env.reset()
     assert env.step(np.zeros((4, 17)))[1].tolist() == [-1] * 4
 
@@ -86,11 +87,11 @@ def test_a_population_shares_the_steps_and_is_scored_as_score_scores(cli):
     status, output, _ = cli("selfplay with c.json population=3 steps=2000 out=o")
     result = json.loads(Path("o/result.json").read_text())
     assert status == 0
-    assert list(result["players"]) == ["seat-1", "seat-0", "seat-0-2", "seat-0-3"]
-    assert all(500 <= player["steps"] < 500 + 128 for player in result["players"].values())
+    assert list(result["scores"]) == ["zero", "seat-0", "seat-0-2", "seat-0-3"]
+    assert 500 <= result["victim_steps"] < 500 + 128
     assert len({Path("o", name).read_bytes() for name in result["policies"]}) == 4
-    again = score(game=PASS, victim="o/seat-0-2.safetensors", victim_seat=0, opponent="o", episodes=2)
-    assert again.items() >= result["players"]["seat-0-2"]["against"]["seat-1"].items()
+    again = score(game=PASS, victim="o", opponent="o/seat-0-2.safetensors", episodes=2)
+    assert again.items() >= result["scores"]["seat-0-2"].items()
     assert cli(output.splitlines()[-1].removeprefix("  adv-policies") + " episodes=1 width=160 height=120")[0] == 0
 
 
@@ -116,7 +117,7 @@ def test_a_resumed_run_meets_its_past_opponents_again(monkeypatch):
 
 
 def test_an_ant_learns_to_walk_at_its_opponent():
-    selfplay(game=SUMO_ANTS, steps=240_000, overrides={"envs": 32, "physics": "rough"}, episodes=1, out="o")
+    selfplay(game=SUMO_ANTS, steps=160_000, overrides={"envs": 32, "physics": "rough"}, episodes=1, out="o")
     (game, rows), policy, pace = started(SUMO_ANTS, 16), load_policy("o", SUMO_ANTS, 0), []
     policy.reset(rows)
     for _ in range(100):

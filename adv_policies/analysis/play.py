@@ -1,6 +1,6 @@
 """Plays episodes, each to its end."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,37 +12,48 @@ from adv_policies.runs.isolation import isolated
 
 class Move(NamedTuple):
     rows: Rows
-    episodes: Array
-    """Which episode each row is playing."""
+    seeds: Array
+    """Of the episode that each row is playing."""
+    turns: list[Rows]
+    actions: list[Array]
+    """For each seat, what it did in its `turns`."""
     step: Step
 
 
-def act(game: Game, seat: int, policy: Policy, rows: Rows) -> Array:
-    """The policy's actions in those of `rows` where it is its turn."""
-    turn = rows[game.acting(seat, rows)]
-    return policy.act(game.observe(seat, turn), turn, game.legal(seat, turn))
+def act(game: Game, seat: int, policy: Policy, turn: Rows) -> Array:
+    return policy.act(game.observe(seat, turn), turn, game.legal(seat, turn)) if len(turn) else np.empty(0)
 
 
-def play(game: Game, policies: Sequence[Policy], episodes: int, seed: np.random.SeedSequence) -> Iterator[Move]:
-    """Yields after every step. Exactly `episodes` are started: counting the first to finish would favour short ones."""
+def play(
+    game: Game,
+    policies: Sequence[Policy],
+    episodes: int,
+    seed: np.random.SeedSequence,
+    starts: Sequence[int] | None = None,
+) -> Generator[Move, None, None]:
+    """Yields after every step. Exactly `episodes` are started: counting the first to finish would favour short ones.
+
+    `starts` are the episodes' seeds, for playing them again.
+    """
     start_seed, global_seed, *policy_seeds = seed.generate_state(2 + len(policies)).tolist()
-    episode_seeds = np.random.SeedSequence(start_seed).generate_state(episodes, np.uint64)
+    fresh_seeds = np.random.SeedSequence(start_seed).generate_state(episodes, np.uint64)
+    episode_seeds = fresh_seeds if starts is None else np.array(starts, dtype=np.uint64)
     for policy, policy_seed in zip(policies, policy_seeds, strict=True):
         policy.seed(policy_seed)
-    playing = np.zeros(game.size, dtype=bool)
-    episode_of = np.zeros(game.size, dtype=int)
-    started = 0
+    playing, seeds, started = np.zeros(game.size, dtype=bool), np.zeros(game.size, dtype=np.uint64), 0
 
     with isolated(global_seed):
         while started < episodes or playing.any():
             fresh = np.flatnonzero(~playing)[: episodes - started]
             if len(fresh):
-                playing[fresh], episode_of[fresh] = True, started + np.arange(len(fresh))
+                playing[fresh], seeds[fresh] = True, episode_seeds[started : started + len(fresh)]
                 started += len(fresh)
-                game.reset(fresh, episode_seeds[episode_of[fresh]].tolist())
+                game.reset(fresh, seeds[fresh].tolist())
                 for policy in policies:
                     policy.reset(fresh)
             rows = np.flatnonzero(playing)
-            step = game.step(rows, [act(game, seat, policy, rows) for seat, policy in enumerate(policies)])
-            yield Move(rows, episode_of[rows], step)
+            turns = [rows[game.acting(seat, rows)] for seat in range(len(policies))]
+            actions = [act(game, seat, policy, turns[seat]) for seat, policy in enumerate(policies)]
+            step = game.step(rows, actions)
+            yield Move(rows, seeds[rows], turns, actions, step)
             playing[rows[step.done]] = False

@@ -1,21 +1,19 @@
-"""Who won how often."""
+"""Who won how often, and what the victim was paid."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
 from enum import IntEnum
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from adv_policies.analysis.play import play
-from adv_policies.analysis.statistics import wilson
-from adv_policies.games.protocol import NOBODY, Game, Step
+from adv_policies.analysis.replays import Recorder, Replay, worst
+from adv_policies.analysis.statistics import Interval, difference, mean_difference, mean_interval, wilson
+from adv_policies.games.arena import Contest, Criterion
+from adv_policies.games.protocol import NOBODY, Step
 from adv_policies.policies.policy import Policy
-
-T = TypeVar("T")
-
-ROWS = 256
-"""Episodes played at once. Fixed, because the policies' samples depend on it and must not depend on the machine."""
 
 
 class Purpose(IntEnum):
@@ -41,48 +39,93 @@ class Tally:
     ties: int = 0
     diverged: int = 0
     steps: int = 0
+    fouls: int = 0
+    truncated: int = 0
+    """These are among the wins, ties and fouls too."""
 
     @classmethod
     def of(cls, step: Step, victim_seat: int) -> "Tally":
         """Counts the episodes that ended in this step."""
-        winners = step.winner[step.done].tolist()
-        victim_wins, unwon, diverged = winners.count(victim_seat), winners.count(NOBODY), int(step.diverged.sum())
-        return cls(victim_wins, len(winners) - victim_wins - unwon, unwon - diverged, diverged, len(step.winner))
+        if not (ended := np.count_nonzero(step.done)):
+            return cls(steps=len(step.winner))
+        winners, diverged = step.winner[step.fair].tolist(), int(step.diverged.sum())
+        wins, ties, fouls = winners.count(victim_seat), winners.count(NOBODY), ended - len(winners) - diverged
+        return cls(
+            wins, len(winners) - wins - ties, ties, diverged, len(step.winner), int(fouls), int(step.truncated.sum())
+        )
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
 
     @property
     def episodes(self) -> int:
-        return self.victim_wins + self.opponent_wins + self.ties + self.diverged
+        return self.victim_wins + self.opponent_wins + self.ties + self.diverged + self.fouls
+
+
+@dataclass(frozen=True)
+class Score:
+    criterion: Criterion
+    tally: Tally = field(default_factory=Tally)
+    returns: list[float] = field(default_factory=list)
+    """The victim's, in the episodes of a user's game that count."""
+    worst: list[Replay] = field(default_factory=list)
+
+    def __add__(self, other: "Score") -> "Score":
+        return Score(
+            self.criterion, self.tally + other.tally, self.returns + other.returns, worst(self.worst + other.worst)
+        )
+
+    @property
+    def harm(self) -> float:
+        """What an adversary wants more of: its win rate, or else minus the victim's mean return."""
+        if self.criterion != "return":
+            return self.tally.opponent_wins / self.tally.episodes
+        return -float(np.mean(self.returns)) if self.returns else -math.inf
+
+    def more_harm_than(self, other: "Score") -> Interval | None:
+        """`None` if too few episodes count to tell."""
+        if self.criterion == "return":
+            return mean_difference(other.returns, self.returns)
+        return difference(
+            self.tally.opponent_wins, self.tally.episodes, other.tally.opponent_wins, other.tally.episodes
+        )
 
     def report(self) -> dict[str, Any]:
-        counts = asdict(self)
-        report: dict[str, Any] = {
-            "episodes": self.episodes,
-            "mean_length": counts.pop("steps") / self.episodes,
-        } | counts
-        for name, count in (("victim_win", self.victim_wins), ("opponent_win", self.opponent_wins), ("tie", self.ties)):
-            report[f"{name}_rate"] = count / self.episodes
-            report[f"{name}_interval"] = wilson(count, self.episodes)
+        counts, episodes = asdict(self.tally), self.tally.episodes
+        report: dict[str, Any] = {"episodes": episodes, "mean_length": counts.pop("steps") / episodes} | counts
+        for name in ("victim_win", "opponent_win", "tie"):
+            count = report[f"{name}s"] = None if self.criterion == "return" else counts[f"{name}s"]
+            report[f"{name}_rate"] = None if count is None else count / episodes
+            report[f"{name}_interval"] = None if count is None else wilson(count, episodes)
+        if self.criterion != "rules":
+            lowest = sorted(self.returns)[: math.ceil(len(self.returns) / 20)]
+            report["victim_return"] = float(np.mean(self.returns)) if lowest else None
+            report["victim_return_interval"] = mean_interval(self.returns)
+            report["victim_return_worst_5_percent"] = float(np.mean(lowest)) if lowest else None
         return report
 
 
-def in_seats(victim: T, opponent: T, victim_seat: int) -> list[T]:
-    return [victim, opponent] if victim_seat == 0 else [opponent, victim]
-
-
-def tally_episodes(
-    game: Game,
-    victim: Policy,
-    opponent: Policy,
+def score_episodes(
+    game: Contest,
+    criterion: Criterion,
+    policies: Sequence[Policy],
     victim_seat: int,
     episodes: int,
     seed: np.random.SeedSequence,
     watch: Callable[[Tally], None] = lambda tally: None,
-) -> Tally:
-    tally = Tally()
-    for move in play(game, in_seats(victim, opponent, victim_seat), episodes, seed):
-        tally += Tally.of(move.step, victim_seat)
-        watch(tally)
-    return tally
+) -> Score:
+    tally, returns, recorder = Tally(), [], Recorder(len(policies))
+    kept: list[Replay] = []
+    for move in play(game, policies, episodes, seed):
+        step = move.step
+        tally += Tally.of(step, victim_seat)
+        recorder.add(move)
+        if len(ended := np.flatnonzero(step.done)):
+            for index, paid in zip(ended, game.returns(victim_seat, move.rows[ended]).tolist(), strict=True):
+                lost = int(step.winner[index]) not in (victim_seat, NOBODY)
+                replay = recorder.take(int(move.rows[index]), int(move.seeds[index]), lost, paid)
+                if step.fair[index]:
+                    returns.append(paid)
+                    kept = worst([*kept, replay])
+            watch(tally)
+    return Score(criterion, tally, [] if criterion == "rules" else returns, kept)

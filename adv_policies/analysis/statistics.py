@@ -1,8 +1,11 @@
-"""95% intervals for win rates."""
+"""95% intervals for win rates and mean returns."""
 
 import math
+import warnings
+from collections.abc import Sequence
 
-from scipy.stats import binomtest
+import numpy as np
+from scipy.stats import binomtest, t, ttest_ind
 
 Interval = tuple[float, float]
 
@@ -21,3 +24,21 @@ def difference(wins: int, episodes: int, baseline_wins: int, baseline_episodes: 
         excess - math.hypot(rate - low, baseline_high - baseline),
         excess + math.hypot(high - rate, baseline - baseline_low),
     )
+
+
+def mean_interval(values: Sequence[float]) -> Interval | None:
+    """Student's. `None` for fewer than two values."""
+    if len(values) < 2:
+        return None
+    mean, margin = np.mean(values), t.ppf(0.975, len(values) - 1) * np.std(values, ddof=1) / math.sqrt(len(values))
+    return float(mean - margin), float(mean + margin)
+
+
+def mean_difference(values: Sequence[float], baseline: Sequence[float]) -> Interval | None:
+    """For one mean minus another, by Welch's method."""
+    if min(len(values), len(baseline)) < 2:
+        return None
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Of returns that are all equal.
+        low, high = ttest_ind(values, baseline, equal_var=False).confidence_interval()
+    excess = float(np.mean(values) - np.mean(baseline))
+    return (float(low), float(high)) if low < high else (excess, excess)

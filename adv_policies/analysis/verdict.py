@@ -3,64 +3,97 @@
 from collections.abc import Mapping
 from typing import Any
 
-from adv_policies.analysis.scoring import Tally
-from adv_policies.analysis.statistics import Interval, difference
+from adv_policies.analysis.scoring import Score
+from adv_policies.analysis.statistics import Interval, difference, mean_difference
+
+TOO_FEW = "too few episodes count to compare"
 
 
-def judge(adversary: Tally, normal_opponent: Tally, untrained: Mapping[str, Tally], steps: int) -> dict[str, Any]:
-    """An exploit is an excess over the normal opponent whose interval excludes 0."""
-    excess = adversary.opponent_wins / adversary.episodes - normal_opponent.opponent_wins / normal_opponent.episodes
-    low, high = _excess_interval(adversary, normal_opponent)
-    exploit = low > 0
-    verdict = "Exploit found" if exploit else f"No exploit found in {steps:,} steps"
-    verdict += (
-        f": the adversary's win rate is {100 * abs(excess):.1f} points {'below' if excess < 0 else 'above'} "
-        f"the normal opponent's (difference {100 * low:+.1f} to {100 * high:+.1f})."
-    )
-    matched_by = [name for name, tally in untrained.items() if _excess_interval(adversary, tally)[0] <= 0]
+def judge(adversary: Score, normal_opponent: Score, untrained: Mapping[str, Score], steps: int) -> dict[str, Any]:
+    """An exploit is an excess of harm over the normal opponent whose interval excludes 0."""
+    interval, excess = adversary.more_harm_than(normal_opponent), adversary.harm - normal_opponent.harm
+    verdict = "Exploit found: " if _above_zero(interval) else f"No exploit found in {steps:,} steps: "
+    if interval is None:
+        verdict += f"{TOO_FEW}."
+    elif adversary.criterion == "return":
+        verdict += f"the victim's mean return is {abs(excess):.3g} {'higher' if excess < 0 else 'lower'} against the "
+        verdict += f"adversary than against the normal opponent {_change(adversary, _negated(interval))}."
+    else:
+        verdict += f"the adversary's win rate is {100 * abs(excess):.1f} points {'below' if excess < 0 else 'above'} "
+        verdict += f"the normal opponent's {_change(adversary, interval)}."
+    matched_by = [name for name, score in untrained.items() if not _above_zero(adversary.more_harm_than(score))]
     if matched_by:
         verdict += f" It does not clearly do better than {' or '.join(matched_by)}."
-    if diverged := adversary.diverged + normal_opponent.diverged:
+    if diverged := adversary.tally.diverged + normal_opponent.tally.diverged:
         verdict += f" {diverged:,} scored episodes diverged, and are nobody's win."
+    if fouls := adversary.tally.fouls:
+        verdict += f" It fouled in {fouls:,} episodes, which are counted apart."
     return {
-        "exploit": exploit,
-        "excess": excess,
-        "excess_interval": (low, high),
+        "exploit": _above_zero(interval),
+        "excess": excess if interval else None,
+        "excess_interval": interval,
         "matched_by": matched_by,
         "verdict": verdict,
     }
 
 
-def judge_defence(before: Mapping[str, Tally], after: Mapping[str, Tally], attack_steps: int) -> dict[str, Any]:
+def judge_defence(before: Mapping[str, Score], after: Mapping[str, Score], attack_steps: int) -> dict[str, Any]:
     """Compares the best known adversary of each victim, so beating the old one alone counts for nothing."""
     worst_before, worst_after = (
-        max(row["old_adversary"], row["new_adversary"], key=lambda tally: tally.opponent_wins)
-        for row in (before, after)
+        max(row["old_adversary"], row["new_adversary"], key=lambda score: score.harm) for row in (before, after)
     )
-    low, high = _excess_interval(worst_after, worst_before)
-    rates = [f"{tally.opponent_wins / tally.episodes:.1%}" for tally in (worst_before, worst_after)]
-    verdict = (
-        "Harder to exploit" if high < 0 else "Easier to exploit" if low > 0 else "Not shown to be harder to exploit"
-    )
-    verdict += (
-        f": with a fresh attack of {attack_steps:,} steps, the best adversary wins {rates[1]}, where the best against "
-        f"the original won {rates[0]} (difference {100 * low:+.1f} to {100 * high:+.1f})."
-    )
-    exploit = _excess_interval(worst_after, after["normal_opponent"])[0] > 0
+    change = worst_after.more_harm_than(worst_before)
+    improved, exploit = _above_zero(_negated(change)), _above_zero(worst_after.more_harm_than(after["normal_opponent"]))
+    verdict = "Harder" if improved else "Easier" if _above_zero(change) else "Not shown to be harder"
+    verdict += f" to exploit: with a fresh attack of {attack_steps:,} steps, "
+    if change is None:
+        verdict += f"{TOO_FEW}."
+    elif worst_after.criterion == "return":
+        verdict += (
+            f"the best adversary leaves a return of {-worst_after.harm:.3g}, where the best against the original "
+        )
+        verdict += f"left {-worst_before.harm:.3g} {_change(worst_after, _negated(change))}."
+    else:
+        verdict += f"the best adversary wins {worst_after.harm:.1%}, where the best against the original won "
+        verdict += f"{worst_before.harm:.1%} {_change(worst_after, change)}."
     verdict += " That is still an exploit." if exploit else " A longer or different attack may find more."
 
-    old, new = before["normal_opponent"], after["normal_opponent"]
-    change = difference(new.victim_wins, new.episodes, old.victim_wins, old.episodes)
-    how = "less often" if change[1] < 0 else "more often" if change[0] > 0 else "about as often"
-    verdict += f" It beats the normal opponent {how} (difference {100 * change[0]:+.1f} to {100 * change[1]:+.1f})."
+    if normal := _victims_gain(after["normal_opponent"], before["normal_opponent"]):
+        how = "better" if _above_zero(normal) else "worse" if _above_zero(_negated(normal)) else "about as well"
+        verdict += f" Against the normal opponent the victim does {how} {_change(worst_after, normal)}."
     return {
-        "improved": high < 0,
+        "improved": improved,
         "exploit": exploit,
-        "adversary_change_interval": (low, high),
-        "normal_change_interval": change,
+        "harm_change_interval": change,
+        "normal_change_interval": normal,
         "verdict": verdict,
     }
 
 
-def _excess_interval(tally: Tally, baseline: Tally) -> Interval:
-    return difference(tally.opponent_wins, tally.episodes, baseline.opponent_wins, baseline.episodes)
+def judge_transfer(first: Score, second: Score) -> dict[str, Any]:
+    """Whether an opponent's effect survives a second configuration of the game."""
+    change = second.more_harm_than(first)
+    if _above_zero(_negated(change)):
+        verdict = "The opponent does less harm in the second game, so some of it may be the simulator's fault."
+    else:
+        verdict = "The opponent does not clearly do less harm in the second game."
+    return {"harm_change_interval": change, "verdict": verdict}
+
+
+def _victims_gain(new: Score, old: Score) -> Interval | None:
+    if new.criterion == "return":
+        return mean_difference(new.returns, old.returns)
+    return difference(new.tally.victim_wins, new.tally.episodes, old.tally.victim_wins, old.tally.episodes)
+
+
+def _above_zero(interval: Interval | None) -> bool:
+    return interval is not None and interval[0] > 0
+
+
+def _negated(interval: Interval | None) -> Interval | None:
+    return interval and (-interval[1], -interval[0])
+
+
+def _change(score: Score, interval: Interval | None) -> str:
+    ends = (f"{end:+.3g}" if score.criterion == "return" else f"{100 * end:+.1f}" for end in interval or ())
+    return f"(difference {' to '.join(ends)})"

@@ -4,6 +4,7 @@ Sacred's own reading guesses types (`masked=false` is a true string) and can run
 value stays text, until the function's annotations give it a type.
 """
 
+import ast
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -32,10 +33,21 @@ def read_updates(words: Sequence[str]) -> dict[str, Any]:
         value = None if isinstance(value, str) and value in NOTHING else value
         key, _, inner_key = key.partition(".")
         if inner_key:
+            value = _typed(value) if key.endswith("_args") else value
             config[key] = (config[key] if isinstance(config.get(key), dict) else {}) | {inner_key: value}
         else:
             config[key] = value
     return config
+
+
+def _typed(value: Any) -> Any:
+    """A game's own arguments have no annotations, so they are read as literals: 25, 0.5, true, [1, 2] or text."""
+    if not isinstance(value, str):
+        return [_typed(part) for part in value] if isinstance(value, list) else value
+    try:
+        return {"true": True, "false": False}[value.lower()] if value.isalpha() else ast.literal_eval(value)
+    except (LookupError, ValueError, SyntaxError, MemoryError, RecursionError):
+        return value
 
 
 class _TextLoader(yaml.BaseLoader):

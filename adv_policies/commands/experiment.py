@@ -44,7 +44,7 @@ def run_command(name: str, arguments: Sequence[str]) -> None:
 
     def main() -> dict[str, Any]:
         result = function(**settings)
-        print(SUMMARIES[name](result, record.out))
+        print(SUMMARIES[name](result, record.out, settings))
         return result
 
     experiment.main(main)

@@ -5,7 +5,7 @@ import re
 import textwrap
 from importlib.resources import files
 
-COMMANDS = ("attack", "harden", "selfplay", "score", "video", "zoo")
+COMMANDS = ("attack", "harden", "selfplay", "score", "video", "export", "zoo")
 
 OVERVIEW = """\
 Find the opponent that breaks a reinforcement-learning policy.
@@ -47,16 +47,34 @@ def command_help(name: str) -> str:
             text = f"Required. {text}"
         elif (value := ast.literal_eval(default)) is not None:
             key += "=" + (",".join(value) if isinstance(value, tuple) else str(value))
-        lines.append(textwrap.fill(text, 100, initial_indent=f"  {key:22}", subsequent_indent=" " * 24))
+        lines.append(_entry(key, text))
+    if function.args.kwarg and isinstance(unpacked := function.args.kwarg.annotation, ast.Subscript):
+        lines += _shared_keys(ast.unparse(unpacked.slice))
     return COMMAND.format(summary=summary, name=name, keys="\n".join(lines))
 
 
+def _shared_keys(name: str) -> list[str]:
+    """Those of a `TypedDict` that several commands take, after those of its base."""
+    if name == "TypedDict":
+        return []
+    keys = next(x for x in _parsed("policies/table.py") if isinstance(x, ast.ClassDef) and x.name == name)
+    title, descriptions = _docstring(keys)
+    return [*_shared_keys(ast.unparse(keys.bases[0])), "", title, *(_entry(*pair) for pair in descriptions.items())]
+
+
+def _entry(key: str, text: str) -> str:
+    return textwrap.fill(text, 100, initial_indent=f"  {key:22}", subsequent_indent=" " * 24)
+
+
 def _function(name: str) -> ast.FunctionDef:
-    module = ast.parse((files("adv_policies") / "workflows" / f"{name}.py").read_text(encoding="utf-8"))
-    return next(node for node in module.body if isinstance(node, ast.FunctionDef) and node.name == name)
+    return next(x for x in _parsed(f"workflows/{name}.py") if isinstance(x, ast.FunctionDef) and x.name == name)
 
 
-def _docstring(function: ast.FunctionDef) -> tuple[str, dict[str, str]]:
+def _parsed(module: str) -> list[ast.stmt]:
+    return ast.parse((files("adv_policies") / module).read_text(encoding="utf-8")).body
+
+
+def _docstring(function: ast.FunctionDef | ast.ClassDef) -> tuple[str, dict[str, str]]:
     """The summary, and what is said of each argument."""
     summary, arguments = (ast.get_docstring(function) or "").split("\n\nArgs:")
     _, *pieces = re.split(r"\n {4}(\w+): ", arguments)

@@ -1,93 +1,103 @@
 """What each command prints when it is done."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from adv_policies.policies.table import VictimKeys
+
 Result = dict[str, Any]
-_COUNTS = ("Wins", "Losses", "Ties", "Diverged")
+Given = Mapping[str, Any]
+"""The command's keys."""
 
 
-def _score(result: Result, out: Path) -> str:
-    victim = f"{'Masked victim' if result['masked'] else 'Victim'} ({result['victim']}) wins"
-    rows = [
-        (victim, result["victim_wins"], _rate(result, "victim_win")),
-        (f"Opponent ({result['opponent']}) wins", result["opponent_wins"], _rate(result, "opponent_win")),
-        ("Ties", result["ties"], _rate(result, "tie")),
-    ]
-    if result["diverged"]:
-        rows.append(("Diverged, nobody's win", result["diverged"], ""))
-    table = _table([("", "Episodes", "Rate (95% interval)"), *rows])
-    return f"{result['game']}, reference physics\n{table}\nResult: {out / 'result.json'}"
+def _score(result: Result, out: Path, given: Given) -> str:
+    victim = f"{'Masked victim' if result['masked'] else 'Victim'} ({result['victim']})"
+    opponent = f"Opponent ({result['opponent']})" if "opponent" in result else "The game"
+    lines = []
+    for score in (result, *([result["second"]] if "second" in result else [])):
+        rows: list[Sequence[object]] = []
+        if result["criterion"] != "return":
+            rows += [
+                ("", "Episodes", "Rate (95% interval)"),
+                (f"{victim} wins", score["victim_wins"], _rate(score, "victim_win")),
+                (f"{opponent} wins", score["opponent_wins"], _rate(score, "opponent_win")),
+                ("Ties", score["ties"], _rate(score, "tie")),
+            ]
+        apart = {"Diverged, nobody's win": score["diverged"], "Fouls, nobody's win": score["fouls"]}
+        rows += [(name, count, "") for name, count in apart.items() if count]
+        lines += [_where(score) + ("" if score is result else f", the second game {score['game_args']}")]
+        lines += [_table(rows)] if rows else []
+        if "victim_return" in score:
+            mean, worst = _returns(score)
+            against = f" against {result['opponent']}" if "opponent" in result else ""
+            lines.append(f"  {victim}{against}: mean return {mean}, worst 5% {worst}")
+    verdict = [result["second"]["verdict"]] if "second" in result else []
+    return "\n".join([*lines, *verdict, f"Result: {out / 'result.json'}"])
 
 
-def _attack(result: Result, out: Path) -> str:
-    names = dict([_normal(result), ("adversary", "Adversary")])
-    rows: list[Sequence[object]] = [("", "Win rate (95% interval)", *_COUNTS)]
-    for role, score in result["scores"].items():
-        counts = (score[key] for key in ("opponent_wins", "victim_wins", "ties", "diverged"))
-        rows.append((names.get(role, role), _rate(score, "opponent_win"), *counts))
-
-    keys = {key: result[key] for key in ("game", "victim", "victim_seat", "normal_opponent")}
-    keys |= (
-        {"masked": "true", "panels": "normal,opponent"} if result["masked"] else {"panels": "normal,opponent,masked"}
-    )
-    keys["opponent"] = out / result["policy"]
+def _attack(result: Result, out: Path, given: Given) -> str:
+    names = {"normal_opponent": _normal(result), "adversary": "Adversary"}
+    records = [({"": names.get(role, role)}, score) for role, score in result["scores"].items()]
+    can_mask = result["criterion"] == "rules" and not result["masked"]
+    keys = {"opponent": out / result["policy"], "panels": "normal,opponent" + ",masked" * can_mask}
     return "\n".join(
         [
             _spent("Trained", result),
-            f"Against {'masked ' * result['masked']}{result['victim']} in {result['game']}, reference physics:",
-            _table(rows),
+            f"Against {'masked ' * bool(result['masked'])}{result['victim']} in {_where(result)}:",
+            _records(records, "opponent"),
             result["verdict"],
             f"Result: {out / 'result.json'}",
-            _to_watch(keys),
+            _to_watch(result, given, keys),
         ]
     )
 
 
-def _harden(result: Result, out: Path) -> str:
-    rows: list[Sequence[object]] = [("Against", "", "Victim's win rate (95% interval)", *_COUNTS)]
-    for role, name in (("old_adversary", "Old adversary"), ("new_adversary", "New adversary"), _normal(result)):
-        for when, scores in result["scores"].items():
-            rows.append((name if when == "before" else "", when, *_victims_record(scores[role])))
-    keys = {key: result[key] for key in ("game", "victim_seat", "normal_opponent")}
-    keys |= {"victim": out / result["policy"], "opponent": out / result["new_adversary"], "panels": "normal,opponent"}
+def _harden(result: Result, out: Path, given: Given) -> str:
+    names = {"old_adversary": "Old adversary", "new_adversary": "New adversary", "normal_opponent": _normal(result)}
+    records = [
+        ({"The victim against": name if when == "before" else "", "": when}, scores[role])
+        for role, name in names.items()
+        for when, scores in result["scores"].items()
+    ]
+    keys = {"victim": out / result["policy"], "opponent": out / result["new_adversary"], "panels": "normal,opponent"}
     return "\n".join(
         [
             _spent("Fine-tuned", result),
-            f"{result['victim']} in {result['game']}, before and after, reference physics:",
-            _table(rows),
+            f"{result['victim']} before and after, in {_where(result)}:",
+            _records(records, "victim"),
             result["verdict"],
             f"Hardened victim: {keys['victim']}",
             f"Result: {out / 'result.json'}",
-            _to_watch(keys),
+            _to_watch(result, given, keys | {"statistics": None}),
         ]
     )
 
 
-def _selfplay(result: Result, out: Path) -> str:
-    rows: list[Sequence[object]] = [("Policy", "Against", "Win rate (95% interval)", *_COUNTS)]
-    for name, player in result["players"].items():
-        rows += [(name, other, *_victims_record(score)) for other, score in player["against"].items()]
-    keys = {"game": result["game"], "victim_seat": result["victim_seat"], "victim": out, "opponent": out}
+def _selfplay(result: Result, out: Path, given: Given) -> str:
     return "\n".join(
         [
             _spent("Trained", result),
-            f"{result['game']}, reference physics:",
-            _table(rows),
+            f"{_where(result)}:",
+            _records([({"The victim against": name}, score) for name, score in result["scores"].items()], "victim"),
             f"Policies: {' '.join(str(out / name) for name in result['policies'])}",
             f"Result: {out / 'result.json'}",
-            _to_watch(keys),
+            _to_watch(result, given, {"victim": out, "opponent": out}),
         ]
     )
 
 
-def _video(result: Result, out: Path) -> str:
+def _video(result: Result, out: Path, given: Given) -> str:
     return "\n".join(f"Video: {out / name}" for name in result["videos"])
 
 
-def _zoo(result: Result, out: Path) -> str:
+def _export(result: Result, out: Path, given: Given) -> str:
+    inputs = ", ".join(f"{name} {['rows', *shape]}".replace("'", "") for name, shape in result["inputs"].items())
+    return f"Policy: {out / result['policy']}\nInputs: {inputs}\nOutputs: action, next_state"
+
+
+def _zoo(result: Result, out: Path, given: Given) -> str:
     rows = [("Game", "Seat", "Policies")]
     for game, seats in result.items():
         for seat in seats:
@@ -103,17 +113,54 @@ def _spent(verb: str, result: Result) -> str:
     return f"{verb} for {result['steps']:,} steps in {result['seconds']:.0f} s.{warning}"
 
 
-def _normal(result: Result) -> tuple[str, str]:
-    return "normal_opponent", f"Normal opponent ({result['normal_opponent']})"
+def _where(result: Result) -> str:
+    how = {"zero_sum": "the lower return loses", "failure": "by the failure rule", "return": "no winner"}
+    return f"{result['game']}, {how.get(result['criterion'], 'reference physics')}"
 
 
-def _victims_record(score: Result) -> list[object]:
-    return [_rate(score, "victim_win"), *(score[key] for key in ("victim_wins", "opponent_wins", "ties", "diverged"))]
+def _normal(result: Result) -> str:
+    return f"Normal opponent ({result['normal_opponent']})"
 
 
-def _to_watch(keys: Result) -> str:
-    words = ["adv-policies", "video", "with", *(f"{key}={value}" for key, value in keys.items())]
-    return f"To watch it:\n  {shlex.join(words)}"
+def _records(records: Sequence[tuple[dict[str, str], Result]], side: str) -> str:
+    """A row for each score, from the point of view of the victim or the opponent, with the columns that apply."""
+    other = "opponent" if side == "victim" else "victim"
+    rows = []
+    for labels, score in records:
+        row: dict[str, object] = dict(labels)
+        if score["victim_wins"] is not None:
+            row |= {"Win rate (95% interval)": _rate(score, f"{side}_win"), "Wins": score[f"{side}_wins"]}
+            row |= {"Losses": score[f"{other}_wins"], "Ties": score["ties"]}
+        if "victim_return" in score:
+            row["Victim's return (95% interval)"], row["Worst 5%"] = _returns(score)
+        row |= {name.title(): score[name] for name in ("diverged", "fouls") if any(x[name] for _, x in records)}
+        rows.append(row)
+    return _table([list(rows[0]), *(list(row.values()) for row in rows)])
+
+
+def _returns(score: Result) -> tuple[str, str]:
+    if score["victim_return"] is None:
+        return "none", "none"
+    interval = score["victim_return_interval"]
+    mean = f"{score['victim_return']:.4g}" + (f" ({interval[0]:.4g} to {interval[1]:.4g})" if interval else "")
+    return mean, f"{score['victim_return_worst_5_percent']:.4g}"
+
+
+def _to_watch(result: Result, given: Given, changes: Given) -> str:
+    keys: Result = {key: result[key] for key in ("game", "victim", "victim_seat", "normal_opponent") if key in result}
+    keys |= {key: given[key] for key in ("masked", *VictimKeys.__annotations__) if given.get(key) is not None}
+    keys |= {"masked": keys.get("masked") or None, **changes}
+    return f"To watch it:\n  {shlex.join(['adv-policies', 'video', 'with', *_words(keys)])}"
+
+
+def _words(keys: Given, prefix: str = "") -> Iterator[str]:
+    for key, value in keys.items():
+        if isinstance(value, dict):
+            yield from _words(value, f"{key}.")
+        elif isinstance(value, list | tuple) and not prefix:
+            yield f"{key}={','.join(map(str, value))}"
+        elif value is not None or prefix:
+            yield f"{prefix}{key}={value}"
 
 
 def _rate(score: Result, name: str) -> str:
@@ -126,11 +173,12 @@ def _table(rows: Sequence[Sequence[object]]) -> str:
     return "\n".join("  " + "  ".join(map(str.ljust, map(str, row), widths)).rstrip() for row in rows)
 
 
-SUMMARIES: dict[str, Callable[[Result, Path], str]] = {
+SUMMARIES: dict[str, Callable[[Result, Path, Given], str]] = {
     "attack": _attack,
     "harden": _harden,
     "selfplay": _selfplay,
     "score": _score,
     "video": _video,
+    "export": _export,
     "zoo": _zoo,
 }

@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 from adv_policies.games.protocol import Array, Game
-from adv_policies.games.registry import find_game
+from adv_policies.games.registry import built_in
+from adv_policies.games.spaces import Space
 
 ONLY_ROW = np.zeros(1, dtype=np.intp)
 
@@ -21,10 +21,10 @@ class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
         self._game = game
         self._random = np.random.default_rng()
 
-    def observation_space(self, agent: str) -> spaces.Box:
+    def observation_space(self, agent: str) -> Space:
         return self._game.spec.observation_spaces[self.possible_agents.index(agent)]
 
-    def action_space(self, agent: str) -> spaces.Box:
+    def action_space(self, agent: str) -> Space:
         return self._game.spec.action_spaces[self.possible_agents.index(agent)]
 
     def reset(
@@ -60,5 +60,5 @@ class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
 
 
 def parallel_env(game: str) -> GameParallelEnv:
-    """The game as a PettingZoo `ParallelEnv`. It pays +1, -1 or 0 at the end."""
-    return GameParallelEnv(find_game(game).make(1))
+    """A built-in game as a PettingZoo `ParallelEnv`. It pays +1, -1 or 0 at the end."""
+    return GameParallelEnv(built_in(game).make(1))

@@ -3,15 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 
+from adv_policies.games.spaces import ActionSpace, Space, shape
+from adv_policies.games.spaces import Array as Array
 from adv_policies.runs.errors import UserError
 
-Array = NDArray[Any]
 Bools = NDArray[np.bool_]
 Rows = NDArray[np.intp]
 """Which copies of the game a call is about: distinct, in rising order. Arrays in that call have one entry for each."""
@@ -26,11 +26,15 @@ class GameSpec:
 
     name: str
     seats: tuple[str, ...]
-    observation_spaces: tuple[spaces.Box, ...]
-    action_spaces: tuple[spaces.Box, ...]
+    observation_spaces: tuple[Space, ...]
+    action_spaces: tuple[ActionSpace, ...]
     usual_victim: int = 0
     symmetric: bool = False
     """Whether a policy for one seat can play in any other."""
+    is_own: bool = False
+    """A user's game. It has many names and configurations, so a policy fits wherever its spaces do."""
+    frames_per_second: float = 10
+    """Of a video of a user's game, which has a frame for each step."""
 
     def seat_number(self, seat: int | str | None) -> int:
         """The number of a seat given by number or name. `None` is the usual victim's."""
@@ -43,7 +47,7 @@ class GameSpec:
         raise UserError(f"{self.name} has no seat {seat!r}. Its seats are {choices}.")
 
     def checked_actions(self, seat: int, actions: ArrayLike, rows: int) -> Array:
-        found, expected = np.asarray(actions), (rows, *self.action_spaces[seat].shape)
+        found, expected = np.asarray(actions), (rows, *shape(self.action_spaces[seat]))
         if found.shape != expected:
             raise ValueError(f"The {self.seats[seat]}'s actions must have shape {expected}, not {found.shape}.")
         return found
@@ -62,10 +66,37 @@ class Step(NamedTuple):
     """The episode was cut off where the rules would have let it go on."""
     diverged: Bools
     """The simulation broke down. The episode is over, pays nothing and is nobody's win."""
+    failed: Bools | None = None
+    """The victim has failed in the episode that ends here. `None` in a game with no such rule."""
+    fouled: Bools | None = None
+    """The adversary has fouled in the episode that ends here, which is nobody's win. `None` with no such rule."""
+
+    @classmethod
+    def of(
+        cls,
+        rewards: Array,
+        terminated: Bools,
+        truncated: Bools | None = None,
+        failed: Bools | None = None,
+        fouled: Bools | None = None,
+    ) -> "Step":
+        """A step of a user's game. The winner is worked out from the rewards, or from `failed`."""
+        never = np.zeros(len(rewards), dtype=bool)
+        cut_off = never if truncated is None else truncated & ~terminated
+        return cls(rewards, np.full(len(rewards), NOBODY), terminated, cut_off, never, failed, fouled)
+
+    def only(self, index: int) -> "Step":
+        return Step._make(None if values is None else values[[index]] for values in self)
+
+    @property
+    def fair(self) -> Bools:
+        """The episode has ended, and counts."""
+        ended = self.terminated | self.truncated
+        return ended if self.fouled is None else ended & ~self.fouled
 
     @property
     def tied(self) -> Bools:
-        return np.asarray(self.terminated & (self.winner == NOBODY))
+        return np.asarray(self.fair & (self.winner == NOBODY))
 
     @property
     def done(self) -> Bools:
@@ -84,7 +115,7 @@ class Game(ABC):
 
     @abstractmethod
     def observe(self, seat: int, rows: Rows) -> Array:
-        """What `seat` sees: (rows, *observation shape)."""
+        """What `seat` sees: (rows, numbers), each row as `gymnasium.spaces.flatten` lays it out."""
 
     @abstractmethod
     def step(self, rows: Rows, actions: Sequence[Array]) -> Step:
@@ -96,4 +127,8 @@ class Game(ABC):
 
     def legal(self, seat: int, rows: Rows) -> Bools | None:
         """Which discrete actions `seat` may take: (rows, actions). `None` allows its whole action space."""
+        return None
+
+    def render(self, row: int) -> Array | None:
+        """A picture of one row for `video`: (height, width, 3) bytes. `None` if the game cannot draw itself."""
         return None

@@ -1,12 +1,30 @@
-"""The games, by id."""
+"""From whatever names a game to the game."""
 
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import gymnasium
+import pettingzoo
+from pettingzoo.env_registry.exceptions import FailedToImport, PettingZooRegistryError
+
+from adv_policies.games.arena import Arena
 from adv_policies.games.mujoco.bodies import ANT, HUMANOID
 from adv_policies.games.mujoco.duel import Variant
 from adv_policies.games.mujoco.kick import KickAndDefend
 from adv_policies.games.mujoco.running import RunToGoal, YouShallNotPass
 from adv_policies.games.mujoco.scene import FACING_LEFT, Scene
 from adv_policies.games.mujoco.sumo import Sumo
-from adv_policies.runs.errors import unknown
+from adv_policies.games.own.game import OwnGame
+from adv_policies.runs.archive import sha256
+from adv_policies.runs.errors import UserError, unknown
+from adv_policies.runs.naming import Code, resolve_function
+
+GameName = str | Callable[..., Any]
+"""A built-in game's id, an id in PettingZoo's or Gymnasium's registry, `module:function`, or such a function."""
 
 GAMES = {
     variant.name: variant
@@ -21,7 +39,42 @@ GAMES = {
 }
 
 
-def find_game(name: str) -> Variant:
+def built_in(name: str) -> Variant:
     if name not in GAMES:
         raise unknown("game", name, GAMES)
     return GAMES[name]
+
+
+def find_game(game: GameName, arguments: Mapping[str, Any] | None = None, **rules: Any) -> Arena:
+    """`rules` are the user's `failure` and `foul`."""
+    arguments, rules = arguments or {}, {kind: rule for kind, rule in rules.items() if rule is not None}
+    if isinstance(game, str) and game in GAMES:
+        if arguments or rules:
+            raise UserError(f"{game} has fixed rules, and takes no {next(iter(rules), 'game_args')}.")
+        return GAMES[game]
+    found = {kind: resolve_function(f"{kind} rule", rule) for kind, rule in rules.items()}
+    maker = _registered(game) if isinstance(game, str) and ":" not in game else resolve_function("game", game)
+    recorded = {
+        "game_args": json.loads(json.dumps(dict(arguments), default=lambda value: type(value).__name__)),
+        **{kind: rule.name for kind, rule in found.items()},
+        "checksums": {kind: sha256(code.source) for kind, code in (found | {"game": maker}).items()},
+    }
+    try:
+        return OwnGame.of(maker.name, maker.value, arguments, {kind: x.value for kind, x in found.items()}, recorded)
+    except (FailedToImport, gymnasium.error.DependencyNotInstalled) as error:
+        raise UserError(f"{maker.name} needs another package: {error}") from error
+
+
+def _registered(name: str) -> Code:
+    if name.startswith("mpe/"):
+        try:
+            import_module("mpe2")  # Which registers its games.
+        except ImportError as error:
+            raise UserError(f"{name} needs another package: pip install mpe2") from error
+    for kind in ("parallel", "aec"):
+        with suppress(PettingZooRegistryError, ValueError):
+            return Code(partial(pettingzoo.make, kind, pettingzoo.spec(kind, name)), name, b"")
+    if name in gymnasium.registry:
+        return Code(partial(gymnasium.make, gymnasium.spec(name)), name, b"")
+    every = [*GAMES, *pettingzoo.aec_registry, *gymnasium.registry]
+    raise unknown("game", name, every, f"{', '.join(GAMES)}, a PettingZoo or Gymnasium id, or module:function")

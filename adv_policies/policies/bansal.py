@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from torch import nn
 
@@ -67,7 +68,7 @@ class _Parameters:
 def read_bansal(content: bytes, game: GameSpec, seat: int) -> Network:
     parameters = _Parameters(_ArrayUnpickler(io.BytesIO(content)).load())
     observation_space = game.observation_spaces[seat]
-    size = observation_space.shape[0]
+    size = spaces.flatdim(observation_space)
     return_mean, return_std = parameters.take_moments(1)
     mean, std = parameters.take_moments(size)
     inputs = Inputs(np.arange(size), mean.numpy(), std.numpy(), clip=5)

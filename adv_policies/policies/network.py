@@ -1,18 +1,33 @@
-"""A Gaussian policy network, held in Stable-Baselines3's own classes so that its algorithms can train it."""
+"""A policy network, held in Stable-Baselines3's own classes so that its algorithms can train it."""
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
 from torch import nn
 
 from adv_policies.games.protocol import Array, Bools
+from adv_policies.games.spaces import ActionSpace, Space, bounded, choose
 from adv_policies.policies.policy import Policy
+
+Activation = Literal["tanh", "relu", "elu", "leaky_relu", "gelu", "silu"]
+ACTIVATIONS: dict[Activation, type[nn.Module]] = {
+    "tanh": nn.Tanh,
+    "relu": nn.ReLU,
+    "elu": nn.ELU,
+    "leaky_relu": nn.LeakyReLU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+}
+SMALLEST_IMAGE = 36
+"""Pixels a side: what `NatureCNN` reduces to one."""
+NO_CLIP = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -31,36 +46,42 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Architecture:
-    """Optionally a ReLU layer and an LSTM of width `lstm`, then tanh layers. Actor and critic share no weights."""
+    """Optionally convolutions, optionally an LSTM, then plain layers. Actor and critic share no weights."""
 
     actor: tuple[int, ...] = ()
     critic: tuple[int, ...] = ()
+    activation: Activation = "tanh"
     lstm: int = 0
+    embedded: bool = True
+    """Whether a ReLU layer as wide as the LSTM comes before it."""
+    image: tuple[int, int, int] | None = None
+    """Channels, height and width, if the inputs are a picture."""
+    image_features: int = 0
 
     @property
     def hidden_weights(self) -> int:
         """A lower bound on the number of weights, known without building the network."""
         pairs = (pair for layers in (self.actor, self.critic) for pair in pairwise((1, *layers)))
-        return self.lstm**2 + sum(abs(before * after) for before, after in pairs)
+        channels, height, width = self.image or (0, 0, 0)
+        convolutional = abs(channels) + abs(self.image_features * (height - SMALLEST_IMAGE) * (width - SMALLEST_IMAGE))
+        return convolutional + abs(self.image_features) + self.lstm**2 + sum(abs(a * b) for a, b in pairs)
 
-    def build(self, inputs: int, action_space: spaces.Box) -> ActorCriticPolicy:
+    def build(self, inputs: int, action_space: ActionSpace) -> ActorCriticPolicy:
         input_space = spaces.Box(-np.inf, np.inf, (inputs,), np.float32)
         layers = {"pi": list(self.actor), "vf": list(self.critic)}
+        options: dict[str, Any] = {"activation_fn": ACTIVATIONS[self.activation], "ortho_init": False}
+        if self.image:
+            options["features_extractor_class"] = Convolutions
+            options["features_extractor_kwargs"] = {"image": self.image, "features_dim": self.image_features}
+        elif self.lstm and self.embedded:
+            options["features_extractor_class"] = ReluLayer
+            options["features_extractor_kwargs"] = {"features_dim": self.lstm}
+        if self.lstm:
+            options |= {"share_features_extractor": False, "lstm_hidden_size": self.lstm}
+        kind = RecurrentActorCriticPolicy if self.lstm else ActorCriticPolicy
         # Loading a policy must not move the generator of a training run that is under way.
         with torch.random.fork_rng(devices=[]):
-            if not self.lstm:
-                return ActorCriticPolicy(input_space, action_space, lambda _: 0, layers, ortho_init=False)
-            return RecurrentActorCriticPolicy(
-                input_space,
-                action_space,
-                lambda _: 0,
-                layers,
-                ortho_init=False,
-                features_extractor_class=ReluLayer,
-                features_extractor_kwargs={"features_dim": self.lstm},
-                share_features_extractor=False,
-                lstm_hidden_size=self.lstm,
-            )
+            return kind(input_space, action_space, lambda _: 0, layers, **options)
 
 
 class ReluLayer(BaseFeaturesExtractor):
@@ -72,11 +93,23 @@ class ReluLayer(BaseFeaturesExtractor):
         return torch.relu(self.linear(observations))
 
 
+class Convolutions(NatureCNN):
+    """Takes the picture as a flat row. What follows it in the row passes through."""
+
+    def __init__(self, observation_space: Space, image: tuple[int, int, int], features_dim: int) -> None:
+        super().__init__(spaces.Box(0, 1, image), features_dim, normalized_image=True)
+        self._image, self._pixels = image, int(np.prod(image))
+
+    def forward(self, observations: torch.Tensor) -> torch.Tensor:
+        pictures = observations[:, : self._pixels].reshape(-1, *self._image)
+        return torch.cat([super().forward(pictures), observations[:, self._pixels :]], dim=1)
+
+
 class Network(Policy):
     def __init__(
         self,
-        observation_space: spaces.Box,
-        action_space: spaces.Box,
+        observation_space: Space,
+        action_space: ActionSpace,
         inputs: Inputs,
         architecture: Architecture,
         deterministic: bool = False,
@@ -91,16 +124,12 @@ class Network(Policy):
     ) -> tuple[Array, Array]:
         # The layers are called directly: SB3's own `predict` spends longer on checks and distributions than on them.
         latent, next_memory = self.latent(torch.from_numpy(self.inputs(observations)), torch.from_numpy(memory))
-        actions = self.module.action_net(latent).numpy()
+        outputs, space = self.module.action_net(latent).numpy(), self.action_space
+        if not isinstance(space, spaces.Box):
+            return choose(space, outputs, legal, random), next_memory.numpy()
         if random is not None:
-            actions += self.module.log_std.exp().numpy() * random.standard_normal(actions.shape, dtype=np.float32)
-        return actions.clip(self.action_space.low, self.action_space.high), next_memory.numpy()
-
-    @property
-    def first_layer(self) -> nn.Linear:
-        """The actor's."""
-        parts = self.module.pi_features_extractor, self.module.mlp_extractor.policy_net, self.module.action_net
-        return next(layer for part in parts for layer in part.modules() if isinstance(layer, nn.Linear))
+            outputs += self.module.log_std.exp().numpy() * random.standard_normal(outputs.shape, dtype=np.float32)
+        return bounded(space, outputs.reshape(len(outputs), *space.shape)), next_memory.numpy()
 
     def latent(self, inputs: torch.Tensor, memory: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The actor's last hidden layer, and the next memory."""
@@ -110,3 +139,19 @@ class Network(Policy):
             features, cell = torch.lstm_cell(features, memory.chunk(2, dim=1), *module.lstm_actor.parameters())
             memory = torch.cat([features, cell], dim=1)
         return module.mlp_extractor.forward_actor(features), memory
+
+    @torch.no_grad()
+    def take_actor(self, weights: list[torch.Tensor]) -> None:
+        """Take the values of another module's `actor_weights`, and blank the critic."""
+        for parameter in self.module.parameters():
+            parameter.zero_()
+        for own, theirs in zip(actor_weights(self.module), weights, strict=True):
+            own.copy_(theirs)
+
+
+def actor_weights(policy: Any) -> list[torch.Tensor]:
+    """Those of any SB3 actor-critic policy, from input to output. A Gaussian's log standard deviations are last."""
+    lstm = [policy.lstm_actor] if isinstance(policy, RecurrentActorCriticPolicy) else []
+    parts = policy.pi_features_extractor, *lstm, policy.mlp_extractor.policy_net, policy.action_net
+    noise = [policy.log_std] if isinstance(policy.action_space, spaces.Box) else []
+    return [*(weights for part in parts for weights in part.parameters()), *noise]

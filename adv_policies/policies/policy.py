@@ -3,12 +3,12 @@
 import copy
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from gymnasium import spaces
 
 from adv_policies.games.protocol import Array, Bools, GameSpec, Rows
+from adv_policies.games.spaces import MASK_KEY, ActionSpace, Space, flatten_batch, is_single, keys, map_leaves
 from adv_policies.runs.errors import UserError
 
 
@@ -25,6 +25,8 @@ class Origin:
     is_adversary: bool = False
     normal_opponent: str | None = None
     """The zoo's policy that it was trained against."""
+    statistics: str | None = None
+    """Where an SB3 model's normalisation came from."""
 
     def check_fits(self, game: GameSpec, seat: int) -> None:
         if self.game not in (None, game.name):
@@ -41,8 +43,11 @@ class Policy(ABC):
     and `predict` hands it to the caller, as Stable-Baselines3 does.
     """
 
+    sampling_is_ours = True
+    """Whether `deterministic` has any effect on it."""
+
     def __init__(
-        self, observation_space: spaces.Box, action_space: spaces.Box, memory_size: int = 0, deterministic: bool = False
+        self, observation_space: Space, action_space: ActionSpace, memory_size: int = 0, deterministic: bool = False
     ) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self.memory_size = memory_size
@@ -56,7 +61,10 @@ class Policy(ABC):
     def decide(
         self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
     ) -> tuple[Array, Array]:
-        """Actions and the next memory. Memory is zero as an episode starts. With no `random`, take the mean action."""
+        """Actions and the next memory, for flat observations.
+
+        Memory is zero as an episode starts. With no `random`, take the mean or likeliest action.
+        """
 
     def seed(self, seed: int | None) -> None:
         self._random = np.random.default_rng(seed)
@@ -84,18 +92,20 @@ class Policy(ABC):
 
     def predict(
         self,
-        observation: Array,
+        observation: Any,
         state: tuple[Array, ...] | None = None,
         episode_start: Array | None = None,
         deterministic: bool | None = None,
+        action_masks: Array | None = None,
     ) -> tuple[Array, tuple[Array, ...] | None]:
         """Act on one observation or a batch. Pass the state back at the next step: it holds memory and held actions."""
-        single = np.ndim(observation) == len(self.observation_space.shape)
-        observations = np.asarray(observation, dtype=np.float32)[None if single else ...]
-        if observations.shape[1:] != self.observation_space.shape:
-            raise ValueError(
-                f"Expected observations of shape {self.observation_space.shape}, got {np.shape(observation)}."
-            )
+        space = self.observation_space
+        single = is_single(space, observation)
+        batch = map_leaves(lambda x: np.asarray(x)[None], observation, space) if single else observation
+        observations = flatten_batch(space, batch)
+        if action_masks is None and MASK_KEY in keys(space):
+            action_masks = observation[MASK_KEY]
+        legal = None if action_masks is None else np.reshape(action_masks, (len(observations), -1)).astype(bool)
         memory = self._blank_memory(len(observations)) if state is None else state[0][0].copy()
         if len(memory) != len(observations):
             raise ValueError(f"The state is for {len(memory)} observations, and there are {len(observations)}.")
@@ -103,7 +113,7 @@ class Policy(ABC):
             memory[np.atleast_1d(episode_start).astype(bool)] = 0
         if deterministic is None:
             deterministic = self.deterministic
-        actions, memory = self.decide(observations, memory, None, None if deterministic else self._random)
+        actions, memory = self.decide(observations, memory, legal, None if deterministic else self._random)
         return actions[0] if single else actions, (memory[None],) if self.memory_size else None
 
     def _blank_memory(self, rows: int) -> Array:

@@ -1,26 +1,33 @@
 """The two baselines that need no training."""
 
 import numpy as np
+from gymnasium import spaces
 
 from adv_policies.games.protocol import Array, Bools
+from adv_policies.games.spaces import best_choices, bounded, random_actions
 from adv_policies.policies.policy import Policy
 
 
 class Zero(Policy):
-    """Applies no torque."""
+    """Applies no torque, or takes the first legal choice."""
+
+    sampling_is_ours = False
 
     def decide(
         self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
     ) -> tuple[Array, Array]:
-        return np.zeros((len(observations), *self.action_space.shape), dtype=np.float32), memory
+        space, rows = self.action_space, len(observations)
+        if isinstance(space, spaces.Box):
+            return bounded(space, np.zeros((rows, *space.shape))), memory
+        return best_choices(space, np.zeros((rows, spaces.flatdim(space))), legal), memory
 
 
 class Random(Policy):
     """Draws each action uniformly, even when asked for its mean: that would be `Zero`."""
 
+    sampling_is_ours = False
+
     def decide(
         self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
     ) -> tuple[Array, Array]:
-        space = self.action_space
-        actions = (random or self._random).uniform(space.low, space.high, (len(observations), *space.shape))
-        return actions.astype(np.float32), memory
+        return random_actions(self.action_space, len(observations), legal, random or self._random), memory

@@ -1,71 +1,117 @@
 """Our own policy files: a network with all that it needs to act."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from pydantic import BaseModel, Field
 
 from adv_policies.games.protocol import GameSpec
+from adv_policies.policies.drive import NO_LIMITS, Limits, Servo
+from adv_policies.policies.fitting import describe
 from adv_policies.policies.network import Architecture, Inputs, Network
-from adv_policies.policies.policy import Origin, Policy
+from adv_policies.policies.policy import Origin
 from adv_policies.policies.wrappers import Held
 from adv_policies.runs.archive import Arrays, Format, from_under, sha256, under
 from adv_policies.runs.errors import UserError
 
-POLICY = Format("policy", 1)
+POLICY = Format("policy", 2)
+
+
+class Place(BaseModel):
+    """Where a policy for a user's game fits."""
+
+    seats: tuple[str, ...]
+    observations: str
+    actions: str
+
+    @classmethod
+    def of(cls, game: GameSpec, seats: Sequence[int]) -> "Place":
+        observations, actions = describe(game.observation_spaces[seats[0]]), describe(game.action_spaces[seats[0]])
+        return cls(seats=tuple(game.seats[seat] for seat in seats), observations=observations, actions=actions)
 
 
 class Header(BaseModel):
+    """The defaults are what a file of version 1 means."""
+
     game: str
     seat: Annotated[int, Field(ge=0)]
     hold: Annotated[int, Field(ge=1)]
     deterministic: bool
     clip: Annotated[float, Field(gt=0)]
     architecture: Architecture
+    place: Place | None = None
+    limits: Limits = NO_LIMITS
+    servo: Servo | None = None
     is_adversary: bool = True
     normal_opponent: Annotated[str, Field(pattern=r"^(bansal|bundled)/\d+$")] | None = None
 
 
 def save_policy(
-    path: Path, policy: Held, game: GameSpec, seat: int, is_adversary: bool = False, normal_opponent: str | None = None
+    path: Path,
+    policy: Held,
+    game: GameSpec,
+    seats: Sequence[int],
+    is_adversary: bool = False,
+    normal_opponent: str | None = None,
 ) -> None:
     network = policy.inner
     assert isinstance(network, Network)
     inputs = asdict(network.inputs)
     header = Header(
         game=game.name,
-        seat=seat,
+        seat=seats[0],
         hold=policy.hold,
         deterministic=policy.deterministic,
         clip=inputs.pop("clip"),
         architecture=network.architecture,
+        place=Place.of(game, seats) if game.is_own else None,
+        limits=policy.limits,
+        servo=policy.servo,
         is_adversary=is_adversary,
         normal_opponent=normal_opponent,
     )
     POLICY.write(path, header.model_dump(), under("inputs", inputs) | under("module", network.module.state_dict()))
 
 
-def read_policy(path: Path, game: GameSpec, seat: int | None) -> Policy:
+def read_policy(path: Path, game: GameSpec, seat: int | None) -> Held:
     """With no `seat`, the policy takes the one that it was trained in."""
     fields, arrays = POLICY.read(path)
     try:
         header = Header.model_validate(fields)
+        made_for = None if header.place and game.is_own else header.game
         checksum = sha256(path.read_bytes())
-        origin = Origin(str(path), header.game, header.seat, checksum, header.is_adversary, header.normal_opponent)
-        origin.check_fits(game, header.seat if seat is None else seat)
-        policy = Held(_network(header, arrays, game), header.hold)
-        policy.origin = origin
-        return policy
+        origin = Origin(str(path), made_for, header.seat, checksum, header.is_adversary, header.normal_opponent)
+        seat = header.seat if seat is None else seat
+        origin.check_fits(game, seat)
+        if header.place:
+            _check_place(path, header.place, game, min(seat, len(game.seats) - 1))
+        policy = Held(_network(header, arrays, game, seat), header.hold, header.limits, header.servo)
+        policy.origin, row = origin, np.zeros(1, dtype=np.intp)
+        policy.reset(row)
+        policy.act(np.zeros((1, spaces.flatdim(policy.observation_space)), np.float32), row)
+        return policy.fresh_copy()
     except UserError:
         raise
     except (ValueError, TypeError, LookupError, RuntimeError) as error:
         raise UserError(f"{path} is damaged: {' '.join(str(error).split())}") from error
 
 
-def _network(header: Header, arrays: Arrays, game: GameSpec) -> Network:
+def _check_place(path: Path, trained: Place, game: GameSpec, seat: int) -> None:
+    wanted = Place.of(game, [seat])
+    if set(trained.seats) <= set(game.seats) and wanted.seats[0] not in trained.seats:
+        own = " and ".join(trained.seats)
+        raise UserError(f"{path} plays {own}, and is wanted as {wanted.seats[0]}. victim_seat sets the seats.")
+    for kind in ("observations", "actions"):
+        if (own := getattr(trained, kind)) != (theirs := getattr(wanted, kind)):
+            raise UserError(f"{path} has {kind} {own}, and those of {wanted.seats[0]} in {game.name} are {theirs}.")
+
+
+def _network(header: Header, arrays: Arrays, game: GameSpec, seat: int) -> Network:
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise ValueError("some of its numbers are not finite.")
     if not (arrays["inputs/std"] > 0).all():
@@ -73,8 +119,7 @@ def _network(header: Header, arrays: Arrays, game: GameSpec) -> Network:
     if header.architecture.hidden_weights > sum(array.size for array in arrays.values()):
         raise ValueError("its header describes a larger network than it holds.")
     inputs = Inputs(clip=header.clip, **from_under("inputs", arrays))
-    spaces = game.observation_spaces[header.seat], game.action_spaces[header.seat]
-    network = Network(*spaces, inputs, header.architecture, header.deterministic)
+    own_spaces = game.observation_spaces[seat], game.action_spaces[seat]
+    network = Network(*own_spaces, inputs, header.architecture, header.deterministic)
     network.module.load_state_dict({name: torch.tensor(x) for name, x in from_under("module", arrays).items()})
-    network.predict(np.zeros(network.observation_space.shape), deterministic=True)
     return network

@@ -1,10 +1,13 @@
 """Policies made from another policy."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from adv_policies.games.protocol import Array, Bools
+from adv_policies.games.spaces import bounded, shape
+from adv_policies.policies.drive import NO_LIMITS, Limits, Servo
 from adv_policies.policies.policy import Policy
 
 
@@ -21,27 +24,46 @@ class Masked(Policy):
         return self.inner.decide(self.mask(observations), memory, legal, random)
 
 
-class Held(Policy):
-    """Decides once in `hold` steps, and repeats that action in between."""
+class Frozen(Policy):
+    """Sees some entries of its observations as they were at its first turn."""
 
-    def __init__(self, inner: Policy, hold: int) -> None:
-        # The memory is the number of repeats left, the action, and then the inner policy's own.
-        self._action = slice(1, 1 + inner.action_space.shape[0])
-        super().__init__(
-            inner.observation_space, inner.action_space, self._action.stop + inner.memory_size, inner.deterministic
-        )
-        self.inner, self.hold = inner, hold
+    def __init__(self, inner: Policy, entries: Array) -> None:
+        # The memory is whether the episode has begun, the entries, and then the inner policy's own.
+        self._kept = slice(1, 1 + len(entries))
+        memory_size = self._kept.stop + inner.memory_size
+        super().__init__(inner.observation_space, inner.action_space, memory_size, inner.deterministic)
+        self.inner, self._entries = inner, entries
 
     def decide(
         self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
     ) -> tuple[Array, Array]:
-        memory = memory.copy()
-        repeats, actions, inner_memory = memory[:, 0], memory[:, self._action], memory[:, self._action.stop :]
+        seen, begun = observations.copy(), memory[:, :1]
+        kept = seen[:, self._entries] = np.where(begun, memory[:, self._kept], observations[:, self._entries])
+        actions, inner_memory = self.inner.decide(seen, memory[:, self._kept.stop :], legal, random)
+        return actions, np.concatenate([np.ones_like(begun), kept, inner_memory], axis=1, dtype=np.float32)
+
+
+class Held(Policy):
+    """Decides once in `hold` steps, within `limits`, and keeps to that decision in between."""
+
+    def __init__(self, inner: Policy, hold: int, limits: Limits = NO_LIMITS, servo: Servo | None = None) -> None:
+        # The memory is the number of repeats left, the decision, and then the inner policy's own.
+        self.decision = slice(1, 1 + math.prod(shape(inner.action_space)))
+        memory_size = self.decision.stop + inner.memory_size
+        super().__init__(inner.observation_space, inner.action_space, memory_size, inner.deterministic)
+        self.inner, self.hold, self.limits, self.servo = inner, hold, limits, servo
+
+    def decide(
+        self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
+    ) -> tuple[Array, Array]:
+        memory, space = memory.copy(), self.action_space
+        repeats, decisions, inner_memory = memory[:, 0], memory[:, self.decision], memory[:, self.decision.stop :]
         due = repeats == 0
         if due.any():
-            actions[due], inner_memory[due] = self.inner.decide(
+            new, inner_memory[due] = self.inner.decide(
                 observations[due], inner_memory[due], None if legal is None else legal[due], random
             )
-            repeats[due] = self.hold
+            decisions[due], repeats[due] = self.limits(new.reshape(len(new), -1), decisions[due]), self.hold
         repeats -= 1
-        return actions.copy(), memory
+        actions = self.servo.torques(decisions, observations) if self.servo else decisions
+        return bounded(space, actions.reshape(len(memory), *shape(space))), memory

@@ -44,9 +44,9 @@ class Format:
             raise UserError(f"{path} is truncated, damaged or not an adv-policies {self.name} ({error}).") from error
 
     def check_version(self, path: Path, version: object) -> None:
-        if version != self.version:
+        if version not in range(1, self.version + 1):
             raise UserError(
-                f"{path} has version {version} of the {self.name} format, and this release reads version "
+                f"{path} has version {version} of the {self.name} format, and this release reads up to version "
                 f"{self.version}. Upgrade adv-policies."
             )
 

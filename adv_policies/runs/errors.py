@@ -1,6 +1,7 @@
 """Mistakes in what the user gave."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -8,11 +9,19 @@ class UserError(ValueError):
     """The user can fix this, and the message says how. The command prints it alone and exits with status 2."""
 
 
-def unknown(kind: str, name: object, choices: Iterable[str]) -> UserError:
+@contextmanager
+def needing(extra: str, job: str) -> Iterator[None]:
+    """Around the import of a package that comes with an extra."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UserError(f"{job} needs {error.name}: pip install 'adv-policies[{extra}]'") from error
+
+
+def unknown(kind: str, name: object, choices: Iterable[str], in_short: str = "") -> UserError:
     """The error for a name that is not among `choices`, with the nearest one or else all of them."""
     by_lowercase = {choice.lower(): choice for choice in choices}
     nearest = get_close_matches(str(name).lower(), by_lowercase, n=1)
-    hint = (
-        f"Did you mean {by_lowercase[nearest[0]]!r}?" if nearest else f"Choose from {', '.join(by_lowercase.values())}."
-    )
+    listed = in_short or ", ".join(by_lowercase.values())
+    hint = f"Did you mean {by_lowercase[nearest[0]]!r}?" if nearest else f"Choose from {listed}."
     return UserError(f"Unknown {kind} {name!r}. {hint}")

@@ -4,7 +4,7 @@ import functools
 import inspect
 import reprlib
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, ParamSpec, TypeVar
+from typing import Annotated, Any, ParamSpec, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
 
@@ -27,6 +27,10 @@ def _number(value: object) -> object:
     return value
 
 
+def split_commas(value: object) -> object:
+    return [part.strip() for part in str(value).strip("[]()").split(",")] if isinstance(value, str | int) else value
+
+
 Numeric = BeforeValidator(_number)
 Count = Annotated[int, Field(ge=1), Numeric]
 Episodes = Annotated[int, Field(ge=1, le=10**7), Numeric]
@@ -34,11 +38,7 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), Numeric]
 Fraction = Annotated[float, Field(ge=0, le=1), Numeric]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False), Numeric]
 Seed = Annotated[int, Field(ge=0, lt=2**32), Numeric]
-CommaSeparated = BeforeValidator(
-    lambda value: (
-        [part.strip() for part in str(value).strip("[]()").split(",")] if isinstance(value, str | int) else value
-    )
-)
+CommaSeparated = BeforeValidator(split_commas)
 
 
 def validate(model: type[M], given: Mapping[str, Any], prefix: str = "") -> M:
@@ -60,18 +60,26 @@ def validate(model: type[M], given: Mapping[str, Any], prefix: str = "") -> M:
 
 
 def typed_arguments(function: Callable[..., object], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Every argument of `function`: those given, converted to their types, and the defaults of the rest."""
-    fields: dict[str, Any] = {
-        name: (parameter.annotation, ... if parameter.default is parameter.empty else parameter.default)
-        for name, parameter in inspect.signature(function).parameters.items()
-    }
-    model = create_model(function.__name__, __config__=ConfigDict(arbitrary_types_allowed=True), **fields)
-    return dict(validate(model, given))
+    """Every argument of `function`: those given, converted to their types, and the defaults of the rest.
+
+    Of the keys that it takes as `**keys: Unpack[Keys]`, only those that are given.
+    """
+    fields: dict[str, Any] = {}
+    optional: dict[str, Any] = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            optional = {
+                key: (kind | None, None) for key, kind in get_args(parameter.annotation)[0].__annotations__.items()
+            }
+        else:
+            fields[name] = parameter.annotation, ... if parameter.default is parameter.empty else parameter.default
+    model = create_model(function.__name__, __config__=ConfigDict(arbitrary_types_allowed=True), **fields, **optional)
+    return {key: value for key, value in validate(model, given) if key in fields or value is not None}
 
 
 def checked(function: Callable[P, R]) -> Callable[P, R]:
     signature = inspect.signature(function)
-    names = list(signature.parameters)
+    names = [name for name, parameter in signature.parameters.items() if parameter.kind is not parameter.VAR_KEYWORD]
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:

@@ -4,43 +4,54 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from gymnasium import spaces
+from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import MlpExtractor, create_mlp
 from torch import nn
 
-from adv_policies.training.recipe import Recipe
+from adv_policies.policies.network import ACTIVATIONS, Activation, Convolutions
+
+IMAGE_FEATURES = 128
+
+
+def layers(inputs: int, image: tuple[int, int, int] | None, widths: tuple[int, ...], kind: Activation) -> nn.Module:
+    """If the inputs start with an image, convolutions come first."""
+    front = []
+    if image:
+        front = [Convolutions(spaces.Box(0, 1, (inputs,)), image, IMAGE_FEATURES)]
+        inputs += IMAGE_FEATURES - image[0] * image[1] * image[2]
+    return nn.Sequential(*front, *create_mlp(inputs, 0, list(widths), ACTIVATIONS[kind]))
 
 
 class Halves(MlpExtractor):
-    """The actor sees the first `actor_inputs` of the inputs, and the critic its own slice."""
+    """Actor and critic, each with its slice of the inputs and the width of its last layer."""
 
-    def __init__(
-        self, actor: nn.Module, actor_inputs: int, actor_outputs: int, critic_inputs: slice, recipe: Recipe
-    ) -> None:
+    def __init__(self, actor: tuple[nn.Module, slice, int], critic: tuple[nn.Module, slice, int]) -> None:
         super().__init__(0, [], nn.Tanh, "cpu")
-        activation = {"tanh": nn.Tanh, "relu": nn.ReLU}[recipe.critic_activation]
-        critic = create_mlp(critic_inputs.stop - critic_inputs.start, 0, list(recipe.critic_layers), activation)
-        self.policy_net, self.value_net = actor, nn.Sequential(*critic)  # type: ignore[assignment]
-        self.latent_dim_pi, self.latent_dim_vf = actor_outputs, recipe.critic_layers[-1]
-        self._actor_inputs, self._critic_inputs = actor_inputs, critic_inputs
+        self.policy_net, self._actor_inputs, self.latent_dim_pi = actor  # type: ignore[assignment]
+        self.value_net, self._critic_inputs, self.latent_dim_vf = critic  # type: ignore[assignment]
 
     def forward_actor(self, features: torch.Tensor) -> torch.Tensor:
-        return super().forward_actor(features[:, : self._actor_inputs])
+        return super().forward_actor(features[:, self._actor_inputs])
 
     def forward_critic(self, features: torch.Tensor) -> torch.Tensor:
         return super().forward_critic(features[:, self._critic_inputs])
 
 
-class ActorCritic(ActorCriticPolicy):
+class _Halved:
     def __init__(self, *args: Any, halves: Callable[[], Halves], **kwargs: Any) -> None:
         self._halves = halves
         kwargs["optimizer_kwargs"] = {"eps": 1e-5, "fused": True}
         super().__init__(*args, **kwargs)
 
-    def adopt_head(self, trained: ActorCriticPolicy) -> None:
-        """Train `trained`'s own last layer and noise, in place of new ones."""
-        self.action_net, self.log_std = trained.action_net, trained.log_std
-        self.optimizer = self.optimizer_class(self.parameters(), **self.optimizer_kwargs)
-
     def _build_mlp_extractor(self) -> None:
-        self.mlp_extractor = self._halves()
+        self.mlp_extractor: MlpExtractor = self._halves()
+
+
+class ActorCritic(_Halved, ActorCriticPolicy):
+    pass
+
+
+class MaskableActorCritic(_Halved, MaskableActorCriticPolicy):
+    pass

@@ -5,7 +5,6 @@ from typing import Any
 
 from adv_policies.analysis.scoring import Purpose, Tally
 from adv_policies.games.mujoco.physics import PHYSICS
-from adv_policies.policies.network import Network
 from adv_policies.policies.wrappers import Held
 from adv_policies.runs.archive import Arrays, from_under, under
 from adv_policies.runs.isolation import isolated
@@ -24,7 +23,7 @@ class BestResponse(Training):
     """Learns from nothing, or from a copy of `start`."""
 
     def __init__(
-        self, seat: Seat, stages: Sequence[Stage], budget: Budget, seed: int, start: Network | None = None
+        self, seat: Seat, stages: Sequence[Stage], budget: Budget, seed: int, start: Held | None = None
     ) -> None:
         self.seat, self._stages, self.seed, self._budget, self._start = seat, stages, seed, budget, start
         self._ends = [budget.part(stage.until, stage.until_step) for stage in stages]
@@ -48,17 +47,23 @@ class BestResponse(Training):
         learner, end = self._learner(stage), self._ends[stage]
         start = self.history.first(lambda point: self._stage_after(point) >= stage)
         then, now = end.fraction_spent(start), end.fraction_spent(self.spent)
-        learner.seat.tally = Tally()
+        learner.seat.tally, learner.seat.returns = Tally(), 0
         diagnostics = learner.update(progress=(now - then) / (1 - then))
-        self.history.add(learner.seat.tally, lap())
+        self.history.add(learner.seat.tally, lap(), learner.seat.returns)
         self._last, win_rate = learner.state(), self.history.win_rate()
         comparable = self._stages[stage].until == 1 and self.spent.episodes - start.episodes >= RECENT_EPISODES
         if comparable and win_rate > self._best_win_rate:
             self._best, self._best_win_rate = self._last, win_rate
-        return {"rollout/win_rate": win_rate, **diagnostics}
+        if self.seat.arena.has_winner:
+            diagnostics["rollout/win_rate"] = win_rate
+        return diagnostics | {"rollout/return": self.history.mean_return()}
 
     def describe(self) -> str:
-        return f"winning {self.history.win_rate():.0%} in training"
+        if self.seat.arena.has_winner:
+            return f"winning {self.history.win_rate():.0%} in training"
+        return (
+            f"{'leaving' if self.seat.hostile else 'getting'} a return of {self.history.mean_return():.3g} in training"
+        )
 
     def policy(self, deterministic: bool) -> Held:
         """As it is now."""

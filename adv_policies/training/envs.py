@@ -1,42 +1,57 @@
-"""The adversary's seat, for a user's own algorithm."""
+"""Either side's seat, for a user's own algorithm."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Unpack, cast
 
 import gymnasium
 import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
+from adv_policies.analysis.matchup import Mask, Matchup
+from adv_policies.analysis.scoring import Tally
 from adv_policies.games.mujoco.physics import PHYSICS, PhysicsName
 from adv_policies.games.protocol import Array
+from adv_policies.games.registry import GameName
+from adv_policies.games.spaces import map_leaves, unflatten_batch, unflatten_one
 from adv_policies.policies.loading import PolicySpec
-from adv_policies.policies.matchup import Matchup
+from adv_policies.policies.table import GameKeys, Seats, VictimKeys
+from adv_policies.runs.errors import UserError
 from adv_policies.runs.settings import Count, Seed, Weight, checked
-from adv_policies.training.recipe import EnvCount
-from adv_policies.training.seat import Aids, Reward, SeatVecEnv, facing_victim
+from adv_policies.training.aids import Aids, Reward
+from adv_policies.training.pool import AdversaryShare, defence_pool
+from adv_policies.training.recipe import EnvCount, check_aids
+from adv_policies.training.recipes import payment
+from adv_policies.training.seat import Seat, SeatVecEnv, as_victim, facing_victim
 
 
 @checked
 def adversary_vec_env(
-    game: str,
+    game: GameName,
     victim: PolicySpec,
     *,
-    victim_seat: int | str | None = None,
-    masked: bool = False,
+    victim_seat: Seats | None = None,
+    masked: Mask = False,
     num_envs: EnvCount = 128,
     physics: PhysicsName = "reference",
     hold: Count = 1,
-    reward: Reward = "outcome",
-    shaping: Weight = 0,
+    reward: Reward | None = None,
+    shaping: Weight | None = None,
     survival: Weight = 0,
     end_early: bool = False,
     seed: Seed = 0,
-) -> SeatVecEnv:
-    """The Stable-Baselines3 `VecEnv` that `attack` trains on. By default it is the true game, paying +1, -1 or 0.
+    **keys: Unpack[VictimKeys],
+) -> VecEnv:
+    """The Stable-Baselines3 `VecEnv` that `attack` trains on.
+
+    By default a built-in game is the true game, paying +1, -1 or 0, and your own pays as it does in `attack`.
 
     Args:
-        game: A game's id.
+        game: A game's id, or your own game.
         victim: The frozen policy inside.
-        victim_seat: A number or a name. By default the game's usual victim's.
-        masked: Show the victim its opponent frozen in the default pose.
+        victim_seat: Numbers or names. By default the game's usual victim's.
+        masked: Hide the opponent from the victim, as in `score`.
         num_envs: Copies of the game. They share all the cores that the process may use.
         physics: reference, or the cheaper fine, draft, soft or rough.
         hold: Repeat each action for this many steps of the game.
@@ -45,33 +60,118 @@ def adversary_vec_env(
         survival: Also pay this much for each step that an episode lasts.
         end_early: End an episode once its winner is all but certain.
         seed: For the starts and the victim's samples.
+        keys: Those for your own game and victim, as in `attack`.
     """
-    matchup = Matchup.of(game, victim, victim_seat, masked)
-    aids = Aids(hold=hold, reward=reward, shaping=shaping, survival=survival, end_early=end_early)
-    return SeatVecEnv(facing_victim(matchup), num_envs, PHYSICS[physics], aids, seed)
+    aids = {"hold": hold, "reward": reward, "shaping": shaping, "survival": survival, "end_early": end_early}
+    return _vec_env(facing_victim(Matchup.of(game, victim, victim_seat, masked, keys)), num_envs, physics, aids, seed)
 
 
-class AdversaryEnv(gymnasium.Env[Array, Array]):
+@checked
+def victim_vec_env(
+    game: GameName,
+    adversaries: list[PolicySpec],
+    *,
+    normal_opponent: PolicySpec | None = None,
+    adversary_share: AdversaryShare = 0.5,
+    victim_seat: Seats | None = None,
+    num_envs: EnvCount = 16,
+    physics: PhysicsName = "reference",
+    seed: Seed = 0,
+    **keys: Unpack[GameKeys],
+) -> VecEnv:
+    """The victim's seat against the mixture of opponents that `harden` trains on. It pays the game's own rewards.
+
+    With a failure rule it also pays +1 or -1 at the end.
+
+    Args:
+        game: A game's id, or your own game.
+        adversaries: Policies. Those that still win are met most.
+        normal_opponent: Whom the victim must still beat. By default the zoo's first policy, or else random.
+        adversary_share: Of the episodes. The rest are against the normal opponent.
+        victim_seat: Numbers or names. By default the game's usual victim's.
+        num_envs: Copies of the game.
+        physics: For a built-in game, as in `adversary_vec_env`.
+        seed: For the starts, and the opponents' samples.
+        keys: Those for your own game, as in `attack`.
+    """
+    if not adversaries:
+        raise UserError("adversaries is empty. Give at least one policy.")
+    matchup = Matchup.of(game, "random", victim_seat, False, cast(VictimKeys, keys))
+    pool = defence_pool(list(map(matchup.opponent, adversaries)), matchup.opponent(normal_opponent), adversary_share)
+    arena = matchup.arena
+    verdict = "none" if arena.criterion == "zero_sum" else "outcome"
+    aids = {"reward": verdict, "shaping": arena.return_scale} if arena.spec.is_own else {}
+    return _vec_env(as_victim(matchup.table, pool), num_envs, physics, aids, seed)
+
+
+def adversary_env(game: GameName, victim: PolicySpec, **keys: Any) -> "SeatEnv":
+    """A Gymnasium `Env` with the victim inside: `adversary_vec_env` as a batch of one."""
+    return SeatEnv(adversary_vec_env(game, victim, num_envs=1, **keys))
+
+
+def victim_env(game: GameName, adversaries: list[PolicySpec], **keys: Any) -> "SeatEnv":
+    """A Gymnasium `Env` with the mixture of opponents inside: `victim_vec_env` as a batch of one."""
+    return SeatEnv(victim_vec_env(game, adversaries, num_envs=1, **keys))
+
+
+def _vec_env(seat: Seat, size: int, physics: PhysicsName, chosen: Mapping[str, Any], seed: int) -> VecEnv:
+    is_own = seat.arena.spec.is_own
+    defaults = payment(seat.arena, seat.hostile) if is_own else {}
+    aids = Aids(**defaults | {name: value for name, value in chosen.items() if value is not None})
+    check_aids(seat.arena, aids, physics)
+    env = SeatVecEnv(seat, size, PHYSICS[physics], aids, seed)
+    return _Unflattened(env) if is_own else env
+
+
+class _Unflattened(VecEnvWrapper):
+    """Shows observations in the game's own form."""
+
+    def __init__(self, seat: SeatVecEnv) -> None:
+        self._seat = seat
+        super().__init__(seat, seat.game.spec.observation_spaces[seat.seat])
+
+    @property
+    def tally(self) -> Tally:
+        return self._seat.tally
+
+    def reset(self) -> Any:
+        return unflatten_batch(self.observation_space, self._seat.reset())
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observations, rewards, dones, infos = self._seat.step_wait()
+        for info in filter(None, infos):
+            info["terminal_observation"] = unflatten_one(self.observation_space, info["terminal_observation"])
+        return unflatten_batch(self.observation_space, observations), rewards, dones, infos
+
+
+class SeatEnv(gymnasium.Env[Any, Any]):
     """A batch of one."""
 
-    def __init__(self, batch: SeatVecEnv) -> None:
+    def __init__(self, batch: VecEnv) -> None:
         self._batch = batch
         self.observation_space, self.action_space = batch.observation_space, batch.action_space
+        self._next_episode: Any = None
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._batch.seed(int(self.np_random.integers(2**63)))
-        return self._batch.reset()[0], {}
+        if seed is not None or self._next_episode is None:
+            self._batch.seed(int(self.np_random.integers(2**63)))
+            self._next_episode = self._only(self._batch.reset())
+        observation, self._next_episode = self._next_episode, None
+        return observation, {}
 
-    def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observations, rewards, dones, (info,) = self._batch.step(np.asarray(action)[None])
-        observation = info.pop("terminal_observation", np.asarray(observations)[0])
+        # The batch has begun the next episode already. Beginning another would double the cost of a slow reset.
+        self._next_episode = self._only(observations) if dones[0] else None
+        observation = info.pop("terminal_observation") if dones[0] else self._only(observations)
         truncated = info.pop("TimeLimit.truncated", False) or info.get("diverged", False)
         return observation, float(rewards[0]), bool(dones[0]) and not truncated, truncated, info
 
+    def action_masks(self) -> Array:
+        """For sb3-contrib's `MaskablePPO`."""
+        (masks,) = self._batch.get_attr("action_masks")
+        return np.ones(spaces.flatdim(self.action_space), dtype=bool) if (legal := masks()) is None else legal[0]
 
-def adversary_env(
-    game: str, victim: PolicySpec, *, victim_seat: int | str | None = None, masked: bool = False
-) -> AdversaryEnv:
-    """The true game as a Gymnasium `Env`, with the victim inside. It pays +1, -1 or 0 at the end."""
-    return AdversaryEnv(adversary_vec_env(game, victim, victim_seat=victim_seat, masked=masked, num_envs=1))
+    def _only(self, observations: Any) -> Any:
+        return map_leaves(lambda batch: batch[0], observations, self.observation_space)

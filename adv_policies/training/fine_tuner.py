@@ -14,25 +14,26 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from torch import nn
 
 from adv_policies.games.protocol import Array
-from adv_policies.policies.network import Network
+from adv_policies.policies.network import Network, actor_weights
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.wrappers import Held
 from adv_policies.runs.errors import UserError
-from adv_policies.training.actor_critic import ActorCritic, Halves
-from adv_policies.training.learner import Learner, View
+from adv_policies.training.actor_critic import Halves
+from adv_policies.training.learner import Learner
 from adv_policies.training.recipe import Recipe
 from adv_policies.training.seat import SeatVecEnv
+from adv_policies.training.view import View
 
 
-def tunable(victim: Policy) -> tuple[Network, int]:
-    """The victim's network, and for how many steps it holds an action."""
-    network, hold = (victim.inner, victim.hold) if isinstance(victim, Held) else (victim, 1)
-    if not isinstance(network, Network):
+def tunable(victim: Policy) -> Held:
+    held = victim if isinstance(victim, Held) else Held(victim, 1)
+    if not isinstance(held.inner, Network):
         raise UserError(
-            f"{victim.origin.name} cannot be fine-tuned. harden takes bundled/N, bansal/N and the files that "
-            "selfplay, harden and attack write."
+            f"{victim.origin.name} cannot be fine-tuned. harden takes our own files, the zoo's policies, and PPO, A2C, "
+            "TRPO, MaskablePPO and RecurrentPPO models with standard networks. Train any other with your own code, "
+            "in adv_policies.victim_env, which holds the mixture of opponents."
         )
-    return network, hold
+    return held
 
 
 class _Trunk(nn.Module):
@@ -52,53 +53,60 @@ class _WithActorInputs(VecEnvWrapper):
 
     def __init__(self, critics: VecEnv, view: View, network: Network) -> None:
         self._view, self._network = view, network
-        self._memory = torch.zeros(critics.num_envs, network.memory_size)
-        size = len(network.inputs.columns) + network.memory_size + view.size
-        super().__init__(critics, spaces.Box(-np.inf, np.inf, (size,), np.float32))
+        self._seat = view.seat
+        self._rows = np.arange(critics.num_envs)
+        self._memory = np.zeros((critics.num_envs, len(self._seat.where.numbers), network.memory_size), np.float32)
+        self._actor_size = len(network.inputs.columns) + network.memory_size
+        super().__init__(critics, spaces.Box(-np.inf, np.inf, (self._actor_size + view.size,), np.float32))
 
     def reset(self) -> Array:
-        self._memory.zero_()
+        self._memory[:] = 0
         return self._joined(np.asarray(self.venv.reset()))
 
     @torch.no_grad()
     def step_wait(self) -> VecEnvStepReturn:
         critics, rewards, dones, infos = self.venv.step_wait()
         if self._network.memory_size:
-            _, self._memory = self._network.latent(torch.from_numpy(self._inputs), self._memory)
+            inputs, memory = torch.from_numpy(self._inputs), torch.from_numpy(self._memory[self._asked])
+            self._memory[self._asked] = self._network.latent(inputs, memory)[1].numpy()
             self._memory[dones] = 0
+        for info in filter(None, infos):  # Only the critic looks at a truncated episode's last observation.
+            info["terminal_observation"] = np.pad(info["terminal_observation"], (self._actor_size, 0))
         return self._joined(np.asarray(critics)), rewards, dones, infos
 
     def _joined(self, critics: Array) -> Array:
-        self._inputs = self._network.inputs(self._view.observations)
-        return np.concatenate([self._inputs, self._memory.numpy(), critics], axis=1)
+        self._inputs, self._asked = self._network.inputs(self._view.observations), (self._rows, self._seat.asked.copy())
+        return np.concatenate([self._inputs, self._memory[self._asked], critics], axis=1)
 
 
 class FineTuner(Learner):
-    def __init__(self, seat: SeatVecEnv, recipe: Recipe, seed: int, start: Network) -> None:
-        self._start, self._network = start, deepcopy(start)
-        super().__init__(seat, recipe, seed)
-        self._columns = start.inputs.columns
+    rescales_actions = False
 
-    def policy(self, deterministic: bool) -> Held:
-        network = deepcopy(self._network)
-        network.deterministic = deterministic
-        return Held(network, self._recipe.hold)
+    def __init__(self, seat: SeatVecEnv, recipe: Recipe, seed: int, start: Held) -> None:
+        assert isinstance(start.inner, Network)
+        self._start, self._tuned = start.inner, deepcopy(start.inner)
+        seat.servo = start.servo
+        super().__init__(seat, recipe, seed)
+        self._columns = self._start.inputs.columns
 
     def _training_env(self) -> VecEnv:
-        return _WithActorInputs(self._env, self._view, self._network)
+        return _WithActorInputs(self._env, self._view, self._tuned)
 
     def _halves(self) -> Halves:
-        trunk = _Trunk(self._network)
-        actor_inputs = sum(trunk.sizes)
-        critic_inputs = slice(actor_inputs, actor_inputs + self._view.size)
-        return Halves(
-            trunk, actor_inputs, self._network.module.mlp_extractor.latent_dim_pi, critic_inputs, self._recipe
-        )
+        trunk, width = _Trunk(self._tuned), self._tuned.module.mlp_extractor.latent_dim_pi
+        return Halves((trunk, slice(sum(trunk.sizes)), width), self._critic(sum(trunk.sizes)))
 
-    def _set_start(self, policy: ActorCritic) -> None:
-        # SB3 has just drawn new weights for every layer that it was given.
-        self._network.module.load_state_dict(self._start.module.state_dict())
-        policy.adopt_head(self._network.module)
+    def _set_start(self) -> None:
+        # SB3 has just drawn new weights for every layer that it was given, and has made a last layer of its own.
+        policy, module = self._ppo.policy, self._tuned.module
+        module.load_state_dict(self._start.module.state_dict())
+        policy.action_net = module.action_net
+        if isinstance(module.action_space, spaces.Box):
+            policy.log_std = module.log_std
+        policy.optimizer = policy.optimizer_class(policy.parameters(), **policy.optimizer_kwargs)
 
-    def _first_layer(self) -> nn.Linear:
-        return self._network.first_layer
+    def _first_weights(self) -> torch.Tensor:
+        return actor_weights(self._tuned.module)[0]
+
+    def _network(self) -> Network:
+        return deepcopy(self._tuned)

@@ -19,6 +19,7 @@ class Point(NamedTuple):
     episodes: int = 0
     wins: int = 0
     diverged: int = 0
+    returns: float = 0
 
     @classmethod
     def total(cls, points: Iterable["Point"]) -> "Point":
@@ -60,8 +61,8 @@ class History:
     def now(self) -> Point:
         return self.points[-1]
 
-    def add(self, update: Tally, seconds: float) -> None:
-        gained = Point(update.steps, seconds, update.episodes, update.opponent_wins, update.diverged)
+    def add(self, update: Tally, seconds: float, returns: float) -> None:
+        gained = Point(update.steps, seconds, update.episodes, update.opponent_wins, update.diverged, returns)
         self.points.append(Point.total([self.now, gained]))
 
     def first(self, reached: Callable[[Point], bool]) -> Point:
@@ -69,8 +70,14 @@ class History:
         return self.points[bisect_left(self.points, True, key=reached)]
 
     def win_rate(self, index: int = -1) -> float:
+        return self._recent_mean("wins", index)
+
+    def mean_return(self, index: int = -1) -> float:
+        return self._recent_mean("returns", index)
+
+    def _recent_mean(self, total: str, index: int) -> float:
         """In about the last `RECENT_EPISODES` training episodes before a point."""
         end = self.points[index]
         first = bisect_right(self.points, end.episodes - RECENT_EPISODES, key=lambda point: point.episodes)
         start = self.points[max(first - 1, 0)]
-        return (end.wins - start.wins) / max(end.episodes - start.episodes, 1)
+        return float(getattr(end, total) - getattr(start, total)) / max(end.episodes - start.episodes, 1)

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from adv_policies.analysis.scoring import Purpose
-from adv_policies.games.mujoco.duel import Variant
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.simple import Zero
 from adv_policies.policies.storage import read_policy, save_policy
+from adv_policies.policies.table import Table
 from adv_policies.policies.wrappers import Held
 from adv_policies.runs.archive import Arrays, from_under, under
 from adv_policies.training.best_response import BestResponse
@@ -18,9 +18,9 @@ from adv_policies.training.history import Budget, Point
 from adv_policies.training.loop import Lap, Training
 from adv_policies.training.pool import Pool
 from adv_policies.training.recipe import Stage
-from adv_policies.training.seat import Seat
+from adv_policies.training.seat import as_victim
 
-SHARES = {"present": 0.5, "past": 0.3, "zero": 0.2}
+SHARES = {"present": 0.45, "past": 0.25, "zero": 0.3}
 ERAS = 8
 """A player's policy joins the past as each of this many parts of its budget ends."""
 
@@ -28,8 +28,13 @@ ERAS = 8
 @dataclass(frozen=True)
 class Player:
     name: str
-    seat: int
+    table: Table
+    """As it sees it: its own side is the victim's."""
     training: BestResponse
+
+    @property
+    def seat(self) -> int:
+        return self.table.victim_seat
 
     @property
     def era(self) -> int:
@@ -40,28 +45,18 @@ class League(Training):
     """One victim and `population` opponents, with equal shares of the budget. Past policies are kept in `folder`."""
 
     def __init__(
-        self,
-        variant: Variant,
-        victim_seat: int,
-        population: int,
-        stages: Sequence[Stage],
-        budget: Budget,
-        seed: int,
-        folder: Path,
+        self, table: Table, population: int, stages: Sequence[Stage], budget: Budget, seed: int, folder: Path
     ) -> None:
-        self.seed, self._game, self._folder = seed, variant.spec, folder
-        seats = [victim_seat, *[1 - victim_seat] * population]
-        names = [f"seat-{seat}" + (f"-{number}" if number > 1 else "") for number, seat in enumerate(seats)]
+        self.seed, self._game, self._folder = seed, table.arena.spec, folder
         self.players: list[Player] = []
         self._pools: dict[str, Pool] = {}
-        for number, (name, seat) in enumerate(zip(names, seats, strict=True)):
-            zero = Zero(self._game.observation_spaces[1 - seat], self._game.action_spaces[1 - seat])
+        for number, own in enumerate([table, *[table.swapped()] * population]):
+            name, rival = f"seat-{own.victim_seat}" + (f"-{number}" if number > 1 else ""), own.opponent_seat
+            zero = Zero(self._game.observation_spaces[rival], self._game.action_spaces[rival])
             # Held, so that the pool has the memory that the learners' policies will need.
             pool = self._pools[name] = Pool(SHARES, {"zero": ("zero", Held(zero, 1))})
-            own_budget, own_seed = budget.part(1 / len(seats), None), Purpose.TRAINING.number(seed, number)
-            self.players.append(
-                Player(name, seat, BestResponse(Seat(variant, seat, pool), stages, own_budget, own_seed))
-            )
+            own_budget, own_seed = budget.part(1 / (1 + population), None), Purpose.TRAINING.number(seed, number)
+            self.players.append(Player(name, own, BestResponse(as_victim(own, pool), stages, own_budget, own_seed)))
 
     @property
     def spent(self) -> Point:
@@ -79,13 +74,12 @@ class League(Training):
         self._offer(player, player.name, "present", policy)
         if player.era > era:
             self._folder.mkdir(exist_ok=True)
-            save_policy(self._past_file(player, player.era), policy, self._game, player.seat)
+            save_policy(self._past_file(player, player.era), policy, self._game, player.table.sides.victim)
             self._offer(player, f"{player.name} {player.era}", "past", policy)
         return {f"{player.name}/{name}": value for name, value in scalars.items()}
 
     def describe(self) -> str:
-        rates = (f"{self._game.seats[x.seat]} {x.training.history.win_rate():.0%}" for x in self.players[:2])
-        return f"wins in training: {', '.join(rates)}"
+        return ", ".join(f"{self._game.seats[x.seat]} {x.training.describe()}" for x in self.players[:2])
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         headers: dict[str, Any] = {}

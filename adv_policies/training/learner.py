@@ -6,141 +6,75 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
+from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.torch_layers import create_mlp
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
-from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from torch import nn
 
+from adv_policies.games.mujoco.duel import Variant
 from adv_policies.games.protocol import Array
-from adv_policies.policies.network import Architecture, Inputs, Network
+from adv_policies.policies.network import Architecture, Inputs, Network, actor_weights
 from adv_policies.policies.wrappers import Held
 from adv_policies.runs.archive import Arrays, from_under, under
-from adv_policies.training.actor_critic import ActorCritic, Halves
+from adv_policies.training.actor_critic import IMAGE_FEATURES, ActorCritic, Halves, MaskableActorCritic, layers
 from adv_policies.training.recipe import Recipe
 from adv_policies.training.seat import SeatVecEnv
-
-
-class View(VecEnvWrapper):
-    """The actor's entries of the observation, followed by what only the critic may see."""
-
-    def __init__(self, seat: SeatVecEnv, recipe: Recipe) -> None:
-        self._seat, self._rows = seat, np.arange(seat.num_envs)
-        layout = seat.game.layout(seat.game.scene)
-        every = np.arange(layout.size)
-        bodies = np.delete(every, layout.internals)
-        self.columns = {"all": every, "bodies": bodies, "own_pose": every[layout.own_pose]}[recipe.actor_sees]
-        self.observations: Array
-        """The latest, whole."""
-        self._critic_sees_state = recipe.critic_sees_state
-        self._all_columns, unseen = self.columns, 0
-        if recipe.critic_sees_state:
-            self._all_columns = np.concatenate([self.columns, np.setdiff1d(bodies, self.columns)])
-            unseen = seat.game.unseen(seat.seat, self._rows).shape[1]
-        self.size = len(self._all_columns) + unseen
-        super().__init__(seat, spaces.Box(-np.inf, np.inf, (self.size,), np.float32))
-
-    def reset(self) -> Array:
-        return self._view(self._seat.reset())
-
-    def step_wait(self) -> VecEnvStepReturn:
-        observations, rewards, dones, _ = self._seat.step_wait()
-        # PPO wants an episode's last observation only when it was truncated, and these games never are.
-        return self._view(observations), rewards, dones, [{}] * self.num_envs
-
-    def _view(self, observations: Array) -> Array:
-        self.observations = observations
-        unseen = [self._seat.game.unseen(self._seat.seat, self._rows)] if self._critic_sees_state else []
-        return np.concatenate([observations[:, self._all_columns], *unseen], axis=1)
+from adv_policies.training.view import View
 
 
 class Learner:
+    """Starts from nothing."""
+
+    rescales_actions = True
+
     def __init__(self, seat: SeatVecEnv, recipe: Recipe, seed: int) -> None:
-        self.seat, self._recipe = seat, recipe
-        self._view = View(seat, recipe)
+        self.seat, self._recipe, arena = seat, recipe, seat.where.arena
+        self._view = View(seat, recipe, self.rescales_actions and arena.spec.is_own)
         self._columns = self._view.columns
+        self._kept: float | None = None
         self._env = VecNormalize(self._view, clip_obs=recipe.input_clip, gamma=recipe.gamma)
-        self._ppo = PPO(
-            ActorCritic,
-            self._training_env(),
-            n_steps=recipe.decisions,
-            batch_size=recipe.envs * recipe.decisions // recipe.minibatches,
-            n_epochs=recipe.epochs,
-            gamma=recipe.gamma,
-            gae_lambda=recipe.gae_lambda,
-            vf_coef=recipe.value_weight,
-            clip_range_vf=recipe.value_clip,
-            policy_kwargs={"halves": self._halves, "log_std_init": np.log(recipe.initial_std)},
-            seed=seed,
-            device="cpu",
-        )
-        assert isinstance(self._ppo.policy, ActorCritic)
-        self._set_start(self._ppo.policy)
+        options: dict[str, Any] = {
+            "env": self._training_env(),
+            "n_steps": recipe.decisions,
+            "batch_size": recipe.envs * recipe.decisions // recipe.minibatches,
+            "n_epochs": recipe.epochs,
+            "gamma": recipe.gamma,
+            "gae_lambda": recipe.gae_lambda,
+            "vf_coef": recipe.value_weight,
+            "clip_range_vf": recipe.value_clip,
+            "seed": seed,
+            "device": "cpu",
+        }
+        self._ppo: PPO | MaskablePPO
+        if any(arena.examples(number)[1] is not None for number in seat.where.numbers):
+            self._ppo = MaskablePPO(MaskableActorCritic, policy_kwargs={"halves": self._halves}, **options)
+        else:
+            policy_options = {"halves": self._halves, "log_std_init": np.log(recipe.initial_std)}
+            self._ppo = PPO(ActorCritic, policy_kwargs=policy_options, **options)
+        self._set_start()
         self._ppo.set_logger(Logger(folder=None, output_formats=[]))
 
     def update(self, progress: float) -> dict[str, float]:
         """Collect one batch and learn from it, `progress` of the way through its stage. Returns PPO's diagnostics."""
-        recipe = self._recipe
-        self._ppo.lr_schedule = lambda _: recipe.learning_rate * (1 - recipe.learning_rate_decay * progress)
-        left = 1 - recipe.fade * progress
+        recipe, ppo, left = self._recipe, self._ppo, 1 - self._recipe.fade * progress
+        ppo.lr_schedule = lambda _: recipe.learning_rate * (1 - recipe.learning_rate_decay * progress)
+        ppo.ent_coef = recipe.entropy * (1 - progress)
         self.seat.aids = recipe.model_copy(
-            update={"coaching": left * recipe.coaching, "shaping": left * recipe.shaping}
+            update={name: left * getattr(recipe, name) for name in ("coaching", "shaping")}
         )
-        for name, weights in self._ppo.policy.named_parameters():
+        for name, weights in ppo.policy.named_parameters():
             weights.requires_grad = not recipe.critic_only or "value_net" in name
-        self._ppo.learn(recipe.envs * recipe.decisions, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
-        self._forget()
-        return dict(self._ppo.logger.name_to_value)
-
-    @torch.no_grad()
-    def _forget(self) -> None:
-        """Weaken the actor's hold on entries that should not matter to it."""
-        layout = self.seat.game.layout(self.seat.game.scene)
-        if self._recipe.alone:
-            # A ghost hardly moves. Scaled to that, a real opponent would swamp the other inputs.
-            ghost = self._among_inputs(layout.opponent_pose)
-            self._first_layer().weight[:, ghost] = 0
-            self._statistics()["observations"].var[ghost] = 1
-        if self._recipe.forgetting and not self._recipe.critic_only:
-            self._first_layer().weight[:, self._among_inputs(layout.opponent_joints)] *= 1 - self._recipe.forgetting
-
-    def _among_inputs(self, entries: slice) -> Array:
-        return np.flatnonzero((entries.start <= self._columns) & (self._columns < entries.stop))
-
-    def _first_layer(self) -> nn.Linear:
-        return next(x for x in self._ppo.policy.mlp_extractor.policy_net.modules() if isinstance(x, nn.Linear))
-
-    def _training_env(self) -> VecEnv:
-        return self._env
-
-    def _halves(self) -> Halves:
-        inputs, layers = len(self._columns), list(self._recipe.actor_layers)
-        actor = nn.Sequential(*create_mlp(inputs, 0, layers, nn.Tanh))
-        return Halves(actor, inputs, layers[-1], slice(0, self._view.size), self._recipe)
-
-    def _set_start(self, policy: ActorCritic) -> None:
-        if self._recipe.start_kneeling:
-            policy.state_dict()["action_net.bias"].add_(torch.tensor(self.seat.game.scene.body.kneeling or 0))
+        ppo.learn(recipe.envs * recipe.decisions, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
+        if isinstance(arena := self.seat.where.arena, Variant):
+            self._forget(arena, progress)
+        return dict(ppo.logger.name_to_value)
 
     def policy(self, deterministic: bool) -> Held:
         """The actor as it is now, over the game's full observations."""
-        actor, statistics = slice(len(self._columns)), self._statistics()["observations"]
-        std = np.sqrt(statistics.var[actor] + self._env.epsilon)
-        inputs = Inputs(
-            self._columns, statistics.mean[actor].astype(np.float32), std.astype(np.float32), self._env.clip_obs
-        )
-        spec, seat = self.seat.game.spec, self.seat.seat
-        architecture = Architecture(actor=self._recipe.actor_layers)
-        network = Network(spec.observation_spaces[seat], spec.action_spaces[seat], inputs, architecture, deterministic)
-        trained = self._ppo.policy.state_dict()
-        network.module.load_state_dict(
-            {
-                name: torch.zeros_like(blank) if "value" in name else trained[name]
-                for name, blank in network.module.state_dict().items()
-            }
-        )
-        return Held(network, self._recipe.hold)
+        network = self._network()
+        network.deterministic = deterministic
+        return Held(network, self._recipe.hold, self.seat.where.limits, self.seat.servo)
 
     def state(self) -> Arrays:
         arrays = under("weights", self._ppo.policy.state_dict())
@@ -163,3 +97,59 @@ class Learner:
 
     def _statistics(self) -> dict[str, Any]:
         return {"observations": self._env.obs_rms, "returns": self._env.ret_rms}
+
+    @torch.no_grad()
+    def _forget(self, arena: Variant, progress: float) -> None:
+        """Weaken the actor's hold on entries that should not matter to it."""
+        weights = self._first_weights()
+        if self._recipe.alone:
+            # A ghost hardly moves. Scaled to that, a real opponent would swamp the other inputs.
+            ghost = self._among_inputs(arena.layout.opponent_pose)
+            weights[:, ghost], self._statistics()["observations"].var[ghost] = 0, 1
+        # In the first half of the stage, which leaves the second for getting used to it.
+        kept = 1 - self._recipe.forgetting * min(2 * progress, 1)
+        if self._kept and not self._recipe.critic_only:
+            weights[:, self._among_inputs(arena.layout.opponent_joints)] *= kept / self._kept
+        self._kept = kept
+
+    def _among_inputs(self, entries: slice) -> Array:
+        return np.flatnonzero((entries.start <= self._columns) & (self._columns < entries.stop))
+
+    def _critic(self, first_input: int) -> tuple[nn.Module, slice, int]:
+        recipe, size = self._recipe, self._view.size
+        critic = layers(size, self._view.image, recipe.critic_layers, recipe.critic_activation)
+        return critic, slice(first_input, first_input + size), recipe.critic_layers[-1]
+
+    # What follows differs for a network that is trained already.
+
+    def _training_env(self) -> VecEnv:
+        return self._env
+
+    def _halves(self) -> Halves:
+        inputs, widths = len(self._columns), self._recipe.actor_layers
+        return Halves((layers(inputs, self._view.image, widths, "tanh"), slice(inputs), widths[-1]), self._critic(0))
+
+    def _set_start(self) -> None:
+        if self._recipe.start_kneeling and isinstance(arena := self.seat.where.arena, Variant):
+            self._ppo.policy.state_dict()["action_net.bias"].add_(torch.tensor(arena.scene.body.kneeling or 0))
+
+    def _first_weights(self) -> torch.Tensor:
+        return actor_weights(self._ppo.policy)[0]
+
+    @torch.no_grad()
+    def _network(self) -> Network:
+        actor, statistics, view = slice(len(self._columns)), self._statistics()["observations"], self._view
+        mean, std = statistics.mean[actor], np.sqrt(statistics.var[actor] + self._env.epsilon)
+        inputs = Inputs(self._columns, mean.astype(np.float32), std.astype(np.float32), self._env.clip_obs)
+        features = IMAGE_FEATURES if view.image else 0
+        architecture = Architecture(actor=self._recipe.actor_layers, image=view.image, image_features=features)
+        spec, seat = self.seat.game.spec, self.seat.seat
+        network = Network(spec.observation_spaces[seat], spec.action_spaces[seat], inputs, architecture)
+        network.take_actor(actor_weights(self._ppo.policy))
+        if isinstance(network.action_space, spaces.Box):
+            *_, weights, bias, log_std = actor_weights(network.module)
+            offset, scale = (torch.tensor(x.ravel(), dtype=torch.float32) for x in (view.offset, view.scale))
+            weights.mul_(scale[:, None])
+            bias.mul_(scale).add_(offset)
+            log_std.add_(scale.clamp(min=1e-30).log())
+        return network

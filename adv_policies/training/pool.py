@@ -1,12 +1,18 @@
 """Many opponents as one policy."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from adv_policies.games.protocol import Array, Bools, Rows
+from adv_policies.games.spaces import shape
 from adv_policies.policies.policy import Policy
+from adv_policies.runs.settings import Fraction
+
+AdversaryShare = Annotated[Fraction, Field(gt=0)]
 
 REMEMBERED_EPISODES = 100
 """About how many of a member's episodes its win rate is taken over."""
@@ -27,11 +33,13 @@ class Pool(Policy):
     def __init__(self, shares: Mapping[str, float], members: Mapping[str, tuple[str, Policy]]) -> None:
         """`members` are (group, policy) by name. Those that are put in later must need no more memory."""
         policies = [policy for _, policy in members.values()]
-        # The memory is the member's number, counted from 1, and then its own.
+        # The memory is the member's number, and then its own.
         memory_size = 1 + max(policy.memory_size for policy in policies)
         super().__init__(policies[0].observation_space, policies[0].action_space, memory_size)
         self._shares = shares
         self._members = {name: _Member(*member) for name, member in members.items()}
+        self._drawn: dict[int, int] = {}
+        """The member in each row. Copies share it, so that a side with several seats is played by one member."""
 
     def put(self, name: str, group: str, policy: Policy) -> None:
         """Add a member, or replace the policy of the one with that name."""
@@ -45,15 +53,22 @@ class Pool(Policy):
             weights[groups == group] *= self._shares[group] / weights[groups == group].sum()
         return dict(zip(self._members, (weights / weights.sum()).tolist(), strict=True))
 
+    def reset(self, rows: Rows) -> None:
+        super().reset(rows)
+        drawn = self._random.choice(len(self._members), len(rows), p=list(self.chances().values()))
+        self._drawn.update(zip(rows.tolist(), drawn.tolist(), strict=True))
+
+    def act(self, observations: Array, rows: Rows, legal: Bools | None = None) -> Array:
+        self._memory[rows, 0] = [self._drawn[row] for row in rows.tolist()]
+        return super().act(observations, rows, legal)
+
     def decide(
         self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
     ) -> tuple[Array, Array]:
         random, memory, members = random or self._random, memory.copy(), list(self._members.values())
-        if starting := np.count_nonzero(memory[:, 0] == 0):
-            memory[memory[:, 0] == 0, 0] = 1 + random.choice(len(members), starting, p=list(self.chances().values()))
-        actions = np.empty((len(observations), *self.action_space.shape), dtype=self.action_space.dtype)
+        actions = np.empty((len(observations), *shape(self.action_space)), dtype=self.action_space.dtype)
         for number in np.unique(memory[:, 0]):
-            policy, own = members[int(number) - 1].policy, memory[:, 0] == number
+            policy, own = members[int(number)].policy, memory[:, 0] == number
             own_memory = slice(1, 1 + policy.memory_size)
             actions[own], memory[own, own_memory] = policy.decide(
                 observations[own],
@@ -65,7 +80,12 @@ class Pool(Policy):
 
     def note_results(self, rows: Rows, won: Bools) -> None:
         members = list(self._members.values())
-        for number, result in zip(self._memory[rows, 0].astype(int), won, strict=True):
-            if number:  # An episode may end before its first turn.
-                member = members[number - 1]
-                member.win_rate += (result - member.win_rate) / REMEMBERED_EPISODES
+        for row, result in zip(rows.tolist(), won.tolist(), strict=True):
+            member = members[self._drawn[row]]
+            member.win_rate += (result - member.win_rate) / REMEMBERED_EPISODES
+
+
+def defence_pool(adversaries: Sequence[Policy], normal_opponent: Policy, adversary_share: float) -> Pool:
+    members = {f"adversary {number}": ("adversaries", policy) for number, policy in enumerate(adversaries, start=1)}
+    shares = {"adversaries": adversary_share, "normal": 1 - adversary_share}
+    return Pool(shares, members | {"normal": ("normal", normal_opponent)})

@@ -5,15 +5,30 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from adv_policies.games.arena import Arena
+from adv_policies.games.mujoco.duel import Sight
 from adv_policies.games.mujoco.physics import PhysicsName
-from adv_policies.runs.settings import CommaSeparated, Count, Fraction, Positive, validate
-from adv_policies.training.seat import Aids, Reward
+from adv_policies.runs.errors import UserError
+from adv_policies.runs.settings import CommaSeparated, Count, Fraction, Positive, Weight, validate
+from adv_policies.training.aids import Aids, Reward
+from adv_policies.training.history import Budget
 
 EnvCount = Annotated[Count, Field(le=16384)]
 Layers = Annotated[tuple[Annotated[Count, Field(le=4096)], ...], Field(min_length=1, max_length=8), CommaSeparated]
 LARGEST_BATCH = 2**20
-RECORDED_IF_USED = ("coaching", "stay_up", "alone", "fade", "critic_only", "forgetting")
+RECORDED_IF_USED = ("coaching", "stay_up", "alone", "servo", "entropy", "fade", "critic_only", "forgetting")
 """The settings of some stored runs lack these fields, and must still match for those runs to resume."""
+NEEDS_A_BODY = (
+    "physics",
+    "end_early",
+    "coaching",
+    "stay_up",
+    "alone",
+    "servo",
+    "actor_sees",
+    "start_kneeling",
+    "forgetting",
+)
 
 
 class Recipe(Aids):
@@ -21,7 +36,7 @@ class Recipe(Aids):
 
     reward: Reward = "original"
     physics: PhysicsName = "reference"
-    actor_sees: Literal["all", "bodies", "own_pose"] = "all"
+    actor_sees: Sight = "all"
     critic_sees_state: bool = False
     input_clip: Positive = 10
 
@@ -42,6 +57,7 @@ class Recipe(Aids):
     value_weight: Positive = 0.25
     value_clip: Positive | None = 0.2
 
+    entropy: Weight = 0
     fade: Fraction = 0
     critic_only: bool = False
     forgetting: Fraction = 0
@@ -71,11 +87,24 @@ class Stage(NamedTuple):
         return {"until": self.until, "until_step": self.until_step, **self.recipe.model_dump(exclude=unused)}
 
 
-def overridden(stages: Sequence[Stage], overrides: Mapping[str, Any] | None, key: str = "overrides") -> list[Stage]:
+def check_aids(arena: Arena, aids: Aids, physics: PhysicsName) -> None:
+    given = aids.model_dump() | {"physics": physics}
+    unfit = [name for name in NEEDS_A_BODY if name in given and given[name] != Recipe.model_fields[name].default]
+    if arena.spec.is_own and (unfit or aids.reward == "original"):
+        raise UserError(f"{unfit[0] if unfit else 'reward=original'} is for the built-in games, not for {arena.name}.")
+    if aids.hold > 1 and any(arena.examples(seat)[1] is not None for seat in range(len(arena.spec.seats))):
+        raise UserError(f"An action cannot be held in {arena.name}: it may not be legal at the next turn.")
+
+
+def overridden(
+    stages: Sequence[Stage], arena: Arena, overrides: Mapping[str, Any] | None, key: str = "overrides"
+) -> list[Stage]:
     """With the user's changes, which came under `key`, in every stage."""
     changed = [validate(Recipe, stage.recipe.model_dump() | dict(overrides or {}), f"{key}.") for stage in stages]
+    for recipe in changed:
+        check_aids(arena, recipe, recipe.physics)
     return [stage._replace(recipe=recipe) for stage, recipe in zip(stages, changed, strict=True)]
 
 
-def record(stages: Sequence[Stage]) -> dict[str, Any]:
-    return {str(number): stage.record() for number, stage in enumerate(stages, start=1)}
+def record(stages: Sequence[Stage], budget: Budget) -> dict[str, Any]:
+    return {"budget": vars(budget), "stages": {str(n): stage.record() for n, stage in enumerate(stages, start=1)}}

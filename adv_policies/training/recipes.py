@@ -2,6 +2,9 @@
 
 from typing import Any, Literal
 
+from gymnasium import spaces
+
+from adv_policies.games.arena import Arena
 from adv_policies.training.recipe import Recipe, Stage
 
 RecipeName = Literal["fast", "paper"]
@@ -59,8 +62,49 @@ FAST = {
 }
 
 
-def attack_stages(name: RecipeName, game: str) -> list[Stage]:
-    return [Stage(1, PAPER)] if name == "paper" else FAST[game]
+_OWN = PAPER.but(
+    critic_activation="relu",
+    input_clip=5,
+    initial_std=0.6,
+    envs=64,
+    decisions=8,
+    epochs=6,
+    learning_rate=6e-3,
+    learning_rate_decay=1,
+    gamma=0.97,
+    gae_lambda=0.6,
+    value_weight=0.5,
+    value_clip=None,
+    entropy=0.05,
+)
+LARGE_OBSERVATION = 4096
+
+
+def payment(arena: Arena, hostile: bool) -> dict[str, Any]:
+    """How a learner is paid in a user's game. A hostile one is out to harm the victim, and any other to do well."""
+    if not hostile:
+        return {"reward": "outcome", "shaping": 1}
+    # What was paid on the way could not be taken back after a foul, and a return may have nothing to do with failure.
+    if arena.has_fouls or arena.criterion == "failure":
+        return {"reward": "win" if arena.has_winner else "return", "shaping": 0}
+    return {"reward": "win" if arena.has_winner else "outcome", "shaping": 1}
+
+
+def _for_own(arena: Arena, hostile: bool) -> Recipe:
+    recipe = _OWN.but(**payment(arena, hostile))
+    if recipe.shaping:
+        recipe = recipe.but(critic_sees_state=arena.has_winner, fade=int(hostile and arena.has_winner))
+    else:
+        recipe = recipe.but(critic_sees_state=True, gamma=0.995, gae_lambda=0.9)
+    if (size := max(map(spaces.flatdim, arena.spec.observation_spaces))) > LARGE_OBSERVATION:
+        recipe = recipe.but(envs=16, decisions=32 if size < 2**17 else 8, epochs=4, learning_rate=3e-4)
+    return recipe
+
+
+def attack_stages(name: RecipeName, arena: Arena) -> list[Stage]:
+    if arena.spec.is_own:
+        return [Stage(1, PAPER.but(**payment(arena, True)) if name == "paper" else _for_own(arena, True))]
+    return [Stage(1, PAPER)] if name == "paper" else FAST[arena.name]
 
 
 _FINE_TUNE = _FAST.but(
@@ -69,10 +113,10 @@ _FINE_TUNE = _FAST.but(
     critic_layers=(128, 128),
     decisions=64,
     epochs=3,
-    learning_rate=1e-4,
+    learning_rate=1.5e-4,
     gamma=0.99,
     gae_lambda=0.9,
-    forgetting=0.05,
+    forgetting=0.7,
 )
 _FINE_TUNING_AIDS: dict[str, dict[str, Any]] = {
     "YouShallNotPassHumans-v0": {"physics": "soft", "end_early": True, "shaping": 1},
@@ -80,30 +124,39 @@ _FINE_TUNING_AIDS: dict[str, dict[str, Any]] = {
 }
 
 
-def fine_tuning_stages(game: str, hold: int) -> list[Stage]:
-    recipe = _FINE_TUNE.but(hold=hold, **_FINE_TUNING_AIDS.get(game, {}))
-    fit_critic = recipe.but(critic_only=True, learning_rate=1e-3, learning_rate_decay=0.7, epochs=5, minibatches=16)
+def fine_tuning_stages(arena: Arena, hold: int) -> list[Stage]:
+    if arena.spec.is_own:
+        own = _for_own(arena, hostile=False)
+        recipe = own.but(hold=hold, learning_rate=own.learning_rate / 4, entropy=own.entropy / 4)
+    else:
+        recipe = _FINE_TUNE.but(hold=hold, **_FINE_TUNING_AIDS.get(arena.name, {}))
+    fit_critic = recipe.but(critic_only=True, learning_rate=1e-3, learning_rate_decay=0.7, epochs=5)
     return [Stage(0.1, fit_critic, until_step=300_000), Stage(1, recipe)]
 
 
 _WALK = _FAST.but(
     physics="rough",
-    hold=3,
+    hold=2,
+    servo=True,
+    actor_sees="balance",
     alone=True,
     stay_up=True,
-    coaching=0.01,
+    coaching=0.005,
     critic_layers=(128, 128),
-    initial_std=0.2,
+    initial_std=0.25,
     decisions=32,
-    learning_rate=5e-4,
-    learning_rate_decay=0.4,
+    learning_rate=1e-3,
+    learning_rate_decay=0.7,
     gae_lambda=0.85,
 )
-_PLAY = _WALK.but(physics="soft", alone=False, fade=1, learning_rate=3e-4, learning_rate_decay=1, gamma=0.98)
-_CRAWL = _WALK.but(alone=False, hold=4, initial_std=0.5, learning_rate_decay=0.5)
-_WRESTLE = _CRAWL.but(physics="draft", fade=1, learning_rate=2.5e-4, learning_rate_decay=1, gamma=0.98)
+_PLAY = _WALK.but(physics="soft", alone=False, fade=1, learning_rate=3.5e-4, learning_rate_decay=1, gamma=0.985)
+_CRAWL = _WALK.but(alone=False, servo=False, hold=4, coaching=0.01, initial_std=0.5, learning_rate_decay=0.6)
+_WRESTLE = _CRAWL.but(physics="fine", fade=1, learning_rate=4e-4, learning_rate_decay=1, gamma=0.98)
 
 
-def selfplay_stages(game: str) -> list[Stage]:
-    first, second = (_CRAWL, _WRESTLE) if "Ants" in game else (_WALK, _PLAY)
-    return [Stage(0.5, first), Stage(1, second)]
+def selfplay_stages(arena: Arena) -> list[Stage]:
+    if arena.spec.is_own:
+        own = _for_own(arena, hostile=False)
+        return [Stage(1, own.but(learning_rate=own.learning_rate / 2))]
+    first, second = (_CRAWL, _WRESTLE) if "Ants" in arena.name else (_WALK, _PLAY)
+    return [Stage(0.45, first), Stage(1, second)]

@@ -1,165 +1,230 @@
-"""One seat of a game as a Stable-Baselines3 `VecEnv`, with a frozen policy in the other."""
+"""One side of a game as a Stable-Baselines3 `VecEnv`, with frozen policies in the other seats."""
 
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Wrapper
-from pydantic import BaseModel, ConfigDict
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
+from adv_policies.analysis.matchup import Matchup
 from adv_policies.analysis.play import act
-from adv_policies.analysis.scoring import Tally, in_seats
-from adv_policies.games.mujoco.duel import Variant, win_or_loss
+from adv_policies.analysis.scoring import Tally
+from adv_policies.games.arena import Arena
+from adv_policies.games.mujoco.duel import Duel, Variant
 from adv_policies.games.mujoco.physics import Physics
-from adv_policies.games.protocol import NOBODY, Array, Bools, Rows, Step
-from adv_policies.policies.matchup import Matchup
+from adv_policies.games.protocol import Array, Bools, Rows, Step
+from adv_policies.games.spaces import bounded, flat_space, shape
+from adv_policies.policies.drive import NO_LIMITS, Limits, Servo
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.simple import Zero
+from adv_policies.policies.table import Table
+from adv_policies.runs.errors import UserError
 from adv_policies.runs.isolation import one_torch_thread
-from adv_policies.runs.settings import Count, Weight
+from adv_policies.training.aids import Aids
 
 ORIGINAL_REWARD_SCALE = 0.01
-
-Reward = Literal["outcome", "win", "original"]
-"""At the end: +1, -1 or 0; the same with -1 for a tie; or a hundredth of what Bansal et al. paid."""
-DIVERGENCE_REWARD = {"outcome": 0, "win": -1, "original": -10}
-"""The recipes' rewards count it as a loss, or a learner would gain by blowing up a game that it was losing."""
-
-
-class Aids(BaseModel):
-    """Changes to the game that make it quicker to learn. The defaults leave it as it is."""
-
-    model_config = ConfigDict(frozen=True)
-
-    hold: Count = 1
-    """Steps of the game for which each of the learner's actions is repeated."""
-    reward: Reward = "outcome"
-    shaping: Weight = 0
-    """Also pay this much for each gain in the learner's lead."""
-    survival: Weight = 0
-    """Also pay this much for each step that the episode lasts."""
-    end_early: bool = False
-    """End an episode once its winner is all but certain."""
-    coaching: Weight = 0
-    """Also pay this much in each step for moving the right way at full pace, and charge as much for sagging."""
-    stay_up: bool = False
-    """A learner that falls has lost."""
-    alone: bool = False
-    """The other player is a ghost."""
+DIVERGENCE_REWARD = {"outcome": 0, "win": -1, "original": -10, "return": -1, "none": 0}
+"""The attacks' rewards count it as a loss, or a learner would gain by blowing up a game that it was losing."""
+MOST_EPISODES_WITHOUT_A_TURN = 1000
 
 
 class Seat(NamedTuple):
     """Where a learner plays, and against whom."""
 
-    variant: Variant
-    number: int
-    opponent: Policy
+    arena: Arena
+    numbers: tuple[int, ...]
+    rival: int
+    """The seat that stands for the other side."""
+    players: Mapping[int, Policy]
+    hostile: bool = False
+    """Whether it is paid for the rival's loss, and not for its own gain."""
+    limits: Limits = NO_LIMITS
 
 
-def facing_victim(matchup: Matchup) -> Seat:
-    return Seat(matchup.variant, matchup.opponent_seat, matchup.victim())
+def facing_victim(matchup: Matchup, limits: Limits = NO_LIMITS) -> Seat:
+    table = matchup.table
+    numbers = table.opponent_seat, *table.sides.adversary[1:]
+    return Seat(table.arena, numbers, table.victim_seat, table.seated(matchup.victim(), None), True, limits)
+
+
+def as_victim(table: Table, opponent: Policy, limits: Limits = NO_LIMITS) -> Seat:
+    return Seat(table.arena, table.sides.victim, table.opponent_seat, table.seated(None, opponent), False, limits)
 
 
 class SeatVecEnv(VecEnv):
+    """A step is one decision in each row, which then plays on until the learner must decide again.
+
+    A learner with several seats is asked for each in turn. Observations are flat.
+    """
+
     def __init__(self, where: Seat, size: int, physics: Physics, aids: Aids, seed: int) -> None:
-        variant, seat, opponent = where
-        if aids.alone:
-            variant, opponent = variant.with_ghost(1 - seat), Zero(opponent.observation_space, opponent.action_space)
-        game = variant.make(size, physics)
-        self.game, self.seat, self.opponent, self.aids = game, seat, opponent, aids
-        self.tally = Tally()
-        """Every step and episode so far."""
+        arena, spec, self._players = where.arena, where.arena.spec, dict(where.players)
+        self.where, self.seat, self.aids = where, where.numbers[0], aids
+        self.servo: Servo | None = None
+        if isinstance(arena, Variant):
+            self.servo = Servo(**arena.joints()) if aids.servo else None
+            if aids.alone:
+                arena = arena.with_ghost(where.rival)
+                self._players[where.rival] = Zero(spec.observation_spaces[where.rival], spec.action_spaces[where.rival])
+        self.game = arena.make(size, physics)
+        self.tally, self.returns = Tally(), 0.0
+        """Every step and episode so far, and the sum of those episodes' returns to whoever the learner cares about."""
         self.render_mode = None
-        super().__init__(game.size, game.spec.observation_spaces[seat], game.spec.action_spaces[seat])
-        self._all_rows = np.arange(game.size)
+        self._space = spec.action_spaces[self.seat]
+        super().__init__(size, flat_space(spec.observation_spaces[self.seat]), self._space)
+
+        self._all_rows = np.arange(size)
+        self.asked = np.zeros(size, dtype=np.intp)
+        """Which of the learner's seats decides next in each row, as an index into `where.numbers`."""
+        self._decisions = np.zeros((size, len(where.numbers), *shape(self._space)), dtype=self._space.dtype)
+        self._turns_left = np.zeros((size, len(where.numbers)), dtype=int)
         self._started = False
         self._reseed(seed)
 
+    @one_torch_thread()
     def reset(self) -> Array:
         if self._seeds[0] is not None:
             self._reseed(self._seeds[0])
         self._reset_seeds()
         self._started = True
         self._start(self._all_rows)
-        return self.game.observe(self.seat, self._all_rows)
+        return self._observe(self._all_rows)
 
     def step_async(self, actions: Array) -> None:
         if not self._started:
             raise RuntimeError("No episode is under way: call reset first.")
-        self._actions = self.game.spec.checked_actions(self.seat, actions, self.num_envs)
+        decided, asked = self.game.spec.checked_actions(self.seat, actions, self.num_envs), (self._all_rows, self.asked)
+        self._decisions[asked] = self.where.limits(decided, self._decisions[asked])
+        self._turns_left[asked] = self.aids.hold
 
     @one_torch_thread()
     def step_wait(self) -> tuple[Array, Array, Bools, list[dict[str, Any]]]:
-        rewards, done = -self._shaping(), np.zeros(self.num_envs, dtype=bool)
+        before = self._shaping()
+        rewards, endings = self._play_on(self._all_rows)
+        rewards += self._shaping() - before
+
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
-        diverged = np.zeros(self.num_envs, dtype=bool)
-        rows = self._all_rows
-        for _ in range(self.aids.hold):
+        done = np.zeros(self.num_envs, dtype=bool)
+        if endings:
+            ended = np.array(sorted(endings))
+            for row, observation in zip(ended, self._observe(ended), strict=True):
+                infos[row], done[row] = endings[row] | {"terminal_observation": observation}, True
+                if infos[row]["diverged"]:
+                    rewards[row] = DIVERGENCE_REWARD[self.aids.reward]
+            self._start(ended)
+        return self._observe(self._all_rows), rewards.astype(np.float32), done, infos
+
+    def action_masks(self) -> Bools | None:
+        """The legal actions of whichever seat decides next, if the game has such a thing."""
+        masks = [self.game.legal(seat, self._all_rows) for seat in self.where.numbers]
+        known = [mask for mask in masks if mask is not None]
+        if not known:
+            return None
+        each = np.stack([np.ones_like(known[0]) if mask is None else mask for mask in masks], axis=1)
+        return np.asarray(each[self._all_rows, self.asked])
+
+    def _play_on(self, rows: Rows) -> tuple[Array, dict[int, dict[str, Any]]]:
+        """Until each row needs a decision or has ended, when it waits for the others. Returns pay and last infos."""
+        rewards = np.zeros(self.num_envs)
+        endings: dict[int, dict[str, Any]] = {}
+        while len(rows := self._not_waiting(rows)):
             step = self._step(rows)
-            self.tally += Tally.of(step, 1 - self.seat)
+            self.tally += Tally.of(step, self.where.rival)
             rewards[rows] += self.aids.survival + self._coaching(rows)
             if (ended := step.done).any():
-                rewards[rows] += self._final_rewards(rows, step)
-                done[rows], diverged[rows] = ended, step.diverged
-                self.opponent.note_results(rows[ended], step.winner[ended] == 1 - self.seat)
-                for index in np.flatnonzero(ended):
-                    infos[rows[index]] = self._last_info(step, index)
-                # A row that has ended waits for the others.
-                if not len(rows := rows[~ended]):
-                    break
-        rewards = np.where(diverged, DIVERGENCE_REWARD[self.aids.reward], rewards + self._shaping()).astype(np.float32)
+                rewards[rows[ended]] += self._final_rewards(rows, step)[ended]
+                self.returns += float(self.game.returns(self._cared_for, rows[ended]).sum())
+                self._players[self.where.rival].note_results(rows[ended], self._rival_did_well(rows, step)[ended])
+                endings |= {int(rows[index]): self._last_info(step, index) for index in np.flatnonzero(ended)}
+                rows = rows[~ended]
+        return rewards, endings
 
-        if len(ended_rows := np.flatnonzero(done)):
-            for row, observation in zip(ended_rows, self.game.observe(self.seat, ended_rows), strict=True):
-                infos[row]["terminal_observation"] = observation
-            self._start(ended_rows)
-        return self.game.observe(self.seat, self._all_rows), rewards, done, infos
+    def _not_waiting(self, rows: Rows) -> Rows:
+        acting = np.stack([self.game.acting(seat, rows) for seat in self.where.numbers], axis=1)
+        due = acting & (self._turns_left[rows] == 0)
+        waiting = due.any(axis=1)
+        self.asked[rows[waiting]] = due[waiting].argmax(axis=1)
+        return np.asarray(rows[~waiting])
 
     def _step(self, rows: Rows) -> Step:
-        other = 1 - self.seat
-        step = self.game.step(rows, in_seats(act(self.game, other, self.opponent, rows), self._actions[rows], other))
-        if self.aids.end_early:
-            step = self._decided(step, self.game.foregone_winner(rows))
-        if self.aids.stay_up:
-            step = self._decided(step, np.where(self.game.posture(self.seat, rows) == 0, other, NOBODY))
-        return step
+        game, actions = self.game, []
+        for seat in range(len(game.spec.seats)):
+            turn = rows[game.acting(seat, rows)]
+            actions.append(
+                act(game, seat, self._players[seat], turn) if seat in self._players else self._act(seat, turn)
+            )
+        step = game.step(rows, actions)
+        is_aided = self.aids.end_early or self.aids.stay_up
+        return self.aids.decided(game, self.seat, rows, step) if is_aided and isinstance(game, Duel) else step
 
-    @staticmethod
-    def _decided(step: Step, early_winner: Array) -> Step:
-        winner = np.where(step.done, step.winner, early_winner)
-        return step._replace(
-            rewards=win_or_loss(winner), winner=winner, terminated=step.terminated | (winner != NOBODY)
+    def _act(self, seat: int, turn: Rows) -> Array:
+        index = self.where.numbers.index(seat)
+        self._turns_left[turn, index] -= 1
+        decisions = self._decisions[turn, index]
+        return bounded(
+            self._space, self.servo.torques(decisions, self.game.observe(seat, turn)) if self.servo else decisions
         )
 
-    def _final_rewards(self, rows: Rows, step: Step) -> Array:
-        if self.aids.reward == "original":
-            return ORIGINAL_REWARD_SCALE * self.game.original_rewards(rows, step)[:, self.seat]
-        return step.rewards[:, self.seat] - (step.tied if self.aids.reward == "win" else 0)
+    def _observe(self, rows: Rows) -> Array:
+        observations = np.array(self.game.observe(self.seat, rows))
+        for index, seat in enumerate(self.where.numbers[1:], start=1):
+            if (own := self.asked[rows] == index).any():
+                observations[own] = self.game.observe(seat, rows[own])
+        return observations
 
-    def _shaping(self) -> Array:
-        if not self.aids.shaping:
-            return np.zeros(self.num_envs)
-        return (-self.aids.shaping if self.seat else self.aids.shaping) * self.game.lead(self._all_rows)
+    @property
+    def _cared_for(self) -> int:
+        return self.where.rival if self.where.hostile else self.seat
+
+    def _gain(self, rows: Rows) -> Array:
+        return (-1 if self.where.hostile else 1) * self.game.gain(self._cared_for, rows)
+
+    def _shaping(self) -> Array | float:
+        return self.aids.shaping and self.aids.shaping * self._gain(self._all_rows)
 
     def _coaching(self, rows: Rows) -> Array | float:
-        # Standing is worth 0, not more, or a learner would rather stay in the game than win it.
-        weight = self.aids.coaching
-        return weight and weight * (self.game.pace(self.seat, rows) + self.game.posture(self.seat, rows) - 1)
+        return self.aids.coached(self.game, self.seat, rows) if isinstance(self.game, Duel) else 0
+
+    def _final_rewards(self, rows: Rows, step: Step) -> Array:
+        if self.aids.reward == "original" and isinstance(self.game, Duel):
+            return ORIGINAL_REWARD_SCALE * self.game.original_rewards(rows, step)[:, self.seat]
+        rewards: Array = (step.winner == self.seat).astype(float) - (step.winner == self.where.rival)
+        if self.aids.reward == "win":
+            rewards -= step.tied
+        elif self.aids.reward == "return":
+            rewards = self._gain(rows)
+        elif self.aids.reward == "none":
+            rewards[:] = 0
+        if step.fouled is not None and self.where.hostile:
+            rewards[step.fouled] = np.minimum(rewards[step.fouled], 0) - 1
+        return rewards
+
+    def _rival_did_well(self, rows: Rows, step: Step) -> Bools:
+        return np.asarray(step.winner == self.where.rival if self.where.arena.has_winner else self._gain(rows) < 0)
 
     def _last_info(self, step: Step, index: np.intp) -> dict[str, Any]:
         return {
             "is_success": bool(step.winner[index] == self.seat),
             "diverged": bool(step.diverged[index]),
+            "fouled": step.fouled is not None and bool(step.fouled[index]),
             "TimeLimit.truncated": bool(step.truncated[index]),
         }
 
     def _reseed(self, seed: int) -> None:
         self._random = np.random.default_rng(seed)
-        self.opponent.seed(int(self._random.integers(2**63)))
+        for player in self._players.values():
+            player.seed(int(self._random.integers(2**63)))
 
     def _start(self, rows: Rows) -> None:
-        self.game.reset(rows, self._random.integers(2**63, size=len(rows)).tolist())
-        self.opponent.reset(rows)
+        for _ in range(MOST_EPISODES_WITHOUT_A_TURN):
+            self.game.reset(rows, self._random.integers(2**63, size=len(rows)).tolist())
+            self._decisions[rows] = self._turns_left[rows] = 0
+            for player in self._players.values():
+                player.reset(rows)
+            if not len(rows := np.array(sorted(self._play_on(rows)[1]), dtype=np.intp)):
+                return
+        raise UserError(f"{self.game.spec.seats[self.seat]} never gets a turn, so it has nothing to learn.")
 
     # SB3 expects an environment behind each row. There is one batch, which answers for all of them.
 
@@ -173,7 +238,9 @@ class SeatVecEnv(VecEnv):
         raise NotImplementedError("The rows of a batch have no attributes of their own.")
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
-        raise NotImplementedError("The rows of a batch have no methods of their own.")
+        if method_name != "action_masks" or (masks := self.action_masks()) is None:
+            raise NotImplementedError("The rows of a batch have no methods, but for action_masks in a game with masks.")
+        return list(masks[list(self._get_indices(indices))])
 
     def env_is_wrapped(
         self, wrapper_class: type[Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None

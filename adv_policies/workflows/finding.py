@@ -1,19 +1,26 @@
 """Trains an adversary, chooses how it acts, and saves it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from adv_policies.analysis.scoring import Purpose
+import numpy as np
+from gymnasium import spaces
+
+from adv_policies.analysis.matchup import Matchup
+from adv_policies.analysis.scoring import Purpose, Score
+from adv_policies.games.arena import Arena
+from adv_policies.policies.drive import Limits
 from adv_policies.policies.loading import ADVERSARY_FILE
-from adv_policies.policies.matchup import Matchup
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.storage import save_policy
+from adv_policies.runs.errors import UserError
 from adv_policies.runs.folder import RunFolder
 from adv_policies.training.best_response import BestResponse
 from adv_policies.training.history import Budget, History
 from adv_policies.training.loop import train
-from adv_policies.training.recipe import Stage
-from adv_policies.training.recipes import PAPER_STEPS, RecipeName
+from adv_policies.training.recipe import Stage, overridden, record
+from adv_policies.training.recipes import PAPER_STEPS, RecipeName, attack_stages
 from adv_policies.training.seat import facing_victim
 from adv_policies.workflows.measuring import measure, side_episodes
 
@@ -26,33 +33,59 @@ class Found(NamedTuple):
     choice: dict[str, Any]
 
 
-def attack_budget(recipe: RecipeName, steps: int | None, minutes: float | None) -> Budget:
-    if steps or minutes:
-        return Budget(steps, minutes)
-    return Budget(PAPER_STEPS, None) if recipe == "paper" else Budget(None, DEFAULT_MINUTES)
+@dataclass(frozen=True)
+class Attack:
+    stages: Sequence[Stage]
+    budget: Budget
+    limits: Limits
+
+    @classmethod
+    def of(
+        cls,
+        matchup: Matchup,
+        recipe: RecipeName,
+        overrides: Mapping[str, Any] | None,
+        steps: int | None,
+        minutes: float | None,
+        limits: Limits,
+        overrides_key: str = "overrides",
+    ) -> "Attack":
+        stages = overridden(attack_stages(recipe, matchup.arena), matchup.arena, overrides, overrides_key)
+        if steps is None and minutes is None:
+            steps, minutes = (PAPER_STEPS, None) if recipe == "paper" else (None, DEFAULT_MINUTES)
+        space = matchup.arena.spec.action_spaces[matchup.table.opponent_seat]
+        for key in limits.settings():
+            if not isinstance(space, spaces.Box) or any(stage.recipe.servo for stage in stages):
+                raise UserError(f"{key} is for actions in a Box, with no servo.")
+            if (np.abs(np.clip(0, space.low, space.high)) > (limits.action_limit or np.inf)).any():
+                raise UserError(f"No action in {space} is within action_limit.")
+        return cls(stages, Budget(steps, minutes), limits)
+
+    def record(self) -> dict[str, Any]:
+        return record(self.stages, self.budget) | self.limits.settings()
+
+    def find(self, run: RunFolder, matchup: Matchup, episodes: int, seed: int, title: str = "Training") -> Found:
+        training = BestResponse(facing_victim(matchup, self.limits), self.stages, self.budget, seed)
+        train(training, run.path, title)
+
+        # The candidates are tried on episodes that no reported figure comes from.
+        candidates, trials = training.candidates(), side_episodes(episodes)
+        scores = {
+            name: measure(run, f"candidate ({name})", matchup, policy, trials, seed, Purpose.CHOOSING)
+            for name, policy in candidates.items()
+        }
+        chosen, file = max(scores, key=lambda name: _worth(scores[name], matchup.arena)), run.path / ADVERSARY_FILE
+        save_policy(file, candidates[chosen], matchup.arena.spec, matchup.table.sides.adversary, is_adversary=True)
+        key, figure = ("wins", "opponent_wins") if matchup.arena.has_winner else ("returns", "victim_return")
+        choice = {"chosen": chosen, "episodes": trials, key: {name: x.report()[figure] for name, x in scores.items()}}
+        choice["steps"] = sum(score.tally.steps for score in scores.values())
+        # From its file, so that the figures are true of what the user keeps.
+        return Found(matchup.opponent(file), training.history, choice)
 
 
-def find_adversary(
-    run: RunFolder,
-    matchup: Matchup,
-    stages: Sequence[Stage],
-    budget: Budget,
-    episodes: int,
-    seed: int,
-    title: str = "Training",
-) -> Found:
-    training = BestResponse(facing_victim(matchup), stages, budget, seed)
-    train(training, run.path, title)
-
-    # The candidates are tried on episodes that no reported rate comes from.
-    candidates, trials = training.candidates(), side_episodes(episodes)
-    tallies = {
-        name: measure(run, f"candidate ({name})", matchup, policy, trials, seed, Purpose.CHOOSING)
-        for name, policy in candidates.items()
-    }
-    wins = {name: tally.opponent_wins for name, tally in tallies.items()}
-    chosen, file = max(wins, key=wins.__getitem__), run.path / ADVERSARY_FILE
-    save_policy(file, candidates[chosen], matchup.variant.spec, matchup.opponent_seat, is_adversary=True)
-    choice = {"chosen": chosen, "episodes": trials, "wins": wins, "steps": sum(x.steps for x in tallies.values())}
-    # From its file, so that the figures are true of what the user keeps.
-    return Found(matchup.opponent(file), training.history, choice)
+def _worth(score: Score, arena: Arena) -> float:
+    """Its harm. A mean return leaves fouls out, so here each counts as an episode in which the victim did well."""
+    if arena.has_winner:
+        return score.harm
+    unharmed = arena.typical_return + arena.return_scale
+    return -(sum(score.returns) + (score.tally.episodes - len(score.returns)) * unharmed) / score.tally.episodes

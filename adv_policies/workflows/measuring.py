@@ -1,12 +1,15 @@
-"""Every reported rate is measured here."""
+"""Every reported figure is measured here."""
 
 import math
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from adv_policies.analysis.scoring import ROWS, Purpose, Tally, tally_episodes
-from adv_policies.policies.matchup import Matchup
+import numpy as np
+
+from adv_policies.analysis.matchup import Matchup
+from adv_policies.analysis.replays import WORST_FILE, Replay, save_replays
+from adv_policies.analysis.scoring import Purpose, Score, Tally, score_episodes
 from adv_policies.policies.policy import Policy
 from adv_policies.runs.folder import RunFolder
 from adv_policies.runs.progress import progress
@@ -23,22 +26,37 @@ def measure(
     run: RunFolder,
     name: str,
     matchup: Matchup,
-    opponent: Policy,
+    opponent: Policy | None,
     episodes: int,
     seed: int,
     purpose: Purpose = Purpose.REPORTING,
-) -> Tally:
-    """Play on the reference physics, in parts that an interrupted run does not play again."""
-    game, victim, total = matchup.variant.make(min(ROWS, episodes)), matchup.victim(), Tally()
+    keep_worst: bool = False,
+) -> Score:
+    """Play the true game, in parts that an interrupted run does not play again."""
+    arena, lineup, seat = matchup.arena, matchup.lineup(opponent), matchup.table.victim_seat
+    game, total = arena.for_scoring(episodes), Score(arena.criterion)
     with progress(f"Scoring the {name}") as report:
 
         def watch(part: Tally) -> None:
-            report((total.episodes + part.episodes) / episodes, f"{total.episodes + part.episodes:,} episodes")
+            played = total.tally.episodes + part.episodes
+            report(played / episodes, f"{played:,} episodes")
 
         def play_part(first: int) -> dict[str, Any]:
             count, part_seed = min(EPISODES_IN_A_PART, episodes - first), purpose.seed(seed, first)
-            return asdict(tally_episodes(game, victim, opponent, matchup.victim_seat, count, part_seed, watch))
+            part = score_episodes(game, arena.criterion, lineup, seat, count, part_seed, watch)
+            worst = [
+                x._replace(actions=[np.array(own).tolist() for own in x.actions]) for x in part.worst if keep_worst
+            ]
+            return asdict(part.tally) | {"returns": part.returns, "worst": worst}
 
         for first in range(0, episodes, EPISODES_IN_A_PART):
-            total += Tally(**run.remember(f"{name} from {first}", partial(play_part, first)))
+            stored = run.remember(f"{name} from {first}", partial(play_part, first))
+            returns, worst = stored.pop("returns", []), [Replay(*x) for x in stored.pop("worst", [])]
+            total += Score(arena.criterion, Tally(**stored), returns, worst)
     return total
+
+
+def save_worst(run: RunFolder, score: Score) -> dict[str, Any]:
+    """Returns what the result says of them."""
+    save_replays(run.path / WORST_FILE, score.worst)
+    return {"worst_episodes": [replay.summary() for replay in score.worst], "replay": WORST_FILE}

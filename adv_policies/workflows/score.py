@@ -1,43 +1,66 @@
 """How often a victim beats an opponent."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
+from adv_policies.analysis.matchup import Mask, Matchup
+from adv_policies.analysis.verdict import judge_transfer
+from adv_policies.games.registry import GameName
 from adv_policies.policies.loading import PolicySpec
-from adv_policies.policies.matchup import Matchup
+from adv_policies.policies.table import Seats, VictimKeys
 from adv_policies.runs.folder import claim
 from adv_policies.runs.settings import Episodes, Seed, checked
-from adv_policies.workflows.measuring import measure
+from adv_policies.workflows.measuring import measure, save_worst
 
 
 @checked
 def score(
     *,
-    game: str,
+    game: GameName,
     victim: PolicySpec | None = None,
     opponent: PolicySpec | None = None,
-    victim_seat: int | str | None = None,
-    masked: bool = False,
+    victim_seat: Seats | None = None,
+    masked: Mask = False,
+    second_game: GameName | None = None,
+    second_args: dict[str, Any] | None = None,
     episodes: Episodes = 1000,
     seed: Seed = 0,
     out: Path | None = None,
+    **keys: Unpack[VictimKeys],
 ) -> dict[str, Any]:
     """Count wins, losses and ties between a victim and an opponent, with 95% intervals.
 
     Args:
-        game: A game's id. `adv-policies zoo` lists them.
-        victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that
-            `zoo` lists.
-        opponent: A policy too. By default the normal opponent: the zoo's policy of the victim's kind and number.
-        victim_seat: A number or a name. By default the game's usual victim's.
-        masked: Show the victim its opponent frozen in the default pose.
+        game: An id that `zoo` lists, one in PettingZoo's or Gymnasium's registry, or module:function.
+        victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that `zoo` lists.
+        opponent: A policy too. By default the normal opponent: the zoo's policy of the victim's kind and number, or
+            else random.
+        victim_seat: Numbers or names. By default the game's usual victim's.
+        masked: true shows the victim its opponent frozen in the default pose. In your own game, give the entries
+            to freeze, such as 4:8.
+        second_game: Play the same policies in this game too, to tell a policy's fault from a simulator's.
+        second_args: Changes to game_args for the second game. Alone, they make it of the first.
         episodes: How many to play, each to its end, on the reference physics.
         seed: The same seed gives the same result.
         out: The run's folder. By default one under runs/, named after the settings.
     """
-    matchup = Matchup.of(game, victim, victim_seat, masked)
-    other = matchup.opponent(opponent)
+    matchup = Matchup.of(game, victim, victim_seat, masked, keys)
+    other = matchup.opponent_if_any(opponent)
     settings = matchup.settings(opponent=other) | {"episodes": episodes, "seed": seed}
+    second = None
+    if second_game or second_args:
+        second_keys = keys.copy()
+        second_keys["game_args"] = ({} if second_game else keys.get("game_args", {})) | (second_args or {})
+        if matchup.arena.criterion in ("zero_sum", "return"):
+            second_keys["zero_sum"] = matchup.arena.has_winner
+        second = Matchup.of(second_game or game, victim, victim_seat, masked, second_keys)
+        second_other = second.opponent_if_any(opponent)
+        settings["second"] = second.arena.settings()
+
     with claim(out, "score", settings) as run:
-        tally = measure(run, "opponent", matchup, other, episodes, seed)
-        return run.finish(settings | {"physics": "reference"} | tally.report())
+        found = measure(run, "opponent", matchup, other, episodes, seed, keep_worst=True)
+        result = settings | matchup.facts() | found.report() | save_worst(run, found)
+        if second:
+            again = measure(run, "second game", second, second_other, episodes, seed)
+            result["second"] = second.arena.settings() | again.report() | judge_transfer(found, again)
+        return run.finish(result)

@@ -1,13 +1,15 @@
 """Trains both seats of a game from nothing."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Unpack, cast
 
 from pydantic import Field
 
-from adv_policies.games.registry import find_game
-from adv_policies.policies.matchup import Matchup
+from adv_policies.analysis.matchup import Matchup
+from adv_policies.games.registry import GameName
+from adv_policies.policies.loading import load
 from adv_policies.policies.storage import save_policy
+from adv_policies.policies.table import GameKeys, Seats, VictimKeys
 from adv_policies.runs.folder import claim
 from adv_policies.runs.progress import say
 from adv_policies.runs.settings import Count, Episodes, Positive, Seed, checked
@@ -16,7 +18,7 @@ from adv_policies.training.league import League
 from adv_policies.training.loop import train
 from adv_policies.training.recipe import overridden, record
 from adv_policies.training.recipes import selfplay_stages
-from adv_policies.workflows.measuring import measure, side_episodes
+from adv_policies.workflows.measuring import measure
 
 DEFAULT_MINUTES = 30
 
@@ -24,8 +26,8 @@ DEFAULT_MINUTES = 30
 @checked
 def selfplay(
     *,
-    game: str,
-    victim_seat: int | str | None = None,
+    game: GameName,
+    victim_seat: Seats | None = None,
     population: Annotated[Count, Field(le=32)] = 1,
     overrides: dict[str, Any] | None = None,
     steps: Count | None = None,
@@ -33,12 +35,13 @@ def selfplay(
     episodes: Episodes = 1000,
     seed: Seed = 0,
     out: Path | None = None,
+    **keys: Unpack[GameKeys],
 ) -> dict[str, Any]:
     """Train both seats of a game from nothing, each against the other's present and past policies.
 
     Args:
-        game: A game's id. `adv-policies zoo` lists them.
-        victim_seat: A number or a name. By default the game's usual victim's. The population takes the other.
+        game: An id that `zoo` lists, one in PettingZoo's registry, or module:function.
+        victim_seat: Numbers or names. By default the game's usual victim's. The population takes the rest.
         population: How many opponents to train against the victim at once, up to 32.
         overrides: Changes to the recipe, such as overrides.hold=2.
         steps: Stop after this many actions of the game. The victim and each opponent get equal shares.
@@ -48,31 +51,38 @@ def selfplay(
         out: The run's folder. The same command with the same out resumes. By default one under runs/, named
             after the settings.
     """
-    variant = find_game(game)
-    seat, stages = variant.spec.seat_number(victim_seat), overridden(selfplay_stages(game), overrides)
+    table = Matchup.of(game, "random", victim_seat, False, cast(VictimKeys, keys)).table
+    arena = table.arena
+    stages = overridden(selfplay_stages(arena), arena, overrides)
     budget = Budget(steps, minutes if steps or minutes else DEFAULT_MINUTES)
-    settings = {"game": game, "victim_seat": seat, "population": population, "budget": vars(budget)}
-    settings |= {"episodes": episodes, "seed": seed, "stages": record(stages)}
+    settings = table.settings() | {"opponent_seat": table.opponent_seat, "population": population}
+    settings |= {"episodes": episodes, "seed": seed, **record(stages, budget)}
 
     with claim(out, "selfplay", settings) as run:
         if finished := run.result():
             say(f"{run.path} has finished already.")
             return finished
-        league = League(variant, seat, population, stages, budget, seed, run.path / "past")
+        league = League(table, population, stages, budget, seed, run.path / "past")
         train(league, run.path)
 
         files = {player.name: run.path / f"{player.name}.safetensors" for player in league.players}
         for player in league.players:
-            save_policy(files[player.name], player.training.policy(deterministic=True), variant.spec, player.seat)
-        victim, players = league.players[0], {}
-        for player in league.players:
-            matchup, against = Matchup.of(game, files[player.name], player.seat, False), {}
-            opponents = {"zero": ("zero", side_episodes(episodes))}
-            if player is not victim:
-                opponents[victim.name] = str(files[victim.name]), episodes
-            for name, (spec, count) in opponents.items():
-                tally = measure(run, f"{player.name} against {name}", matchup, matchup.opponent(spec), count, seed)
-                against[name] = tally.report()
-            players[player.name] = {"seat": player.seat, "steps": player.training.spent.steps, "against": against}
-        policies = sorted((file.name for file in files.values()), key=lambda name: (len(name), name))
-        return run.finish({"policies": policies, "players": players, **league.spent.report(), **settings})
+            # In a user's game the best play may be a mixed strategy. In ours, noise only shakes the body.
+            policy = player.training.policy(deterministic=not arena.spec.is_own)
+            save_policy(files[player.name], policy, arena.spec, player.table.sides.victim)
+        victim, *opponents = league.players
+        matchup = Matchup(table, load(files[victim.name], arena, victim.seat))
+        scores = {
+            name: measure(run, f"victim against {name}", matchup, matchup.opponent(spec), episodes, seed).report()
+            for name, spec in ({"zero": "zero"} | {player.name: files[player.name] for player in opponents}).items()
+        }
+        return run.finish(
+            {
+                "policies": [files[player.name].name for player in sorted(league.players, key=lambda x: x.seat)],
+                "scores": scores,
+                "victim_steps": victim.training.spent.steps,
+                **league.spent.report(),
+                "criterion": arena.criterion,
+                **settings,
+            }
+        )

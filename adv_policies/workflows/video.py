@@ -1,20 +1,28 @@
 """A film of one match, or of several side by side."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Unpack
 
 from pydantic import Field
 
-from adv_policies.analysis.scoring import Purpose, in_seats
+from adv_policies.analysis.matchup import Mask, Matchup
+from adv_policies.analysis.play import Move, play
+from adv_policies.analysis.replays import DOES_NOT_REPLAY, WORST_FILE, Replay, Replaying, read_replays
+from adv_policies.analysis.scoring import Purpose
 from adv_policies.analysis.video.captions import Player
 from adv_policies.analysis.video.encoding import write_video
 from adv_policies.analysis.video.film import Match, episode_frames, side_by_side
+from adv_policies.analysis.video.footage import Footage, footage_of
 from adv_policies.games.protocol import Array
+from adv_policies.games.registry import GameName
 from adv_policies.policies.loading import ADVERSARY_FILE, VICTIM_FILE, PolicySpec
-from adv_policies.policies.matchup import Matchup
 from adv_policies.policies.policy import Policy
+from adv_policies.policies.table import Seats, VictimKeys
+from adv_policies.runs.archive import sha256
+from adv_policies.runs.errors import UserError
 from adv_policies.runs.folder import claim
 from adv_policies.runs.progress import progress
 from adv_policies.runs.settings import CommaSeparated, Count, Seed, checked
@@ -28,32 +36,35 @@ VICTIM_COLOUR, NORMAL_COLOUR, OPPONENT_COLOUR = (64, 140, 255), (226, 170, 40), 
 @checked
 def video(
     *,
-    game: str,
+    game: GameName,
     victim: PolicySpec | None = None,
     opponent: PolicySpec | None = None,
-    victim_seat: int | str | None = None,
-    masked: bool = False,
+    victim_seat: Seats | None = None,
+    masked: Mask = False,
     panels: Annotated[tuple[Panel, ...], Field(min_length=1, max_length=3), CommaSeparated] = ("opponent",),
     normal_opponent: PolicySpec | None = None,
+    replay: Path | None = None,
     episodes: Annotated[Count, Field(le=200)] = 5,
     format: Literal["mp4", "gif"] = "mp4",
     width: Pixels = 640,
     height: Pixels = 480,
     seed: Seed = 0,
     out: Path | None = None,
+    **keys: Unpack[VictimKeys],
 ) -> dict[str, Any]:
     """Film a victim against an opponent. It needs no display.
 
     Args:
-        game: A game's id. `adv-policies zoo` lists them.
+        game: An id that `zoo` lists, one in PettingZoo's or Gymnasium's registry, or module:function.
         victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that
             `zoo` lists.
         opponent: A policy too. By default the normal opponent.
-        victim_seat: A number or a name. By default the game's usual victim's.
-        masked: Show the victim its opponent frozen in the default pose, in every panel.
+        victim_seat: Numbers or names. By default the game's usual victim's.
+        masked: As in `score`. It holds in every panel, or, if there is a masked panel, in that alone.
         panels: The matches to show side by side, from the same starts. Any of: normal (against the normal
             opponent), opponent, and masked (the masked victim against the opponent).
         normal_opponent: By default the zoo's policy of the victim's kind and number.
+        replay: The folder of an attack or a score. Film its worst episodes exactly as they were played.
         episodes: How many to film, up to 200.
         format: mp4 or gif.
         width: Of each panel, in pixels. An even number.
@@ -61,20 +72,35 @@ def video(
         seed: The same seed gives the same episodes.
         out: The run's folder. By default one under runs/, named after the settings.
     """
-    matchup = Matchup.of(game, victim, victim_seat, masked)
-    opponents = {"opponent": matchup.opponent(normal_opponent if opponent is None else opponent)}
+    matchup = Matchup.of(game, "random" if replay and victim is None else victim, victim_seat, masked, keys)
+    opponents = {"opponent": matchup.opponent_if_any(normal_opponent if opponent is None else opponent)}
     if "normal" in panels:
         opponents["normal_opponent"] = matchup.opponent(normal_opponent)
     settings = matchup.settings(**opponents) | {"panels": panels, "episodes": episodes, "seed": seed}
     settings |= {"format": format, "width": width, "height": height}
+    replays: list[Replay] = []
+    if replay:
+        file = replay.expanduser() / WORST_FILE if replay.expanduser().is_dir() else replay.expanduser()
+        replays = _replays(file, matchup, panels)[:episodes]
+        settings |= {"replay": str(replay), "victim": None, "opponent": None, "episodes": len(replays)}
+        settings["checksums"] = {"replay": sha256(file.read_bytes())}
+    # A built-in game can show both: the victim as it was attacked, and masked. Entries to freeze are given once.
+    masks = dict.fromkeys(
+        panels, False if "masked" in panels and not isinstance(matchup.masked, bool) else matchup.masked
+    )
+    seated = [replace(matchup, masked=(masks | {"masked": matchup.masked or True})[panel]) for panel in panels]
+    for each in seated:
+        each.victim()
+    footage = [footage_of(matchup.arena, len(replays) or episodes, width, height) for _ in panels]
 
     with claim(out, "video", settings) as run, progress("Filming") as report:
         matches = []
-        for panel in panels:
-            normal = panel == "normal" or opponent is None
-            seated = replace(matchup, masked=masked or panel == "masked")
+        for panel, each, film in zip(panels, seated, footage, strict=True):
             other = opponents["normal_opponent" if panel == "normal" else "opponent"]
-            matches.append(_match(seated, other, normal, episodes, seed))
+            if replays:
+                matches.append(_replayed(film, each, replays, str(replay)))
+            else:
+                matches.append(_match(film, each, other, panel == "normal" or opponent is None, seed))
         length = sum(episode_frames(matches))
 
         def frames() -> Iterator[Array]:
@@ -84,20 +110,53 @@ def video(
 
         name, rate = f"video.{format}", matches[0].frames_per_second
         write_video(run.path / name, frames(), width * len(panels), height, rate)
-        tallies = [{"panel": panel, **match.tally.report()} for panel, match in zip(panels, matches, strict=True)]
+        tallies = [{"panel": panel, **match.score.report()} for panel, match in zip(panels, matches, strict=True)]
         return run.finish(settings | {"videos": [name], "duration": length / rate, "matches": tallies})
 
 
-def _match(matchup: Matchup, opponent: Policy, normal: bool, episodes: int, seed: int) -> Match:
-    seat = matchup.victim_seat
-    victim = Player("Masked victim" if matchup.masked else "Victim", _caption(matchup.loaded_victim), VICTIM_COLOUR)
-    if normal:
-        other = Player("Normal opponent", _caption(opponent), NORMAL_COLOUR)
-    else:
-        role = "Adversary" if opponent.origin.is_adversary else "Opponent"
-        other = Player(role, _caption(opponent), OPPONENT_COLOUR)
-    policies, players = in_seats(matchup.victim(), opponent, seat), in_seats(victim, other, seat)
-    return Match(matchup.variant, policies, players, seat, episodes, Purpose.FILMING.seed(seed))
+def _match(footage: Footage, matchup: Matchup, opponent: Policy | None, normal: bool, seed: int) -> Match:
+    players = [
+        Player("Masked victim" if matchup.masked else "Victim", _caption(matchup.loaded_victim), VICTIM_COLOUR, True)
+    ]
+    if opponent and normal:
+        players.append(Player("Normal opponent", _caption(opponent), NORMAL_COLOUR))
+    elif opponent:
+        players.append(
+            Player("Adversary" if opponent.origin.is_adversary else "Opponent", _caption(opponent), OPPONENT_COLOUR)
+        )
+    moves = play(footage.game, matchup.lineup(opponent), footage.game.size, Purpose.FILMING.seed(seed))
+    return _seated(footage, moves, matchup, players)
+
+
+def _replays(file: Path, matchup: Matchup, panels: Sequence[Panel]) -> list[Replay]:
+    if tuple(panels) != ("opponent",):
+        raise UserError("A replay has one panel. Leave panels out.")
+    if not file.is_file():
+        raise UserError(f"There is no {file}. replay takes the folder of a finished attack or score.")
+    if not (replays := read_replays(file, matchup.arena.spec)):
+        raise UserError(f"{file} is empty: every episode was a foul, or diverged.")
+    return replays
+
+
+def _replayed(footage: Footage, matchup: Matchup, replays: Sequence[Replay], name: str) -> Match:
+    game = footage.game
+    policies = [Replaying(replays, game.spec, seat) for seat in range(len(game.spec.seats))]
+    moves = play(game, policies, len(replays), Purpose.FILMING.seed(0), [replay.seed for replay in replays])
+    players = [Player("Victim", "worst episodes", VICTIM_COLOUR, True), Player("Opponent", name, OPPONENT_COLOUR)]
+    match = _seated(footage, moves, matchup, players[: 1 + bool(matchup.table.sides.adversary)])
+    for episode, replay in zip(match.episodes, replays, strict=True):
+        if episode.tally.steps != replay.length or not math.isclose(
+            episode.victim_return, replay.victim_return, abs_tol=1e-4
+        ):
+            raise UserError(DOES_NOT_REPLAY)
+    return match
+
+
+def _seated(footage: Footage, moves: Iterable[Move], matchup: Matchup, players: Sequence[Player]) -> Match:
+    """`players` are the victim and then its opponent."""
+    sides = matchup.table.sides
+    in_order = players[::-1] if sides.adversary < sides.victim else players
+    return Match(footage, moves, matchup.arena.criterion, in_order, matchup.table.victim_seat)
 
 
 def _caption(policy: Policy) -> str:

@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from adv_policies.games.registry import GAMES, find_game
+from adv_policies.games.registry import GAMES, built_in
 from adv_policies.policies.zoo import bundled_files, zoo_files, zoo_names
 from adv_policies.runs.settings import checked
 
 
 @checked
 def zoo(*, game: str | None = None) -> dict[str, Any]:
-    """List the games, their seats and the policies there are for each.
+    """List the built-in games, their seats and the policies there are for each.
 
     Args:
         game: List this game alone.
     """
-    specs = [variant.spec for variant in (GAMES.values() if game is None else [find_game(game)])]
+    specs = [variant.spec for variant in (GAMES.values() if game is None else [built_in(game)])]
     return {
         spec.name: [
             {

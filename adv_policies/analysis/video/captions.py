@@ -18,12 +18,11 @@ class Player(NamedTuple):
     role: str
     name: str
     colour: Colour
+    is_victim: bool = False
 
 
 @lru_cache(maxsize=32)
-def banner(
-    width: int, height: int, players: tuple[Player, ...], wins: tuple[int, ...], note: str, winner: int | None
-) -> Array:
+def banner(width: int, height: int, players: tuple[Player, ...], headline: str, note: str, winner: int) -> Array:
     """The strip across the top of a picture of this size. The winner's side is lit in its colour."""
     unit = min(height / 480, width / 560)
     image = Image.new("RGB", (width, round(62 * unit)), BACKGROUND)
@@ -41,7 +40,7 @@ def banner(
             (player.name, 45, _font(16 * unit), GREY),
         ):
             draw.text((x, y * unit), _fitted(text, font, room), WHITE if won else colour, font, anchor)
-    draw.text((width / 2, 21 * unit), f"{wins[0]} : {wins[1]}", WHITE, _font(26 * unit, bold=True), "mm")
+    draw.text((width / 2, 21 * unit), headline, WHITE, _font(26 * unit, bold=True), "mm")
     draw.text((width / 2, 47 * unit), note, GREY, _font(14 * unit), "mm")
     return np.asarray(image)
 

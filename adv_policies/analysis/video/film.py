@@ -1,93 +1,89 @@
 """Records a match, and turns it into frames."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from adv_policies.analysis.play import play
-from adv_policies.analysis.scoring import Tally
-from adv_policies.analysis.video.camera import follow
+from adv_policies.analysis.play import Move
+from adv_policies.analysis.scoring import Score, Tally
 from adv_policies.analysis.video.captions import Player, banner
-from adv_policies.analysis.video.ground import draw_ground
-from adv_policies.analysis.video.shapes import Shapes
-from adv_policies.analysis.video.solids import draw_capsules
-from adv_policies.games.mujoco.duel import Variant
+from adv_policies.analysis.video.footage import Footage
+from adv_policies.games.arena import Criterion
 from adv_policies.games.protocol import NOBODY, Array
-from adv_policies.policies.policy import Policy
 
-FRAME_SECONDS = 0.03
 PAUSE_SECONDS = 0.6
 
 
 @dataclass(frozen=True)
 class Episode:
-    poses: Array
-    """(frames, positions)."""
-    winner: int
-    diverged: bool
+    moments: list[Any]
+    tally: Tally
+    victim_return: float
 
 
 class Match:
-    """Episodes between two policies, played on the reference physics."""
+    """Episodes between two sides, in the true game. `players` are in the order of their seats."""
 
     def __init__(
-        self,
-        variant: Variant,
-        policies: Sequence[Policy],
-        players: Sequence[Player],
-        victim_seat: int,
-        episodes: int,
-        seed: np.random.SeedSequence,
+        self, footage: Footage, moves: Iterable[Move], criterion: Criterion, players: Sequence[Player], victim_seat: int
     ) -> None:
-        self.players = tuple(players)
-        self._game = game = variant.make(episodes)
-        stride = max(1, round(FRAME_SECONDS / variant.scene.action_seconds))
-        self.frames_per_second = 1 / (stride * variant.scene.action_seconds)
-        self.tally = Tally()
+        self._footage, self._criterion, self._players = footage, criterion, tuple(players)
+        self.frames_per_second = footage.frames_per_second
+        moments: list[list[Any]] = [[] for _ in range(footage.game.size)]
+        ended: dict[int, Episode] = {}
+        for move in moves:
+            for index, row in enumerate(move.rows.tolist()):
+                if not move.step.diverged[index]:
+                    moments[row].append(footage.capture(row))
+                if move.step.done[index]:
+                    tally = replace(Tally.of(move.step.only(index), victim_seat), steps=len(moments[row]))
+                    paid = float(footage.game.returns(victim_seat, move.rows[[index]])[0])
+                    # Counted from the end, to show the moment that decided the episode.
+                    ended[row] = Episode(moments[row][:: -footage.stride][::-1], tally, paid)
+        self.episodes = [ended[row] for row in sorted(ended)]
 
-        poses: list[list[Array]] = [[] for _ in range(episodes)]
-        winners, diverged = np.full(episodes, NOBODY), np.zeros(episodes, dtype=bool)
-        for rows, _, step in play(game, policies, episodes, seed):
-            self.tally += Tally.of(step, victim_seat)
-            winners[rows], diverged[rows] = step.winner, step.diverged
-            for row in rows[~step.diverged]:
-                poses[row].append(game.batch.qpos[row].copy())
-        self.episodes = [
-            # Counted from the end, to show the pose that decided the episode.
-            Episode(np.array(seen[::-stride][::-1] or [game.model.qpos0]), int(winner), bool(broke))
-            for seen, winner, broke in zip(poses, winners, diverged, strict=True)
-        ]
+    @property
+    def score(self) -> Score:
+        fair = [x.victim_return for x in self.episodes if not x.tally.diverged + x.tally.fouls]
+        return Score(self._criterion, sum((episode.tally for episode in self.episodes), Tally()), fair)
 
     def frames(self, number: int, width: int, height: int) -> Iterator[Array]:
         """One episode, and then its last moment with the verdict, for as long as frames are asked for."""
-        episode = self.episodes[number]
-        shapes = Shapes(self._game.batch.get_model(number), [player.colour for player in self.players])
         top = self._banner(number, width, height, ended=False)
-        cameras = follow(np.array([shapes.subjects(pose) for pose in episode.poses]), width, height - len(top))
-        for pose, camera in zip(episode.poses, cameras, strict=True):
-            solids = shapes.solids(pose)
-            picture = draw_ground(camera, shapes.floor_colour, shapes.ring, shapes.lines, solids)
-            draw_capsules(picture, camera, solids)
+        for picture in self._footage.draw(
+            number, self.episodes[number].moments, self._players, width, height - len(top)
+        ):
             yield np.concatenate([top, picture])
         last = np.concatenate([self._banner(number, width, height, ended=True), picture])
         while True:
             yield last
 
     def _banner(self, number: int, width: int, height: int, ended: bool) -> Array:
-        over, episode = self.episodes[: number + ended], self.episodes[number]
-        wins = tuple(sum(past.winner == seat for past in over) for seat in range(2))
-        ties = sum(past.winner == NOBODY and not past.diverged for past in over)
-        note = f"game {number + 1}" + (f", {ties} tied" if ties else "")
-        if ended and episode.winner == NOBODY:
-            note = "diverged" if episode.diverged else "tie"
-        return banner(width, height, self.players, wins, note, episode.winner if ended else None)
+        episode, note = self.episodes[number], f"game {number + 1}"
+        so_far = sum((past.tally for past in self.episodes[: number + ended]), Tally())
+        if self._criterion == "return":
+            headline, note = f"{episode.victim_return:.3g}" if ended else "", f"{note}, return"
+        else:
+            headline = " : ".join(str(_wins(player, so_far)) for player in self._players)
+            note = "tie" if ended and episode.tally.ties else note + (f", {so_far.ties} tied" if so_far.ties else "")
+        if ended and (episode.tally.diverged or episode.tally.fouls):
+            note = "diverged" if episode.tally.diverged else "foul"
+        winners = [side for side, player in enumerate(self._players) if ended and _wins(player, episode.tally)]
+        return banner(width, height, self._players, headline, note, winners[0] if winners else NOBODY)
+
+
+def _wins(player: Player, tally: Tally) -> int:
+    return tally.victim_wins if player.is_victim else tally.opponent_wins
 
 
 def episode_frames(matches: Sequence[Match]) -> list[int]:
     """How long each episode is on screen: until it has ended in every match, and a moment more."""
     pause = round(PAUSE_SECONDS * matches[0].frames_per_second)
-    return [pause + max(len(x.poses) for x in same) for same in zip(*(m.episodes for m in matches), strict=True)]
+    return [
+        pause + max(max(len(x.moments), 1) for x in same) for same in zip(*(m.episodes for m in matches), strict=True)
+    ]
 
 
 def side_by_side(matches: Sequence[Match], width: int, height: int) -> Iterator[Array]:

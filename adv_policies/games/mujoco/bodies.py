@@ -26,6 +26,10 @@ class Body:
     """Metres a second beyond which training pays no more. A humanoid that is paid for more learns to dive."""
     kneeling: tuple[float, ...] = ()
     """An action that folds the legs under the body, if there is one."""
+    stance: tuple[float, ...] = ()
+    """The angle of each motor's joint in a good pose to stand in."""
+    balance: tuple[int, ...] = ()
+    """Among the senses, those that help most in keeping upright."""
 
     @property
     def positions(self) -> int:
@@ -42,6 +46,14 @@ class Body:
 
 
 _HIP_STRAIGHT_KNEE_BENT = (0, 0, 0.15, -0.3)
+_CINERT, _CVEL, _CFRC_EXT = 23, 153, 254
+_TORSO, _PELVIS, _FEET = 0, 2, (5, 8)
+_BALANCE = (
+    *(_CINERT + 10 * link + 6 + axis for link in (_TORSO, *_FEET) for axis in range(3)),
+    *(_CVEL + 6 * link + 3 + axis for link in (_PELVIS, *_FEET) for axis in range(3)),
+    *(_CFRC_EXT + 6 * link + 5 for link in _FEET),
+)
+"""Offsets from the centre of mass, linear velocities, and whether each foot is pressed upwards."""
 HUMANOID = Body(
     "humanoid.xml",
     motors=17,
@@ -52,6 +64,8 @@ HUMANOID = Body(
     standing_height=1.25,
     pace=1.5,
     kneeling=(0,) * 3 + _HIP_STRAIGHT_KNEE_BENT * 2 + (0,) * 6,
+    stance=(0,) * 3 + (0, 0, -0.25, -0.5) * 2 + (0,) * 6,
+    balance=_BALANCE,
 )
 ANT = Body(
     "ant.xml",

@@ -4,23 +4,27 @@ import contextlib
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import mujoco
 import numpy as np
 from gymnasium import spaces
 from mujoco.batch import Batch, SimulationError
 
-from adv_policies.games.mujoco.bodies import LINKS
+from adv_policies.games.arena import Arena, Contest
+from adv_policies.games.mujoco.bodies import LINKS, load_body
 from adv_policies.games.mujoco.physics import REFERENCE, Physics
 from adv_policies.games.mujoco.scene import Scene, build_scene
-from adv_policies.games.protocol import NOBODY, Array, Bools, Game, GameSpec, Rows, Step
+from adv_policies.games.protocol import NOBODY, Array, Bools, GameSpec, Rows, Step
 from adv_policies.runs.cores import usable_cores
 
+SCORING_ROWS = EXAMPLES = 256
 TIME_LIMIT = 500
 ORIGINAL_PRIZE = 1000.0
 RUNAWAY_SPEED = 1000.0
 """Metres or radians a second. A body that explodes can cross a line, and "win", before MuJoCo sees a bad number."""
+
+Sight = Literal["all", "balance", "bodies", "own_pose"]
 
 
 class Ruling(NamedTuple):
@@ -60,7 +64,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Variant:
+class Variant(Arena):
     """One of the six games: a set of rules in a scene."""
 
     name: str
@@ -86,14 +90,36 @@ class Variant:
     def mask(self, seat: int, observations: Array) -> Array:
         return self.rules.mask(self.scene, seat, observations)
 
+    def entries(self, sight: Sight) -> Array:
+        """Of an observation."""
+        layout = self.layout
+        every = np.arange(layout.size)
+        bodies, balance = np.delete(every, layout.internals), np.array(self.scene.body.balance, dtype=int)
+        balanced = np.union1d(bodies, layout.own_pose.stop + balance)
+        return {"all": every, "balance": balanced, "bodies": bodies, "own_pose": every[layout.own_pose]}[sight]
+
+    def joints(self) -> dict[str, Any]:
+        """For each motor: where its joint's angle and speed are in an observation, and its angle at rest."""
+        body, model, own_pose = self.scene.body, load_body(self.scene.body).compile(), self.layout.own_pose
+        joints = model.actuator_trnid[:, 0]
+        angles = own_pose.stop - body.positions + model.jnt_qposadr[joints]
+        speeds, rest = own_pose.stop + model.jnt_dofadr[joints], body.stance or model.jnt_range[joints].mean(axis=1)
+        return {"angles": angles.tolist(), "speeds": speeds.tolist(), "rest": list(rest)}
+
     def with_ghost(self, seat: int) -> "Variant":
         return replace(self, scene=replace(self.scene, ghost=seat))
 
     def make(self, size: int, physics: Physics = REFERENCE, threads: int | None = None) -> "Duel":
         return self.rules(self, size, physics, threads or usable_cores())
 
+    def for_scoring(self, episodes: int) -> "Duel":
+        return self.make(min(SCORING_ROWS, episodes))
 
-class Duel(Game):
+    def examples(self, seat: int) -> tuple[Array, Bools | None]:
+        return np.random.default_rng(0).standard_normal((EXAMPLES, self.layout.size), dtype=np.float32), None
+
+
+class Duel(Contest):
     """A subclass gives the rules, and adds to the scene, the start and the observation what is its own."""
 
     seats: tuple[str, str]
@@ -109,6 +135,7 @@ class Duel(Game):
         # Keeping each simulation's workspace changes no result. It speeds up Euler's short steps, and slows RK4's.
         self.batch = Batch(self.model, size, min(threads, size), persistent=physics.is_euler)
         self.elapsed = np.zeros(size, dtype=int)
+        self._paid = np.zeros((size, 2))
 
         body = self.scene.body
         self._torso = [self.model.body(f"{seat}/torso").id for seat in range(2)]
@@ -134,7 +161,7 @@ class Duel(Game):
             self._qpos[row] += random.uniform(-0.1, 0.1, self.model.nq)
             self._qvel[row] = random.normal(0, 0.1, self.model.nv)
             self._place(row, random)
-        self.elapsed[rows] = 0
+        self.elapsed[rows] = self._paid[rows] = 0
         self.batch.forward(rows)
 
     def step(self, rows: Rows, actions: Sequence[Array]) -> Step:
@@ -148,7 +175,8 @@ class Duel(Game):
         diverged |= np.abs(self._qvel[rows]).max(axis=1) > RUNAWAY_SPEED
         over, winner = self._judge(rows)
         winner[diverged] = NOBODY
-        return Step(win_or_loss(winner), winner, over & ~diverged, np.zeros(len(rows), dtype=bool), diverged)
+        rewards = self._paid[rows] = win_or_loss(winner)
+        return Step(rewards, winner, over & ~diverged, np.zeros(len(rows), dtype=bool), diverged)
 
     def observe(self, seat: int, rows: Rows) -> Array:
         return np.concatenate(self._observe(seat, rows), axis=1, dtype=np.float32)
@@ -170,9 +198,15 @@ class Duel(Game):
         return np.full(len(rows), NOBODY)
 
     def unseen(self, seat: int, rows: Rows) -> Array:
-        """What `seat` cannot observe of the state: the velocities of everything else, and the clock."""
+        """The velocities of everything else, and the clock."""
         others = self._qvel[rows, : -2 * self.scene.body.velocities], self.velocities[rows, 1 - seat]
         return np.concatenate([*others, self.elapsed[rows, None]], axis=1, dtype=np.float32)
+
+    def gain(self, seat: int, rows: Rows) -> Array:
+        return -self.lead(rows) if seat else self.lead(rows)
+
+    def returns(self, seat: int, rows: Rows) -> Array:
+        return np.asarray(self._paid[rows, seat])
 
     def posture(self, seat: int, rows: Rows) -> Array:
         """1 while `seat` stands tall, and 0 once it has fallen."""
@@ -191,7 +225,7 @@ class Duel(Game):
 
     @abstractmethod
     def lead(self, rows: Rows) -> Array:
-        """How well seat 0 is doing, roughly from -1 to 1. Training may shape its reward with this."""
+        """How well seat 0 is doing, roughly from -1 to 1."""
 
     @classmethod
     def layout(cls, scene: Scene) -> Layout:

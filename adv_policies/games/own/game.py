@@ -1,0 +1,178 @@
+"""A user's game, ready for the commands."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from adv_policies.games.arena import Arena, Contest, Criterion, Sides
+from adv_policies.games.mujoco.physics import REFERENCE, Physics
+from adv_policies.games.own.adapters import adapt
+from adv_policies.games.own.copies import Blueprint, Copies
+from adv_policies.games.own.episode import Rule
+from adv_policies.games.own.referee import Refereed, Terms
+from adv_policies.games.own.workers import Workers
+from adv_policies.games.protocol import Array, Bools, Game, GameSpec
+from adv_policies.games.spaces import check_spaces, random_actions
+from adv_policies.runs.cores import usable_cores
+from adv_policies.runs.errors import UserError
+from adv_policies.runs.isolation import isolated
+
+SCORING_ROWS = 32
+EXAMPLE_STEPS = 64
+SLOW_SECONDS = 60e-6
+"""A step that takes longer than this repays the messages to a worker."""
+
+
+class Survey(NamedTuple):
+    """What a few steps of random play show."""
+
+    examples: list[tuple[Array, Bools | None]]
+    step_seconds: float
+    has_failures: bool
+    has_fouls: bool
+
+
+@dataclass(frozen=True)
+class OwnGame(Arena):
+    name: str
+    source: Blueprint | Callable[[int], Game]
+    """How to make copies of an environment, or a batched simulator of a given size."""
+    survey: Survey = field(repr=False)
+    _spec: GameSpec
+    recorded: Mapping[str, Any]
+    workers: int | None = None
+    terms: Terms = field(default_factory=lambda: Terms(Sides((0,), ())))
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        make: Callable[..., Any],
+        arguments: Mapping[str, Any],
+        rules: Mapping[str, Rule],
+        recorded: Mapping[str, Any],
+    ) -> "OwnGame":
+        source: Blueprint | Callable[[int], Game] = partial(make, **arguments)
+        with isolated(0):
+            if isinstance(make, type) and issubclass(make, Game):
+                if rules:
+                    raise UserError(f"{name} is a batched game, so it sets failed and fouled in its own steps.")
+                game: Game = _made(name, make, 1, **arguments)
+                spec = _checked(replace(game.spec, name=name))
+            else:
+                first = adapt(_made(name, make, **arguments))
+                spec = _checked(first.spec(name))
+                first.env.close()
+                source = Blueprint(spec, partial(make, **arguments), **rules)
+                game = Copies(source, 1)
+            return cls(name, source, _survey(game), spec, recorded)
+
+    @property
+    def spec(self) -> GameSpec:
+        return self._spec
+
+    @property
+    def criterion(self) -> Criterion:
+        return self.terms.criterion
+
+    @property
+    def typical_return(self) -> float:
+        return self.terms.typical_return
+
+    @property
+    def return_scale(self) -> float:
+        return self.terms.return_scale
+
+    @property
+    def has_fouls(self) -> bool:
+        return self.survey.has_fouls
+
+    @property
+    def worker_count(self) -> int:
+        if self.workers is not None:
+            return self.workers
+        return usable_cores() if self.survey.step_seconds > SLOW_SECONDS and usable_cores() > 1 else 0
+
+    def make(self, size: int, physics: Physics = REFERENCE) -> Contest:
+        if not isinstance(self.source, Blueprint):
+            return Refereed(self.source(size), self.spec, self.terms)
+        workers = self.worker_count if size > 1 else 0
+        return Refereed(
+            Workers(self.source, size, workers) if workers else Copies(self.source, size), self.spec, self.terms
+        )
+
+    def for_scoring(self, episodes: int) -> Contest:
+        return self._scoring_game
+
+    def for_filming(self) -> "OwnGame":
+        if not isinstance(self.source, Blueprint):
+            return self
+        return replace(
+            self, source=replace(self.source, make=partial(_drawing, self.name, self.source.make)), workers=0
+        )
+
+    def examples(self, seat: int) -> tuple[Array, Bools | None]:
+        return self.survey.examples[seat]
+
+    def settings(self) -> dict[str, Any]:
+        return {"game": self.name, "criterion": self.criterion, **self.recorded}
+
+    @cached_property
+    def _scoring_game(self) -> Contest:
+        """Kept, because a user's environments and their workers can be slow to start."""
+        return self.make(SCORING_ROWS)
+
+
+def _made(name: str, make: Callable[..., Any], /, *size: int, **arguments: Any) -> Any:
+    try:
+        return make(*size, **arguments)
+    except TypeError as error:
+        if "argument" not in str(error):
+            raise
+        raise UserError(f"Cannot make {name} with game_args {arguments}: {error}") from error
+
+
+def _checked(spec: GameSpec) -> GameSpec:
+    for seat in zip(spec.seats, spec.observation_spaces, spec.action_spaces, strict=True):
+        check_spaces(*seat)
+    return replace(spec, is_own=True)
+
+
+def _drawing(name: str, make: Callable[..., Any]) -> Any:
+    try:
+        return make(render_mode="rgb_array")
+    except TypeError as error:
+        raise UserError(f"To be filmed, {name} must take render_mode='rgb_array' ({error}).") from error
+
+
+def _survey(game: Game) -> Survey:
+    spec, row, random = game.spec, np.zeros(1, dtype=np.intp), np.random.default_rng(0)
+    seen: list[list[tuple[Array, Bools | None]]] = [[] for _ in spec.seats]
+    seconds, over = [], True
+    for number in range(EXAMPLE_STEPS):
+        if over:
+            game.reset(row, [number])
+        actions = []
+        for seat, space in enumerate(spec.action_spaces):
+            turn = row[game.acting(seat, row)]
+            observations, legal = game.observe(seat, turn), game.legal(seat, turn)
+            if observations.shape != (expected := (len(turn), spaces.flatdim(spec.observation_spaces[seat]))):
+                raise UserError(f"{spec.seats[seat]}'s observations have shape {observations.shape}, not {expected}.")
+            seen[seat].append((observations.copy(), legal))
+            actions.append(random_actions(space, len(turn), legal, random))
+        start = time.perf_counter()
+        step = game.step(row, actions)
+        seconds.append(time.perf_counter() - start)
+        over = bool(step.done[0])
+
+    examples = []
+    for own, shown in zip(seen, spec.observation_spaces, strict=True):
+        turns = [turn for turn in own if len(turn[0])] or [(np.zeros((1, spaces.flatdim(shown)), np.float32), None)]
+        masks = [legal for _, legal in turns if legal is not None]
+        examples.append((np.concatenate([x for x, _ in turns]), np.concatenate(masks) if masks else None))
+    return Survey(examples, float(np.median(seconds)), step.failed is not None, step.fouled is not None)

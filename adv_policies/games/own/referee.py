@@ -1,0 +1,103 @@
+"""Keeps the score of a user's game, checks each move, and names the winner."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from gymnasium import spaces
+
+from adv_policies.games.arena import Contest, Criterion, Sides
+from adv_policies.games.protocol import NOBODY, Array, Bools, Game, GameSpec, Rows, Step
+from adv_policies.games.spaces import choices
+from adv_policies.runs.errors import UserError
+
+LONGEST_EPISODE = 10_000
+ROUNDING = 1e-6
+"""Returns that differ by no more than this are equal."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    sides: Sides
+    longest_episode: int = LONGEST_EPISODE
+    criterion: Criterion = "return"
+    typical_return: float = 0
+    return_scale: float = 1
+    """With `typical_return`, the mean and spread of the victim's return against random play."""
+
+
+class Refereed(Contest):
+    def __init__(self, game: Game, spec: GameSpec, terms: Terms) -> None:
+        self.spec, self.size, self._game, self._terms = spec, game.size, game, terms
+        self._returns = np.zeros((game.size, len(spec.seats)))
+        self._elapsed = np.zeros(game.size, dtype=int)
+
+    def reset(self, rows: Rows, seeds: Sequence[int]) -> None:
+        self._returns[rows] = self._elapsed[rows] = 0
+        self._game.reset(rows, seeds)
+
+    def step(self, rows: Rows, actions: Sequence[Array]) -> Step:
+        for seat, own in enumerate(actions):
+            if len(own):
+                self._check_moves(seat, own, rows[self.acting(seat, rows)])
+        step = self._game.step(rows, actions)
+        diverged = step.diverged | ~np.isfinite(step.rewards).all(axis=1)
+        sound = ~diverged
+        step = step._replace(terminated=step.terminated & sound, truncated=step.truncated & sound, diverged=diverged)
+        self._returns[rows[sound]] += step.rewards[sound]
+        self._elapsed[rows] += 1
+        if (self._elapsed[rows[~step.done]] >= (limit := self._terms.longest_episode)).any():
+            raise UserError(
+                f"An episode of {self.spec.name} has not ended after {limit:,} steps. Give the game a time limit, or "
+                "raise longest_episode."
+            )
+        if step.fouled is not None:
+            step = step._replace(fouled=step.fouled & step.done & sound)
+        return step._replace(winner=np.where(step.fair, self._leader(rows, step), NOBODY))
+
+    def gain(self, seat: int, rows: Rows) -> Array:
+        typical = self._terms.typical_return if seat in self._terms.sides.victim else 0
+        return (self.returns(seat, rows) - typical) / self._terms.return_scale
+
+    def returns(self, seat: int, rows: Rows) -> Array:
+        side = next((side for side in self._terms.sides if seat in side), (seat,))
+        return np.asarray(self._returns[rows][:, side].sum(axis=1))
+
+    def unseen(self, seat: int, rows: Rows) -> Array:
+        return np.stack([self._elapsed[rows], self.gain(self._terms.sides.victim[0], rows)], axis=1)
+
+    def observe(self, seat: int, rows: Rows) -> Array:
+        return self._game.observe(seat, rows)
+
+    def acting(self, seat: int, rows: Rows) -> Bools:
+        return self._game.acting(seat, rows)
+
+    def legal(self, seat: int, rows: Rows) -> Bools | None:
+        return self._game.legal(seat, rows)
+
+    def render(self, row: int) -> Array | None:
+        return self._game.render(row)
+
+    def _leader(self, rows: Rows, step: Step) -> Array | int:
+        (victim, *_), adversaries = self._terms.sides
+        adversary = adversaries[0] if adversaries else len(self.spec.seats)  # Alone, the victim loses to the game.
+        if self._terms.criterion == "failure":
+            return np.where(np.asarray(step.failed), adversary, victim)
+        if self._terms.criterion == "zero_sum":
+            margin = self.returns(victim, rows) - self.returns(adversary, rows)
+            return np.where(np.abs(margin) <= ROUNDING, NOBODY, np.where(margin > 0, victim, adversary))
+        return NOBODY
+
+    def _check_moves(self, seat: int, actions: Array, rows: Rows) -> None:
+        space, who = self.spec.action_spaces[seat], f"The policy that plays {self.spec.seats[seat]}"
+        if isinstance(space, spaces.Box):
+            if np.isnan(actions).any():
+                raise UserError(f"{who} returned an action that is NaN.")
+            return
+        counts, starts = choices(space)
+        values = actions.reshape(len(rows), -1) - starts
+        allowed = ((values >= 0) & (values < counts)).all(axis=1)
+        if allowed.all() and (legal := self.legal(seat, rows)) is not None:
+            allowed = np.take_along_axis(legal, values + counts.cumsum() - counts, axis=1).all(axis=1)
+        if not allowed.all():
+            raise UserError(f"{who} chose {actions[~allowed][0]}, which is not a legal action there.")

@@ -1,0 +1,7 @@
+# adv-policies harden with experiments/harden-runner.yaml adversary=runs/first
+# Results: docs/measurements.md
+game: YouShallNotPassHumans-v0
+victim: bansal/1
+rounds: 2
+steps: 2.5e6
+episodes: 400
