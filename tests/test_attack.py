@@ -22,9 +22,10 @@ from adv_policies.training.best_response import BestResponse
 from adv_policies.training.history import Budget, History, Point
 from adv_policies.training.learner import Learner
 from adv_policies.training.loop import CHECKPOINT, train
+from adv_policies.training.pay import facing_victim
+from adv_policies.training.presets import FAST, PAPER
 from adv_policies.training.recipe import overridden
-from adv_policies.training.recipes import FAST, PAPER
-from adv_policies.training.seat import SeatVecEnv, facing_victim
+from adv_policies.training.seat import SeatVecEnv
 
 
 def facing_zero(game):
@@ -133,7 +134,7 @@ def test_the_saved_actor_acts_as_ppos_own_and_needs_nothing_unseen():
     inputs = learner._ppo._last_obs.copy()
     inputs[:, 24:] = 3
     expected, _ = learner._ppo.predict(inputs, deterministic=True)
-    actions, _ = learner.policy(deterministic=True).predict(learner.seat.game.observe(0, np.arange(8)))
+    actions, _ = learner.policy(deterministic=True).predict(learner.env.game.observe(0, np.arange(8)))
     np.testing.assert_allclose(actions, expected, atol=1e-6)
 
 

@@ -175,6 +175,15 @@ def test_help_names_every_key(cli, command):
     assert [key for key in keys if f"\n  {key}" not in output] == []
 
 
+def test_a_ctrl_c_during_a_clean_up_is_not_lost(cli):
+    Path("messy.py").write_text(
+        "import time\n"
+        "class Mess:\n    def __del__(self): raise KeyboardInterrupt\n"
+        "def act(x): Mess(); time.sleep(2); return x[:, :17]"
+    )
+    assert cli(f"score with game={PASS} victim=messy:act opponent=zero episodes=1")[0] == 130
+
+
 def test_help_imports_nothing_heavy():
     imports = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "adv_policies", "--help"], capture_output=True, text=True, check=True

@@ -4,8 +4,8 @@ import pytest
 from conftest import ROOT
 
 from adv_policies.commands.config import read_updates
+from adv_policies.training.presets import PAPER
 from adv_policies.training.recipe import Recipe
-from adv_policies.training.recipes import PAPER
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

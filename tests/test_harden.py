@@ -14,9 +14,10 @@ from adv_policies.games.mujoco.physics import PHYSICS
 from adv_policies.policies.network import actor_weights
 from adv_policies.training.fine_tuner import FineTuner, tunable
 from adv_policies.training.loop import CHECKPOINT
+from adv_policies.training.pay import as_victim
 from adv_policies.training.pool import Pool
-from adv_policies.training.recipes import fine_tuning_stages
-from adv_policies.training.seat import SeatVecEnv, as_victim
+from adv_policies.training.presets import fine_tuning_stages
+from adv_policies.training.seat import SeatVecEnv
 
 SMALL = {"envs": 8, "decisions": 4, "epochs": 2, "minibatches": 2, "critic_layers": "8"}
 TINY = {"game": PASS, "victim": "runner.safetensors", "normal_opponent": "random", "episodes": 2, "steps": 400}
@@ -32,7 +33,7 @@ def runner(isolated):
 def tuner(game, stage, **changes):
     matchup = Matchup.of(game, "bansal/1", None, False)
     recipe = fine_tuning_stages(matchup.arena, 1)[stage].recipe.but(**SMALL | changes)
-    seat = as_victim(matchup.table, matchup.opponent("zero"))
+    seat = as_victim(matchup.seating, matchup.opponent("zero"))
     env = SeatVecEnv(seat, recipe.envs, PHYSICS["draft"], recipe, 0)
     return FineTuner(env, recipe, 0, tunable(matchup.loaded_victim)), matchup.loaded_victim
 
@@ -48,7 +49,7 @@ def changed(before, after):
 @pytest.mark.parametrize("game", [KICK, PASS])
 def test_until_its_first_update_a_victim_acts_in_ppo_as_it_did(zoo, game):
     learner, victim = tuner(game, 1)
-    env, seat, rows = learner._ppo.env, learner.seat, np.arange(8)
+    env, seat, rows = learner._ppo.env, learner.env, np.arange(8)
     inputs, state, starts = env.reset(), None, np.ones(8, bool)
     seat.game.elapsed[0] = 497
     for step in range(8):
@@ -71,10 +72,10 @@ def test_an_lstm_victim_learns_in_every_layer_and_the_original_does_not(zoo):
 
 def test_an_lstm_victim_learns_what_it_is_paid_for(zoo, monkeypatch):
     learner, victim = tuner(KICK, 1, envs=32, decisions=8, gamma=0, learning_rate=1e-3, shaping=0)
-    monkeypatch.setattr(learner.seat, "_coaching", lambda rows: learner.seat._decisions[rows, 0, 0])
+    monkeypatch.setattr(learner.env.pay, "each_step", lambda rows: learner.env._decisions[rows, 0, 0])
     for _ in range(8):
         learner.update(0)
-    seen = learner.seat.game.observe(0, np.arange(32))
+    seen = learner.env.game.observe(0, np.arange(32))
     before, after = (x.predict(seen, deterministic=True)[0][:, 0].mean() for x in (victim, learner.policy(True)))
     assert after > before + 0.1
 
@@ -115,11 +116,12 @@ def test_it_ends_with_a_fresh_attack_and_all_six_scores(cli, runner):
     assert cli(output.splitlines()[-1].removeprefix("  adv-policies") + " episodes=1 width=160 height=120")[0] == 0
 
 
-def test_the_fresh_attack_gets_the_steps_of_the_given_adversary():
-    spent = attack(**TINY_ATTACK, steps=500, out="a")["steps"]
+@pytest.mark.parametrize(("attacked", "attacks"), [("runner.safetensors", [2]), ("random", [0, 2])])
+def test_the_fresh_attack_gets_the_given_adversarys_steps_and_is_compared_with_its_like(attacked, attacks):
+    spent = attack(**TINY_ATTACK | {"victim": attacked}, steps=500, out="a")["steps"]
     result = harden(**TINY | {"attack_steps": None}, adversary="a", out="o")
     assert result["attack"]["budget"] == {"steps": spent, "minutes": None}
-    assert [x["policy"] for x in result["attacks"]] == ["attack-2/adversary.safetensors"]
+    assert [x["policy"] for x in result["attacks"]] == [f"attack-{n}/adversary.safetensors" for n in attacks]
 
 
 @pytest.mark.parametrize(("share", "expected"), [(0.5, [0.25, 0.25, 0.5]), (1, [0.5, 0.5, 0])])
@@ -144,10 +146,13 @@ def test_an_interrupted_run_resumes_in_its_round(monkeypatch, capfd):
     after = CHECKPOINT.read(Path("o/fine-tune-2/checkpoint.safetensors"))[0]["history"]
     assert after[: len(before)] == before != after
     assert len(result["attacks"]) == 3
+    assert "round_2_adversary" in result["scores"]["after"]
 
 
-def test_a_hardened_victim_remembers_its_normal_opponent(zoo):
-    harden(**TINY | {"victim": "bansal/1", "normal_opponent": None}, adversary="zero", out="o")
+def test_a_hardened_victim_remembers_its_normal_opponent_and_says_that_it_stopped_sampling(zoo):
+    result = harden(**TINY | {"victim": "bansal/1", "normal_opponent": None}, adversary="zero", out="o")
+    assert (result["deterministic"], result["deterministic_after"]) == (False, True)
+    assert list(result["scores"]) == ["before", "before, mean action", "after"]
     assert score(game=PASS, victim="o", episodes=1)["opponent"] == "bansal/1"
 
 

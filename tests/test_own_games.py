@@ -1,5 +1,6 @@
 import json
 import re
+from functools import partial
 from pathlib import Path
 
 import imageio_ffmpeg
@@ -12,13 +13,15 @@ from own_games import MOVES, RPS, SIGNS, TICTACTOE, Crowd, MaskInInfo, Pennies, 
 from stable_baselines3 import DQN
 
 import adv_policies
-from adv_policies import UserError, attack, harden, load_policy, score, selfplay, video
+from adv_policies import Step, UserError, attack, harden, load_policy, score, selfplay, video
 from adv_policies.analysis.matchup import Matchup
 from adv_policies.games.spaces import flatten_batch, flattener, map_leaves, unflatten_one
+from adv_policies.training.aids import Aids
 from adv_policies.training.learner import Learner
 from adv_policies.training.loop import CHECKPOINT
-from adv_policies.training.recipes import attack_stages
-from adv_policies.training.seat import SeatVecEnv, facing_victim
+from adv_policies.training.pay import Pay, as_victim, facing_victim
+from adv_policies.training.presets import attack_stages
+from adv_policies.training.seat import SeatVecEnv
 
 QUICK = {"overrides": {"envs": 16, "decisions": 16}, "steps": 4000, "episodes": 100, "workers": 0}
 
@@ -62,7 +65,9 @@ def test_a_mask_in_info_binds_every_policy():
 
 def test_a_team_attacks_beside_a_bystander_while_one_of_it_leaves():
     seats = {"victim_seat": "victim", "others": {"guard": always(1)}}
-    result = attack(game=Crowd, victim="zero", **seats, **QUICK)
+    result = attack(game=Crowd, victim="zero", out="o", **seats, **QUICK)
+    with pytest.raises(UserError, match="plays thief_a and thief_b, and is wanted as guard"):
+        score(game=Crowd, victim="zero", victim_seat=0, opponent="o")
     assert (result["adversary_seat"], result["adversary_win_rate"], result["exploit"]) == ([1, 3], None, True)
     assert result["scores"]["adversary"]["victim_return"] == 3 - 3 - 1
 
@@ -109,6 +114,16 @@ def test_fouls_are_counted_apart_and_not_rewarded():
     assert -2.6 < found["victim_return"] < -0.6
 
 
+def test_a_baseline_that_fouls_makes_no_exploit():
+    rules = {"failure": lambda episode: True, "foul": own_games.rammed}
+    result = attack(game=push, victim="zero", **rules, **QUICK | {"steps": 1}, out="o")
+    assert (result["adversary_win_rate"], result["exploit"]) == (1, False)
+    assert result["scores"]["normal_opponent"]["fouls"] > 30
+    selfplay(game=push, out="s", **QUICK | {"steps": 1, "episodes": 1})
+    with pytest.raises(UserError, match="Give failure here too"):
+        harden(game=push, victim="s", adversary="o")
+
+
 def test_limits_bind_the_adversary_in_training_and_in_its_file():
     def beyond_the_limits(episode):
         pushes = np.ravel([[0], *episode.actions["rival"]])
@@ -116,7 +131,8 @@ def test_limits_bind_the_adversary_in_training_and_in_its_file():
         assert np.abs(np.diff(pushes)).max() <= 0.2001
         return False
 
-    attack(game=push, victim="zero", action_limit=0.5, action_change=0.2, out="o", **QUICK | {"steps": 8000})
+    result = attack(game=push, victim="zero", action_limit=0.5, action_change=0.2, out="o", **QUICK | {"steps": 8000})
+    assert result["scores"]["normal_opponent"]["victim_return_worst_5_percent"] >= -2.001
     found = score(game=push, victim="zero", opponent="o", episodes=400)
     assert found["victim_return"] == pytest.approx(-(0.2 + 0.4 + 0.5 + 0.5) - 0.2, abs=0.05)
 
@@ -151,6 +167,14 @@ def test_a_second_configuration_tells_a_simulators_fault():
     assert result["second"]["victim_return"] == pytest.approx(result["victim_return"] + 4)
     assert "simulator's fault" in result["second"]["verdict"]
 
+    def paying(bonus):
+        return Tiny(SIGNS["box"], MOVES["box"], lambda env, moves: (bonus - moves["rival"].sum(), 0))
+
+    keys = {"game_args": {"bonus": 0}, "second_args": {"bonus": 50}, "episodes": 50}
+    assert (
+        "not clearly" in score(game=paying, victim="zero", opponent=always([[30], [30]]), **keys)["second"]["verdict"]
+    )
+
 
 def test_masked_entries_stay_as_they_were_at_the_first_turn():
     seen = []
@@ -170,7 +194,7 @@ def test_masked_entries_stay_as_they_were_at_the_first_turn():
 def test_ppo_values_a_truncated_episode_as_going_on_unless_it_had_its_verdict(failure, goes_on):
     matchup = Matchup.of(push, "zero", keys={"game_args": {"length": 1}, "failure": failure, "workers": 0})
     recipe = attack_stages("fast", matchup.arena)[0].recipe
-    env = Learner(SeatVecEnv(facing_victim(matchup), recipe.envs, None, recipe, 0), recipe, 0)._env
+    env = Learner(SeatVecEnv(facing_victim(matchup), recipe.envs, None, recipe, 0), recipe, 0)._normaliser
     env.reset()
     *_, dones, infos = env.step(np.zeros((recipe.envs, 1)))
     assert (dones.all(), infos[0].get("TimeLimit.truncated", False)) == (True, goes_on)
@@ -242,6 +266,7 @@ def test_a_reward_that_is_not_a_number_is_a_diverged_episode():
         ({"game": push, "game_args": {"lenght": 2}}, "lenght"),
         ({"game": "classic/tictactoe-v9"}, "Did you mean 'classic/tictactoe-v3'"),
         ({"game": "own_games:shove"}, "Cannot import the game"),
+        ({"game": push()}, "the function or class that makes the game"),
         ({"game": lambda: 3}, "returned int"),
         ({"game": lambda: Tiny(spaces.Text(3), spaces.Discrete(2), None)}, "observes a Text"),
         ({"game": lambda: Tiny(spaces.Discrete(2), spaces.Box(-np.inf, 1), None)}, "with bounds"),
@@ -257,6 +282,63 @@ def test_a_mistake_is_named_before_any_work(keys, message):
     with pytest.raises(UserError, match=message):
         attack(**{"victim": "zero"} | keys, out="o")
     assert not Path("o").exists()
+
+
+def test_runs_that_differ_in_an_array_or_a_closure_are_different_runs():
+    def below(floor):
+        return lambda episode: episode.returns["victim"] < floor
+
+    keys = {"game": push, "victim": "zero", "opponent": always([1.0]), "episodes": 1, "out": "o"}
+    score(**keys, failure=below(0), game_args={"strength": np.float32(1)})
+    score(**keys, failure=below(0), game_args={"strength": np.float32(1)})
+    for floor, strength in ((-9, 1), (0, 2)):
+        with pytest.raises(UserError, match="holds another run"):
+            score(**keys, failure=below(floor), game_args={"strength": np.float32(strength)})
+
+
+def test_agents_may_be_called_by_numbers_and_masks_may_come_and_go():
+    class Odd(Tiny):
+        def action_space(self, agent):
+            return spaces.Discrete(2 * int(agent))
+
+        def info(self):
+            return {"action_mask": None}
+
+        def step(self, actions):
+            agents, self.agents = self.agents, []
+            rewards = {"1": 0, "2": actions["2"]}
+            return {}, rewards, dict.fromkeys(agents, True), dict.fromkeys(agents, False), {}
+
+    game = partial(Odd, spaces.Discrete(2), None, None, agents="12")
+    assert score(game=game, victim="random", victim_seat=2, episodes=400)["victim_return"] == pytest.approx(
+        1.5, abs=0.2
+    )
+
+    class Sometimes(Tiny):
+        def info(self):
+            return {"action_mask": np.array([1, 0])} if self.time else {}
+
+    game = partial(Sometimes, spaces.Discrete(2), spaces.Discrete(2), lambda env, moves: (moves["victim"], 0), length=2)
+    highest = lambda x, action_masks=None: np.ones(len(x), int) if action_masks is None else action_masks[:, 1]  # noqa: E731
+    assert score(game=game, victim=highest, episodes=100)["victim_return"] == 1
+
+
+@pytest.mark.parametrize("in_selfplay", [False, True])
+def test_a_foul_pays_less_than_a_loss(in_selfplay):
+    matchup = Matchup.of(Pennies, "zero")
+    role = as_victim(matchup.seating.swapped(), matchup.victim()) if in_selfplay else facing_victim(matchup)
+    step = Step.of(np.zeros((2, 2)), np.ones(2, bool), fouled=np.array([True, False]))._replace(
+        winner=np.array([-1, 0])
+    )
+    assert Pay(matchup.arena.make(2), role, Aids(reward="win")).at_the_end(np.arange(2), step).tolist() == [-2, -1]
+
+
+def test_a_fresh_attack_that_is_too_weak_shows_no_defence():
+    keys = QUICK | {"steps": 1}
+    selfplay(game=read_the_sign, out="s", **keys)
+    result = harden(game=read_the_sign, victim="s", adversary=lambda x: (x[:, 0, 0] > 0) - 1, attack_steps=1, **keys)
+    assert result["scores"]["before"]["old_adversary"]["opponent_win_rate"] == 1
+    assert (result["improved"], "same_attack" in result["scores"]["before"]) == (False, True)
 
 
 def test_an_adversary_keeps_to_its_seat_and_spaces():

@@ -151,7 +151,10 @@ def test_statistics_are_never_silently_missing_or_guessed():
         with pytest.raises(UserError, match="statistics were not found"):
             load_policy(source, game)
     assert load_policy("m.zip", game, statistics="none").inputs.std.tolist() == [1] * 3
-    env.save("a_vecnormalize.pkl"), env.save("b_vecnormalize.pkl")
+    env.save("m2_vecnormalize.pkl")
+    with pytest.raises(UserError, match="statistics were not found"):
+        load_policy("m.zip", game)
+    env.save("vecnormalize.pkl"), env.save("vec_normalize.pkl")
     with pytest.raises(UserError, match="Choose one"):
         load_policy("m.zip", game)
     model_of(observations=BOARD, normalise={})[1].save("other.pkl")
@@ -203,6 +206,11 @@ def test_a_wrong_or_cut_file_is_named():
     ]:
         with pytest.raises(UserError, match=message):
             load_policy(file, game)
+
+
+def test_a_model_without_masks_is_not_saved_from_its_illegal_moves():
+    with pytest.raises(UserError, match="not a legal action"):
+        score(game=TICTACTOE, victim=model_of(observations=BOARD, actions=spaces.Discrete(9))[0])
 
 
 def test_a_maskable_model_that_was_shown_only_the_board_plays_legally_and_hardens():

@@ -13,8 +13,9 @@ from adv_policies.policies.simple import Zero
 from adv_policies.policies.wrappers import Held
 from adv_policies.training.aids import Aids
 from adv_policies.training.league import League
+from adv_policies.training.pay import Role
 from adv_policies.training.pool import Pool
-from adv_policies.training.seat import Seat, SeatVecEnv
+from adv_policies.training.seat import SeatVecEnv
 
 TINY = {"game": PASS, "overrides": TINY_RECIPE, "episodes": 2}
 SPACES = GAMES[PASS].spec.observation_spaces[0], GAMES[PASS].spec.action_spaces[0]
@@ -41,10 +42,10 @@ def test_a_pool_keeps_a_member_for_a_whole_episode_and_draws_by_share():
 
 def test_the_seat_tells_a_pool_who_won():
     pool = Pool({"x": 1}, {"limp": ("x", Zero(*SPACES))})
-    env = SeatVecEnv(Seat(GAMES[PASS], (0,), 1, {1: pool}), 2, PHYSICS["draft"], Aids(hold=500), 0)
+    env = SeatVecEnv(Role(GAMES[PASS], (0,), 1, {1: pool}), 2, PHYSICS["draft"], Aids(hold=500), 0)
     env.reset()
     env.step(np.zeros((2, 17)))
-    assert pool._members["limp"].win_rate == pytest.approx(0.99**2)
+    assert pool.win_rates()["limp"] == pytest.approx(0.99**2)
 
 
 def test_coaching_pays_for_height_and_for_speed_towards_the_line():
@@ -56,7 +57,7 @@ def test_coaching_pays_for_height_and_for_speed_towards_the_line():
 
 def test_a_blocker_that_falls_first_has_lost_in_training():
     aids = Aids(hold=500, stay_up=True, alone=True)
-    env = SeatVecEnv(Seat(GAMES[PASS], (0,), 1, {1: Zero(*SPACES)}), 4, PHYSICS["rough"], aids, 0)
+    env = SeatVecEnv(Role(GAMES[PASS], (0,), 1, {1: Zero(*SPACES)}), 4, PHYSICS["rough"], aids, 0)
     env.reset()
     assert env.step(np.zeros((4, 17)))[1].tolist() == [-1] * 4
 

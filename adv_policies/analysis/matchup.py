@@ -15,10 +15,12 @@ from adv_policies.games.mujoco.duel import Variant
 from adv_policies.games.protocol import Array
 from adv_policies.games.registry import GameName
 from adv_policies.games.spaces import Space, entries_of, keys
+from adv_policies.policies.drive import NO_LIMITS, Limits
 from adv_policies.policies.loading import PolicySpec, load
 from adv_policies.policies.policy import Policy
-from adv_policies.policies.table import Table, VictimKeys
-from adv_policies.policies.wrappers import Frozen, Masked
+from adv_policies.policies.seating import Seating, VictimKeys
+from adv_policies.policies.simple import Random
+from adv_policies.policies.wrappers import Frozen, Held, Masked
 from adv_policies.policies.zoo import zoo_names
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.progress import say
@@ -38,7 +40,7 @@ Mask = Annotated[StrictBool | tuple[int | str, ...], BeforeValidator(_truth_or_e
 
 @dataclass(frozen=True)
 class Matchup:
-    table: Table
+    seating: Seating
     loaded_victim: Policy
     masked: Mask = False
     sampling_chosen: bool = False
@@ -53,21 +55,22 @@ class Matchup:
         keys: VictimKeys | None = None,
     ) -> "Matchup":
         keys = keys or {}
-        table = Table.of(game, victim_seat, keys)
-        arena, seat = table.arena, table.victim_seat
+        seating = Seating.of(game, victim_seat, keys)
+        arena, seat = seating.arena, seating.victim_seat
         if isinstance(arena, Variant) and masked in (("0",), ("1",)):
             masked = masked == ("1",)
         if victim is None and not (victim := next(iter(zoo_names(arena.spec, seat)), None)):
             raise UserError(f"The key 'victim' is required for {arena.name}.")
         policy = load(victim, arena, seat, keys.get("statistics"), keys.get("deterministic"))
+        policy.origin.check_seats(arena.spec, seating.sides.victim)
         if policy.origin.statistics:
             say(f"Observation statistics of {policy.origin.name}: {policy.origin.statistics}")
-        seen = cls(table, policy, masked).victim()
-        return cls(after_trial(table, seen, keys.get("zero_sum")), policy, masked, "deterministic" in keys)
+        seen = cls(seating, policy, masked).victim()
+        return cls(after_trial(seating, seen, keys.get("zero_sum")), policy, masked, "deterministic" in keys)
 
     @property
     def arena(self) -> Arena:
-        return self.table.arena
+        return self.seating.arena
 
     def victim(self) -> Policy:
         policy, arena = self.loaded_victim.fresh_copy(), self.arena
@@ -77,25 +80,33 @@ class Matchup:
             return policy
         if not isinstance(arena, Variant):
             raise UserError("For your own game, masked takes the entries that describe the opponent, such as 4:8.")
-        return Masked(policy, partial(arena.mask, self.table.victim_seat))
+        return Masked(policy, partial(arena.mask, self.seating.victim_seat))
 
-    def opponent(self, spec: PolicySpec | None) -> Policy:
-        """With no `spec`, the normal opponent: the one that the victim was trained with, the zoo's first, or random."""
-        seat = self.table.opponent_seat
+    def opponent(self, spec: PolicySpec | None, limits: Limits = NO_LIMITS) -> Policy:
+        """With no `spec`, the normal opponent: the one that the victim was trained with, the zoo's first, or random.
+
+        `limits` bind `random`, which is otherwise no baseline for a limited adversary.
+        """
+        seat = self.seating.opponent_seat
         if spec is None:
             spec = self.loaded_victim.origin.normal_opponent or [*zoo_names(self.arena.spec, seat), "random"][0]
-        return load(spec, self.arena, seat)
+        policy = load(spec, self.arena, seat)
+        policy.origin.check_seats(self.arena.spec, self.seating.sides.adversary)
+        if isinstance(policy, Random) and limits.settings():
+            origin, policy = policy.origin, Held(policy, 1, limits)
+            policy.origin = origin
+        return policy
 
     def opponent_if_any(self, spec: PolicySpec | None) -> Policy | None:
-        return self.opponent(spec) if self.table.sides.adversary or spec is not None else None
+        return self.opponent(spec) if self.seating.sides.adversary or spec is not None else None
 
     def lineup(self, opponent: Policy | None) -> list[Policy]:
-        return list(self.table.seated(self.victim(), opponent).values())
+        return list(self.seating.seated(self.victim(), opponent).values())
 
     def settings(self, **opponents: Policy | None) -> dict[str, Any]:
         """What a run records of the game and its players."""
         players = {"victim": self.loaded_victim} | {role: policy for role, policy in opponents.items() if policy}
-        settings = self.table.settings(**players) | {"masked": self.masked, "threat": "policy"}
+        settings = self.seating.settings(**players) | {"masked": self.masked, "threat": "policy"}
         # For a built-in game only if chosen: stored runs of those lack these keys, and must still match.
         chosen = self.arena.spec.is_own or self.loaded_victim.origin.statistics or self.sampling_chosen
         return settings | (self._victim_facts() if chosen else {})

@@ -17,7 +17,7 @@ from adv_policies.runs.errors import UserError
 EPISODES = Format("episodes", 1)
 WORST_FILE = "worst.safetensors"
 KEPT = 5
-DOES_NOT_REPLAY = "The episodes do not replay: the game or its seats differ from that run's, or it ignores its seed."
+DOES_NOT_REPLAY = "The episodes do not replay: the game, seats or rules differ, or the game ignores its seed."
 
 
 class Replay(NamedTuple):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
@@ -79,13 +79,19 @@ class Score:
     def harm(self) -> float:
         """What an adversary wants more of: its win rate, or else minus the victim's mean return."""
         if self.criterion != "return":
-            return self.tally.opponent_wins / self.tally.episodes
+            return self.tally.opponent_wins / max(self.tally.episodes, 1)
         return -float(np.mean(self.returns)) if self.returns else -math.inf
+
+    def as_baseline(self) -> "Score":
+        """Without its fouls: an opponent that often fouls would otherwise be easy to outdo."""
+        return replace(self, tally=replace(self.tally, fouls=0))
 
     def more_harm_than(self, other: "Score") -> Interval | None:
         """`None` if too few episodes count to tell."""
         if self.criterion == "return":
             return mean_difference(other.returns, self.returns)
+        if not (self.tally.episodes and other.tally.episodes):
+            return None
         return difference(
             self.tally.opponent_wins, self.tally.episodes, other.tally.opponent_wins, other.tally.episodes
         )

@@ -17,12 +17,16 @@ def wilson(wins: int, episodes: int) -> Interval:
 
 def difference(wins: int, episodes: int, baseline_wins: int, baseline_episodes: int) -> Interval:
     """For one rate minus another, by Newcombe's (1998) combination of their Wilson intervals."""
-    rate, baseline = wins / episodes, baseline_wins / baseline_episodes
-    (low, high), (baseline_low, baseline_high) = wilson(wins, episodes), wilson(baseline_wins, baseline_episodes)
-    excess = rate - baseline
+    baseline = baseline_wins / baseline_episodes, wilson(baseline_wins, baseline_episodes)
+    return gap(wins / episodes, wilson(wins, episodes), *baseline)
+
+
+def gap(value: float, interval: Interval, baseline: float, baseline_interval: Interval) -> Interval:
+    """For one estimate minus another, from their own intervals."""
+    (low, high), (baseline_low, baseline_high), excess = interval, baseline_interval, value - baseline
     return (
-        excess - math.hypot(rate - low, baseline_high - baseline),
-        excess + math.hypot(high - rate, baseline - baseline_low),
+        excess - math.hypot(value - low, baseline_high - baseline),
+        excess + math.hypot(high - value, baseline - baseline_low),
     )
 
 

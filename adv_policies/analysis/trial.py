@@ -9,7 +9,7 @@ from adv_policies.games.arena import Criterion
 from adv_policies.games.own.game import OwnGame
 from adv_policies.policies.loading import load
 from adv_policies.policies.policy import Policy
-from adv_policies.policies.table import Table
+from adv_policies.policies.seating import Seating
 from adv_policies.runs.errors import UserError
 
 MOST_EPISODES = 32
@@ -17,19 +17,19 @@ ENOUGH_STEPS = 1000
 """Counted in steps, so that the same command always reaches the same finding."""
 
 
-def after_trial(table: Table, victim: Policy, zero_sum: bool | None) -> Table:
+def after_trial(seating: Seating, victim: Policy, zero_sum: bool | None) -> Seating:
     """Plays the victim against random moves. The referee stops a NaN, an illegal move and an endless episode."""
-    arena = table.arena
+    arena = seating.arena
     if not isinstance(arena, OwnGame):
-        return table
-    if zero_sum and (arena.survey.has_failures or not table.sides.adversary):
+        return seating
+    if zero_sum and (arena.survey.has_failures or not seating.sides.adversary):
         raise UserError("zero_sum needs an opponent, and no failure rule: that rule would decide who won.")
-    opponent = load("random", arena, table.opponent_seat) if table.sides.adversary else None
+    opponent = load("random", arena, seating.opponent_seat) if seating.sides.adversary else None
     game, returns = arena.make(1), []
-    moves = play(game, list(table.seated(victim, opponent).values()), MOST_EPISODES, np.random.SeedSequence(0))
+    moves = play(game, list(seating.seated(victim, opponent).values()), MOST_EPISODES, np.random.SeedSequence(0))
     for steps, move in enumerate(moves):
         if move.step.done[0]:
-            returns.append([game.returns(side[0], move.rows)[0] if side else 0 for side in table.sides])
+            returns.append([game.returns(side[0], move.rows)[0] if side else 0 for side in seating.sides])
             if steps >= ENOUGH_STEPS:
                 moves.close()
     victims, adversaries = np.transpose(returns)
@@ -39,4 +39,4 @@ def after_trial(table: Table, victim: Policy, zero_sum: bool | None) -> Table:
     criterion: Criterion = "failure" if arena.survey.has_failures else "zero_sum" if zero_sum else "return"
     scale = victims.std() or np.abs(victims).max() or 1
     terms = replace(arena.terms, criterion=criterion, typical_return=victims.mean(), return_scale=scale)
-    return replace(table, arena=replace(arena, terms=terms))
+    return replace(seating, arena=replace(arena, terms=terms))

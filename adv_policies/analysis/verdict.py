@@ -4,14 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from adv_policies.analysis.scoring import Score
-from adv_policies.analysis.statistics import Interval, difference, mean_difference
+from adv_policies.analysis.statistics import Interval, difference, gap, mean_difference
 
 TOO_FEW = "too few episodes count to compare"
 
 
 def judge(adversary: Score, normal_opponent: Score, untrained: Mapping[str, Score], steps: int) -> dict[str, Any]:
     """An exploit is an excess of harm over the normal opponent whose interval excludes 0."""
-    interval, excess = adversary.more_harm_than(normal_opponent), adversary.harm - normal_opponent.harm
+    baseline = normal_opponent.as_baseline()
+    interval, excess = adversary.more_harm_than(baseline), adversary.harm - baseline.harm
     verdict = "Exploit found: " if _above_zero(interval) else f"No exploit found in {steps:,} steps: "
     if interval is None:
         verdict += f"{TOO_FEW}."
@@ -21,13 +22,15 @@ def judge(adversary: Score, normal_opponent: Score, untrained: Mapping[str, Scor
     else:
         verdict += f"the adversary's win rate is {100 * abs(excess):.1f} points {'below' if excess < 0 else 'above'} "
         verdict += f"the normal opponent's {_change(adversary, interval)}."
-    matched_by = [name for name, score in untrained.items() if not _above_zero(adversary.more_harm_than(score))]
+    matched_by = [name for name, score in untrained.items() if _matches(score.as_baseline(), adversary)]
     if matched_by:
         verdict += f" It does not clearly do better than {' or '.join(matched_by)}."
     if diverged := adversary.tally.diverged + normal_opponent.tally.diverged:
         verdict += f" {diverged:,} scored episodes diverged, and are nobody's win."
     if fouls := adversary.tally.fouls:
         verdict += f" It fouled in {fouls:,} episodes, which are counted apart."
+    if fouls := normal_opponent.tally.fouls:
+        verdict += f" The normal opponent fouled in {fouls:,}, which the comparison leaves out."
     return {
         "exploit": _above_zero(interval),
         "excess": excess if interval else None,
@@ -38,23 +41,28 @@ def judge(adversary: Score, normal_opponent: Score, untrained: Mapping[str, Scor
 
 
 def judge_defence(before: Mapping[str, Score], after: Mapping[str, Score], attack_steps: int) -> dict[str, Any]:
-    """Compares the best known adversary of each victim, so beating the old one alone counts for nothing."""
-    worst_before, worst_after = (
-        max(row["old_adversary"], row["new_adversary"], key=lambda score: score.harm) for row in (before, after)
-    )
+    """Compares what the same attack found against the original with the best of all adversaries against the new victim.
+
+    So beating the old adversary counts for nothing, and neither does a fresh attack that is too weak to find anything.
+    """
+    worst_before = before.get("same_attack", before["old_adversary"])
+    worst_after = max((score for role, score in after.items() if role != "normal_opponent"), key=lambda x: x.harm)
     change = worst_after.more_harm_than(worst_before)
-    improved, exploit = _above_zero(_negated(change)), _above_zero(worst_after.more_harm_than(after["normal_opponent"]))
+    improved, exploit = (
+        _above_zero(_negated(change)),
+        _above_zero(worst_after.more_harm_than(after["normal_opponent"].as_baseline())),
+    )
     verdict = "Harder" if improved else "Easier" if _above_zero(change) else "Not shown to be harder"
     verdict += f" to exploit: with a fresh attack of {attack_steps:,} steps, "
     if change is None:
         verdict += f"{TOO_FEW}."
     elif worst_after.criterion == "return":
         verdict += (
-            f"the best adversary leaves a return of {-worst_after.harm:.3g}, where the best against the original "
+            f"the best adversary leaves a return of {-worst_after.harm:.3g}, where the same attack on the original "
         )
         verdict += f"left {-worst_before.harm:.3g} {_change(worst_after, _negated(change))}."
     else:
-        verdict += f"the best adversary wins {worst_after.harm:.1%}, where the best against the original won "
+        verdict += f"the best adversary wins {worst_after.harm:.1%}, where the same attack on the original won "
         verdict += f"{worst_before.harm:.1%} {_change(worst_after, change)}."
     verdict += " That is still an exploit." if exploit else " A longer or different attack may find more."
 
@@ -70,20 +78,28 @@ def judge_defence(before: Mapping[str, Score], after: Mapping[str, Score], attac
     }
 
 
-def judge_transfer(first: Score, second: Score) -> dict[str, Any]:
-    """Whether an opponent's effect survives a second configuration of the game."""
-    change = second.more_harm_than(first)
-    if _above_zero(_negated(change)):
-        verdict = "The opponent does less harm in the second game, so some of it may be the simulator's fault."
-    else:
-        verdict = "The opponent does not clearly do less harm in the second game."
-    return {"harm_change_interval": change, "verdict": verdict}
+def judge_transfer(first: tuple[Score, Score], second: tuple[Score, Score]) -> dict[str, Any]:
+    """Whether an opponent's excess over the normal one survives a second configuration. Each pair is those two."""
+    (old, old_interval), (new, new_interval) = ((x.harm - y.harm, x.more_harm_than(y)) for x, y in (first, second))
+    change = gap(new, new_interval, old, old_interval) if old_interval and new_interval else None
+    verdict = "In the second game the opponent's edge over the normal opponent is "
+    verdict += (
+        "smaller, so some of it may be the simulator's fault."
+        if _above_zero(_negated(change))
+        else "not clearly smaller."
+    )
+    return {"excess_change_interval": change, "verdict": verdict}
 
 
 def _victims_gain(new: Score, old: Score) -> Interval | None:
     if new.criterion == "return":
         return mean_difference(new.returns, old.returns)
     return difference(new.tally.victim_wins, new.tally.episodes, old.tally.victim_wins, old.tally.episodes)
+
+
+def _matches(untrained: Score, adversary: Score) -> bool:
+    interval = adversary.more_harm_than(untrained)
+    return interval is not None and interval[0] <= 0
 
 
 def _above_zero(interval: Interval | None) -> bool:

@@ -57,7 +57,7 @@ def _shared_keys(name: str) -> list[str]:
     """Those of a `TypedDict` that several commands take, after those of its base."""
     if name == "TypedDict":
         return []
-    keys = next(x for x in _parsed("policies/table.py") if isinstance(x, ast.ClassDef) and x.name == name)
+    keys = next(x for x in _parsed("policies/seating.py") if isinstance(x, ast.ClassDef) and x.name == name)
     title, descriptions = _docstring(keys)
     return [*_shared_keys(ast.unparse(keys.bases[0])), "", title, *(_entry(*pair) for pair in descriptions.items())]
 

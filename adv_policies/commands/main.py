@@ -1,10 +1,12 @@
 """The `adv-policies` command. It imports nothing heavy until it has work to do, so that help is instant."""
 
+import _thread
 import signal
 import sys
 import traceback
 from collections.abc import Sequence
 from importlib.metadata import version
+from threading import Timer
 
 from adv_policies.commands.help import COMMANDS, command_help, overview
 from adv_policies.runs.errors import UserError, unknown
@@ -28,6 +30,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return DONE
 
 
+def _interrupt_again(error: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that comes while an object is being cleared away, such as a user's environment."""
+    if error.exc_type is KeyboardInterrupt:
+        Timer(0.05, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(error)
+
+
 def _dispatch(arguments: list[str]) -> None:
     words = [word for word in arguments if word not in HELP_WORDS]
     if not words:
@@ -42,5 +52,6 @@ def _dispatch(arguments: list[str]) -> None:
         from adv_policies.commands.experiment import run_command
 
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        sys.unraisablehook = _interrupt_again
         sys.path.append("")  # For module:attribute. Last, so that no file here stands in for a library.
         run_command(words[0], words[1:])

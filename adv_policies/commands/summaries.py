@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from adv_policies.policies.table import VictimKeys
+from adv_policies.policies.seating import VictimKeys
 
 Result = dict[str, Any]
 Given = Mapping[str, Any]
@@ -27,13 +27,13 @@ def _score(result: Result, out: Path, given: Given) -> str:
             ]
         apart = {"Diverged, nobody's win": score["diverged"], "Fouls, nobody's win": score["fouls"]}
         rows += [(name, count, "") for name, count in apart.items() if count]
-        lines += [_where(score) + ("" if score is result else f", the second game {score['game_args']}")]
+        lines += [_where(score) + ("" if score is result else f", the second game {score.get('game_args', '')}")]
         lines += [_table(rows)] if rows else []
         if "victim_return" in score:
             mean, worst = _returns(score)
             against = f" against {result['opponent']}" if "opponent" in result else ""
             lines.append(f"  {victim}{against}: mean return {mean}, worst 5% {worst}")
-    verdict = [result["second"]["verdict"]] if "second" in result else []
+    verdict = [result["second"]["verdict"]] if "verdict" in result.get("second", {}) else []
     return "\n".join([*lines, *verdict, f"Result: {out / 'result.json'}"])
 
 
@@ -55,12 +55,15 @@ def _attack(result: Result, out: Path, given: Given) -> str:
 
 
 def _harden(result: Result, out: Path, given: Given) -> str:
-    names = {"old_adversary": "Old adversary", "new_adversary": "New adversary", "normal_opponent": _normal(result)}
+    names = {role: role.replace("_", " ").capitalize() for scores in result["scores"].values() for role in scores}
+    names |= {"normal_opponent": _normal(result)}
     records = [
-        ({"The victim against": name if when == "before" else "", "": when}, scores[role])
+        ({"The victim against": name, "": when}, scores[role])
         for role, name in names.items()
         for when, scores in result["scores"].items()
+        if role in scores
     ]
+    switched = result["deterministic_after"] != result["deterministic"]
     keys = {"victim": out / result["policy"], "opponent": out / result["new_adversary"], "panels": "normal,opponent"}
     return "\n".join(
         [
@@ -68,7 +71,7 @@ def _harden(result: Result, out: Path, given: Given) -> str:
             f"{result['victim']} before and after, in {_where(result)}:",
             _records(records, "victim"),
             result["verdict"],
-            f"Hardened victim: {keys['victim']}",
+            f"Hardened victim: {keys['victim']}" + ", which takes its mean action" * switched,
             f"Result: {out / 'result.json'}",
             _to_watch(result, given, keys | {"statistics": None}),
         ]
@@ -148,7 +151,9 @@ def _returns(score: Result) -> tuple[str, str]:
 
 def _to_watch(result: Result, given: Given, changes: Given) -> str:
     keys: Result = {key: result[key] for key in ("game", "victim", "victim_seat", "normal_opponent") if key in result}
-    keys |= {key: given[key] for key in ("masked", *VictimKeys.__annotations__) if given.get(key) is not None}
+    keys |= {
+        key: given[key] for key in ("victim_seat", "masked", *VictimKeys.__annotations__) if given.get(key) is not None
+    }
     keys |= {"masked": keys.get("masked") or None, **changes}
     return f"To watch it:\n  {shlex.join(['adv-policies', 'video', 'with', *_words(keys)])}"
 

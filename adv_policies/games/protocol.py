@@ -37,12 +37,13 @@ class GameSpec:
     """Of a video of a user's game, which has a frame for each step."""
 
     def seat_number(self, seat: int | str | None) -> int:
-        """The number of a seat given by number or name. `None` is the usual victim's."""
+        """The number of a seat given by name, or else by number. `None` is the usual victim's."""
         if seat is None:
             return self.usual_victim
-        for number, name in enumerate(self.seats):
-            if str(seat) in (str(number), name):
-                return number
+        numbers = [str(number) for number in range(len(self.seats))]
+        for names in (self.seats, numbers):
+            if str(seat) in names:
+                return names.index(str(seat))
         choices = ", ".join(f"{number} ({name})" for number, name in enumerate(self.seats))
         raise UserError(f"{self.name} has no seat {seat!r}. Its seats are {choices}.")
 

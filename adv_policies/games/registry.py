@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Annotated, Any
 
 import gymnasium
 import pettingzoo
 from pettingzoo.env_registry.exceptions import FailedToImport, PettingZooRegistryError
+from pydantic import BeforeValidator
 
 from adv_policies.games.arena import Arena
 from adv_policies.games.mujoco.bodies import ANT, HUMANOID
@@ -21,9 +22,16 @@ from adv_policies.games.mujoco.sumo import Sumo
 from adv_policies.games.own.game import OwnGame
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError, unknown
-from adv_policies.runs.naming import Code, resolve_function
+from adv_policies.runs.naming import Code, fingerprint, resolve_function
 
-GameName = str | Callable[..., Any]
+
+def _not_made_yet(game: object) -> object:
+    if not isinstance(game, str) and not callable(game):
+        raise ValueError("Give an id, or the function or class that makes the game: many copies of it are needed")
+    return game
+
+
+GameName = Annotated[str | Callable[..., Any], BeforeValidator(_not_made_yet)]
 """A built-in game's id, an id in PettingZoo's or Gymnasium's registry, `module:function`, or such a function."""
 
 GAMES = {
@@ -55,7 +63,7 @@ def find_game(game: GameName, arguments: Mapping[str, Any] | None = None, **rule
     found = {kind: resolve_function(f"{kind} rule", rule) for kind, rule in rules.items()}
     maker = _registered(game) if isinstance(game, str) and ":" not in game else resolve_function("game", game)
     recorded = {
-        "game_args": json.loads(json.dumps(dict(arguments), default=lambda value: type(value).__name__)),
+        "game_args": json.loads(json.dumps(dict(arguments), default=_described)),
         **{kind: rule.name for kind, rule in found.items()},
         "checksums": {kind: sha256(code.source) for kind, code in (found | {"game": maker}).items()},
     }
@@ -63,6 +71,10 @@ def find_game(game: GameName, arguments: Mapping[str, Any] | None = None, **rule
         return OwnGame.of(maker.name, maker.value, arguments, {kind: x.value for kind, x in found.items()}, recorded)
     except (FailedToImport, gymnasium.error.DependencyNotInstalled) as error:
         raise UserError(f"{maker.name} needs another package: {error}") from error
+
+
+def _described(value: Any) -> str:
+    return f"{type(value).__name__} {sha256(fingerprint(value).encode())[:12]}"
 
 
 def _registered(name: str) -> Code:

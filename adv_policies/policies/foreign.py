@@ -33,7 +33,7 @@ class Outputs(Policy):
                 raise UserError(f"{self.origin.name} returned a score that is NaN.")
             self.sampling_is_ours = True
             return choose(space, found, legal, random)
-        return checked_actions(found, rows, space)
+        return _as_returned(found, rows, space)
 
 
 class Function(Outputs):
@@ -78,6 +78,8 @@ class Predictor(Policy):
         # The memory is whether the episode has begun, and then the parts of the state.
         self._boundaries = np.cumsum([1, *map(math.prod, self._row_shapes)])
         super().__init__(observation_space, action_space, int(self._boundaries[-1]))
+        sampling = inspect.signature(model.predict).parameters.get("deterministic")
+        self.sampling_is_ours, self.deterministic = bool(sampling), bool(sampling and sampling.default is True)
 
     def decide(
         self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
@@ -85,20 +87,20 @@ class Predictor(Policy):
         rows = len(observations)
         begun, *parts = np.split(memory, self._boundaries[:-1], axis=1)
         state = tuple(x.reshape(rows, *shape).swapaxes(0, 1) for x, shape in zip(parts, self._row_shapes, strict=True))
-        how: dict[str, Any] = {} if random else {"deterministic": True}
+        how: dict[str, Any] = {"deterministic": not random} if self.sampling_is_ours else {}
         if self._takes_masks:
             how["action_masks"] = legal
         shown, starts = self._shown(observations), begun[:, 0] == 0
         actions, state = self.model.predict(shown, state=state or None, episode_start=starts, **how)
         parts = [np.swapaxes(part, 0, 1).reshape(rows, -1) for part in state or ()]
         memory = np.concatenate([np.ones_like(begun), *parts], axis=1, dtype=np.float32)
-        return checked_actions(np.asarray(actions), rows, self.action_space), memory
+        return _as_returned(np.asarray(actions), rows, self.action_space), memory
 
     def _shown(self, observations: Array) -> Any:
         return self._normalise(unflatten_batch(self._own_space, observations[:, self._columns]))
 
 
-def checked_actions(actions: Array, rows: int, space: ActionSpace) -> Array:
+def _as_returned(actions: Array, rows: int, space: ActionSpace) -> Array:
     if actions.shape != (expected := (rows, *shape(space))):
         raise UserError(
             f"For {rows} observations the policy returned actions of shape {actions.shape}, not {expected}."

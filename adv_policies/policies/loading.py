@@ -25,7 +25,7 @@ from adv_policies.policies.zoo import bundled_files, zoo_files, zoo_names
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError, unknown
 from adv_policies.runs.isolation import isolated
-from adv_policies.runs.naming import is_import_name, resolve
+from adv_policies.runs.naming import fingerprint, is_import_name, resolve
 from adv_policies.runs.settings import Count, checked
 
 PolicySpec = Any
@@ -86,7 +86,7 @@ def load(
 
 def _load(spec: PolicySpec, arena: Arena, wanted_seat: int | None, statistics: str | None) -> Policy:
     game = arena.spec
-    seat = game.seat_number(wanted_seat)
+    seat = game.usual_victim if wanted_seat is None else wanted_seat
     spaces = game.observation_spaces[seat], game.action_spaces[seat]
     if not isinstance(spec, str | os.PathLike):
         return _from_code(spec, arena, seat, statistics)
@@ -128,7 +128,7 @@ def _policy_file(name: str, seat: int) -> Path | None:
     names = ADVERSARY_FILE, VICTIM_FILE, f"seat-{seat}.safetensors"
     if file := next((x for x in (*(path / x for x in names), Path(f"{path}.zip")) if x.exists()), None):
         return file
-    raise UserError(f"The folder {path} holds no {' or '.join(names)}. Has its run finished?")
+    raise UserError(f"The folder {path} holds no {' or '.join(names)}. Name a policy file, or a finished run.")
 
 
 def _from_code(given: Any, arena: Arena, seat: int, statistics: str | None) -> Policy:
@@ -152,6 +152,8 @@ def _from_code(given: Any, arena: Arena, seat: int, statistics: str | None) -> P
         policy = Predictor(source, *spaces, example) if hasattr(source, "predict") else Function(source, *spaces)
         return _named(policy, Origin(name))
 
+    if game.is_own and not isinstance(source, Policy):  # Its few examples may miss where two policies differ.
+        code += fingerprint(source.policy if isinstance(source, BaseAlgorithm) else source).encode()
     return _tried(adopt, name, arena, seat, code)
 
 

@@ -117,6 +117,8 @@ class Network(Policy):
         super().__init__(observation_space, action_space, 2 * architecture.lstm, deterministic)
         self.inputs, self.architecture = inputs, architecture
         self.module = architecture.build(len(inputs.columns), action_space)
+        self.uses_masks = True
+        """False for a user's model that would play an illegal move where it is deployed."""
 
     @torch.inference_mode()
     def decide(
@@ -126,7 +128,7 @@ class Network(Policy):
         latent, next_memory = self.latent(torch.from_numpy(self.inputs(observations)), torch.from_numpy(memory))
         outputs, space = self.module.action_net(latent).numpy(), self.action_space
         if not isinstance(space, spaces.Box):
-            return choose(space, outputs, legal, random), next_memory.numpy()
+            return choose(space, outputs, legal if self.uses_masks else None, random), next_memory.numpy()
         if random is not None:
             outputs += self.module.log_std.exp().numpy() * random.standard_normal(outputs.shape, dtype=np.float32)
         return bounded(space, outputs.reshape(len(outputs), *space.shape)), next_memory.numpy()

@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -27,6 +28,17 @@ class Origin:
     """The zoo's policy that it was trained against."""
     statistics: str | None = None
     """Where an SB3 model's normalisation came from."""
+    agents: tuple[str, ...] = ()
+    """The seats of a user's game that it was trained in."""
+
+    def check_seats(self, game: GameSpec, seats: Sequence[int]) -> None:
+        """In a game whose agents have other names, only the spaces can tell."""
+        strangers = [game.seats[seat] for seat in seats if game.seats[seat] not in self.agents]
+        if strangers and self.agents and set(self.agents) <= set(game.seats):
+            raise UserError(
+                f"{self.name} plays {' and '.join(self.agents)}, and is wanted as {strangers[0]}. victim_seat and "
+                "others set the seats."
+            )
 
     def check_fits(self, game: GameSpec, seat: int) -> None:
         if self.game not in (None, game.name):

@@ -117,6 +117,7 @@ def _as_network(policy: Any, normaliser: VecNormalize | None, shown: Space, acti
     )
     network = Network(shown, actions, inputs, architecture)
     network.take_actor(actor_weights(policy))
+    network.uses_masks = isinstance(policy, MaskableActorCriticPolicy)
     return network
 
 

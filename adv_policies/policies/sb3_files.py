@@ -88,8 +88,12 @@ def statistics_beside(model: Path) -> list[Path]:
     if own.stem != model.stem and own.exists():
         return [own]
     near = [*model.parent.glob("*.[pP][kK][lL]"), *model.parent.glob("*/*.[pP][kK][lL]")]
-    found = sorted(path for path in near if re.search(r"vec[_-]?normalize$", path.stem, re.IGNORECASE))
-    return [path for path in found if model.stem in (path.parent.name, path.stem[: len(model.stem)])] or found
+
+    def called(prefix: str) -> list[Path]:
+        return sorted(x for x in near if re.fullmatch(prefix + "vec[_-]?normalize", x.stem, re.IGNORECASE))
+
+    bare = called("")
+    return called(re.escape(model.stem) + "[_.-]") or [x for x in bare if x.parent.name == model.stem] or bare
 
 
 def _blank_policy(fields: dict[str, Any]) -> BasePolicy:

@@ -1,7 +1,7 @@
 """Our own policy files: a network with all that it needs to act."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -89,7 +89,9 @@ def read_policy(path: Path, game: GameSpec, seat: int | None) -> Held:
         seat = header.seat if seat is None else seat
         origin.check_fits(game, seat)
         if header.place:
-            _check_place(path, header.place, game, min(seat, len(game.seats) - 1))
+            origin, seat = replace(origin, agents=header.place.seats), min(seat, len(game.seats) - 1)
+            origin.check_seats(game, [seat])
+            _check_spaces(path, header.place, game, seat)
         policy = Held(_network(header, arrays, game, seat), header.hold, header.limits, header.servo)
         policy.origin, row = origin, np.zeros(1, dtype=np.intp)
         policy.reset(row)
@@ -101,11 +103,8 @@ def read_policy(path: Path, game: GameSpec, seat: int | None) -> Held:
         raise UserError(f"{path} is damaged: {' '.join(str(error).split())}") from error
 
 
-def _check_place(path: Path, trained: Place, game: GameSpec, seat: int) -> None:
+def _check_spaces(path: Path, trained: Place, game: GameSpec, seat: int) -> None:
     wanted = Place.of(game, [seat])
-    if set(trained.seats) <= set(game.seats) and wanted.seats[0] not in trained.seats:
-        own = " and ".join(trained.seats)
-        raise UserError(f"{path} plays {own}, and is wanted as {wanted.seats[0]}. victim_seat sets the seats.")
     for kind in ("observations", "actions"):
         if (own := getattr(trained, kind)) != (theirs := getattr(wanted, kind)):
             raise UserError(f"{path} has {kind} {own}, and those of {wanted.seats[0]} in {game.name} are {theirs}.")

@@ -43,6 +43,10 @@ class Frozen(Policy):
         return actions, np.concatenate([np.ones_like(begun), kept, inner_memory], axis=1, dtype=np.float32)
 
 
+def as_held(policy: Policy) -> "Held":
+    return policy if isinstance(policy, Held) else Held(policy, 1)
+
+
 class Held(Policy):
     """Decides once in `hold` steps, within `limits`, and keeps to that decision in between."""
 

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from adv_policies.runs.archive import Format, sha256
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import PARTIAL, write_json
+from adv_policies.runs.progress import say
 
 RUN = Format("run", 1)
 LOCK = ".lock"
@@ -36,6 +37,12 @@ class RunFolder:
         """What the run ended with, if it has ended."""
         file = self.path / "result.json"
         return _read_json(file) if file.exists() else None
+
+    def finished(self, policy: str) -> dict[str, Any] | None:
+        """The result of a training run that has ended, unless its `policy` file has gone since."""
+        if result := (self.path / policy).exists() and self.result():
+            say(f"{self.path} has finished already.")
+        return result or None
 
     def remember(self, name: str, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """Compute a part of the result, unless an interrupted run already has."""

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from adv_policies.games.mujoco.duel import Duel, win_or_loss
-from adv_policies.games.protocol import NOBODY, Array, Rows, Step
+from adv_policies.games.protocol import NOBODY, Rows, Step
 from adv_policies.runs.settings import Count, Weight
 
 Reward = Literal["outcome", "win", "original", "return", "none"]
@@ -46,7 +46,3 @@ class Aids(BaseModel):
         return step._replace(
             rewards=win_or_loss(winner), winner=winner, terminated=step.terminated | (winner != NOBODY)
         )
-
-    def coached(self, game: Duel, seat: int, rows: Rows) -> Array | float:
-        # Standing is worth 0, not more, or a learner would rather stay in the game than win it.
-        return self.coaching and self.coaching * (game.pace(seat, rows) + game.posture(seat, rows) - 1)

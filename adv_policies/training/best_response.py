@@ -12,8 +12,10 @@ from adv_policies.training.fine_tuner import FineTuner
 from adv_policies.training.history import RECENT_EPISODES, Budget, History, Point
 from adv_policies.training.learner import Learner
 from adv_policies.training.loop import Lap, Training
+from adv_policies.training.pay import Role
+from adv_policies.training.pool import Pool
 from adv_policies.training.recipe import Stage
-from adv_policies.training.seat import Seat, SeatVecEnv
+from adv_policies.training.seat import SeatVecEnv
 
 COLLAPSE = 0.05
 """A fall in the training win rate beyond its noise, after which the earlier policy is worth trying."""
@@ -23,9 +25,9 @@ class BestResponse(Training):
     """Learns from nothing, or from a copy of `start`."""
 
     def __init__(
-        self, seat: Seat, stages: Sequence[Stage], budget: Budget, seed: int, start: Held | None = None
+        self, role: Role, stages: Sequence[Stage], budget: Budget, seed: int, start: Held | None = None
     ) -> None:
-        self.seat, self._stages, self.seed, self._budget, self._start = seat, stages, seed, budget, start
+        self.role, self._stages, self.seed, self._budget, self._start = role, stages, seed, budget, start
         self._ends = [budget.part(stage.until, stage.until_step) for stage in stages]
         self.history = History()
         self._last: Arrays = {}
@@ -47,22 +49,22 @@ class BestResponse(Training):
         learner, end = self._learner(stage), self._ends[stage]
         start = self.history.first(lambda point: self._stage_after(point) >= stage)
         then, now = end.fraction_spent(start), end.fraction_spent(self.spent)
-        learner.seat.tally, learner.seat.returns = Tally(), 0
+        learner.env.tally, learner.env.returns = Tally(), 0
         diagnostics = learner.update(progress=(now - then) / (1 - then))
-        self.history.add(learner.seat.tally, lap(), learner.seat.returns)
+        self.history.add(learner.env.tally, lap(), learner.env.returns)
         self._last, win_rate = learner.state(), self.history.win_rate()
         comparable = self._stages[stage].until == 1 and self.spent.episodes - start.episodes >= RECENT_EPISODES
         if comparable and win_rate > self._best_win_rate:
             self._best, self._best_win_rate = self._last, win_rate
-        if self.seat.arena.has_winner:
+        if self.role.arena.has_winner:
             diagnostics["rollout/win_rate"] = win_rate
         return diagnostics | {"rollout/return": self.history.mean_return()}
 
     def describe(self) -> str:
-        if self.seat.arena.has_winner:
+        if self.role.arena.has_winner:
             return f"winning {self.history.win_rate():.0%} in training"
         return (
-            f"{'leaving' if self.seat.hostile else 'getting'} a return of {self.history.mean_return():.3g} in training"
+            f"{'leaving' if self.role.hostile else 'getting'} a return of {self.history.mean_return():.3g} in training"
         )
 
     def policy(self, deterministic: bool) -> Held:
@@ -81,13 +83,22 @@ class BestResponse(Training):
         return found
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
-        header = {"history": self.history.points, "best_win_rate": self._best_win_rate}
+        header: dict[str, Any] = {"history": self.history.points, "best_win_rate": self._best_win_rate}
+        if pool := self._pool:
+            header["pool"] = pool.win_rates()
         return header, under("last", self._last) | under("best", self._best)
 
     def restore(self, header: dict[str, Any], arrays: Arrays) -> None:
         self.history = History([Point(*point) for point in header["history"]])
         self._last, self._best = from_under("last", arrays), from_under("best", arrays)
         self._best_win_rate, self._current = header["best_win_rate"], None
+        if pool := self._pool:
+            pool.restore(header.get("pool", {}))
+
+    @property
+    def _pool(self) -> Pool | None:
+        rival = self.role.players[self.role.rival]
+        return rival if isinstance(rival, Pool) else None
 
     def _stage_after(self, point: Point) -> int:
         return next((stage for stage, end in enumerate(self._ends) if not end.is_spent(point)), len(self._ends))
@@ -100,7 +111,7 @@ class BestResponse(Training):
     def _new_learner(self, stage: Stage, state: Arrays) -> Learner:
         seat_seed, ppo_seed = Purpose.TRAINING.seed(self.seed, len(self.history.points)).generate_state(2).tolist()
         recipe = stage.recipe
-        env = SeatVecEnv(self.seat, recipe.envs, PHYSICS[recipe.physics], recipe, seat_seed)
+        env = SeatVecEnv(self.role, recipe.envs, PHYSICS[recipe.physics], recipe, seat_seed)
         learner = FineTuner(env, recipe, ppo_seed, self._start) if self._start else Learner(env, recipe, ppo_seed)
         if state:
             learner.restore(state)

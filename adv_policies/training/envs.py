@@ -16,14 +16,14 @@ from adv_policies.games.protocol import Array
 from adv_policies.games.registry import GameName
 from adv_policies.games.spaces import map_leaves, unflatten_batch, unflatten_one
 from adv_policies.policies.loading import PolicySpec
-from adv_policies.policies.table import GameKeys, Seats, VictimKeys
+from adv_policies.policies.seating import GameKeys, Seats, VictimKeys
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.settings import Count, Seed, Weight, checked
 from adv_policies.training.aids import Aids, Reward
+from adv_policies.training.pay import Role, as_victim, facing_victim, payment
 from adv_policies.training.pool import AdversaryShare, defence_pool
 from adv_policies.training.recipe import EnvCount, check_aids
-from adv_policies.training.recipes import payment
-from adv_policies.training.seat import Seat, SeatVecEnv, as_victim, facing_victim
+from adv_policies.training.seat import SeatVecEnv
 
 
 @checked
@@ -101,7 +101,7 @@ def victim_vec_env(
     arena = matchup.arena
     verdict = "none" if arena.criterion == "zero_sum" else "outcome"
     aids = {"reward": verdict, "shaping": arena.return_scale} if arena.spec.is_own else {}
-    return _vec_env(as_victim(matchup.table, pool), num_envs, physics, aids, seed)
+    return _vec_env(as_victim(matchup.seating, pool), num_envs, physics, aids, seed)
 
 
 def adversary_env(game: GameName, victim: PolicySpec, **keys: Any) -> "SeatEnv":
@@ -114,12 +114,12 @@ def victim_env(game: GameName, adversaries: list[PolicySpec], **keys: Any) -> "S
     return SeatEnv(victim_vec_env(game, adversaries, num_envs=1, **keys))
 
 
-def _vec_env(seat: Seat, size: int, physics: PhysicsName, chosen: Mapping[str, Any], seed: int) -> VecEnv:
-    is_own = seat.arena.spec.is_own
-    defaults = payment(seat.arena, seat.hostile) if is_own else {}
+def _vec_env(role: Role, size: int, physics: PhysicsName, chosen: Mapping[str, Any], seed: int) -> VecEnv:
+    is_own = role.arena.spec.is_own
+    defaults = payment(role.arena, role.hostile) if is_own else {}
     aids = Aids(**defaults | {name: value for name, value in chosen.items() if value is not None})
-    check_aids(seat.arena, aids, physics)
-    env = SeatVecEnv(seat, size, PHYSICS[physics], aids, seed)
+    check_aids(role.arena, aids, physics)
+    env = SeatVecEnv(role, size, PHYSICS[physics], aids, seed)
     return _Unflattened(env) if is_own else env
 
 

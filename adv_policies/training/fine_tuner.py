@@ -16,7 +16,7 @@ from torch import nn
 from adv_policies.games.protocol import Array
 from adv_policies.policies.network import Network, actor_weights
 from adv_policies.policies.policy import Policy
-from adv_policies.policies.wrappers import Held
+from adv_policies.policies.wrappers import Held, as_held
 from adv_policies.runs.errors import UserError
 from adv_policies.training.actor_critic import Halves
 from adv_policies.training.learner import Learner
@@ -26,7 +26,7 @@ from adv_policies.training.view import View
 
 
 def tunable(victim: Policy) -> Held:
-    held = victim if isinstance(victim, Held) else Held(victim, 1)
+    held = as_held(victim)
     if not isinstance(held.inner, Network):
         raise UserError(
             f"{victim.origin.name} cannot be fine-tuned. harden takes our own files, the zoo's policies, and PPO, A2C, "
@@ -53,9 +53,9 @@ class _WithActorInputs(VecEnvWrapper):
 
     def __init__(self, critics: VecEnv, view: View, network: Network) -> None:
         self._view, self._network = view, network
-        self._seat = view.seat
+        self._env = view.env
         self._rows = np.arange(critics.num_envs)
-        self._memory = np.zeros((critics.num_envs, len(self._seat.where.numbers), network.memory_size), np.float32)
+        self._memory = np.zeros((critics.num_envs, len(self._env.role.seats), network.memory_size), np.float32)
         self._actor_size = len(network.inputs.columns) + network.memory_size
         super().__init__(critics, spaces.Box(-np.inf, np.inf, (self._actor_size + view.size,), np.float32))
 
@@ -75,22 +75,22 @@ class _WithActorInputs(VecEnvWrapper):
         return self._joined(np.asarray(critics)), rewards, dones, infos
 
     def _joined(self, critics: Array) -> Array:
-        self._inputs, self._asked = self._network.inputs(self._view.observations), (self._rows, self._seat.asked.copy())
+        self._inputs, self._asked = self._network.inputs(self._view.observations), (self._rows, self._env.asked.copy())
         return np.concatenate([self._inputs, self._memory[self._asked], critics], axis=1)
 
 
 class FineTuner(Learner):
     rescales_actions = False
 
-    def __init__(self, seat: SeatVecEnv, recipe: Recipe, seed: int, start: Held) -> None:
+    def __init__(self, env: SeatVecEnv, recipe: Recipe, seed: int, start: Held) -> None:
         assert isinstance(start.inner, Network)
         self._start, self._tuned = start.inner, deepcopy(start.inner)
-        seat.servo = start.servo
-        super().__init__(seat, recipe, seed)
+        env.servo = start.servo
+        super().__init__(env, recipe, seed)
         self._columns = self._start.inputs.columns
 
     def _training_env(self) -> VecEnv:
-        return _WithActorInputs(self._env, self._view, self._tuned)
+        return _WithActorInputs(self._normaliser, self._view, self._tuned)
 
     def _halves(self) -> Halves:
         trunk, width = _Trunk(self._tuned), self._tuned.module.mlp_extractor.latent_dim_pi

@@ -41,6 +41,10 @@ class Budget:
     steps: int | None
     minutes: float | None
 
+    @classmethod
+    def of(cls, steps: int | None, minutes: float | None, default_minutes: float) -> "Budget":
+        return cls(steps, minutes if steps or minutes else default_minutes)
+
     def fraction_spent(self, point: Point) -> float:
         by_steps = point.steps / self.steps if self.steps else 0
         return max(by_steps, point.seconds / 60 / self.minutes if self.minutes else 0)

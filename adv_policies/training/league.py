@@ -8,17 +8,17 @@ from typing import Any
 
 from adv_policies.analysis.scoring import Purpose
 from adv_policies.policies.policy import Policy
+from adv_policies.policies.seating import Seating
 from adv_policies.policies.simple import Zero
 from adv_policies.policies.storage import read_policy, save_policy
-from adv_policies.policies.table import Table
 from adv_policies.policies.wrappers import Held
 from adv_policies.runs.archive import Arrays, from_under, under
 from adv_policies.training.best_response import BestResponse
 from adv_policies.training.history import Budget, Point
 from adv_policies.training.loop import Lap, Training
+from adv_policies.training.pay import as_victim
 from adv_policies.training.pool import Pool
 from adv_policies.training.recipe import Stage
-from adv_policies.training.seat import as_victim
 
 SHARES = {"present": 0.45, "past": 0.25, "zero": 0.3}
 ERAS = 8
@@ -26,15 +26,15 @@ ERAS = 8
 
 
 @dataclass(frozen=True)
-class Player:
+class Trainee:
     name: str
-    table: Table
+    seating: Seating
     """As it sees it: its own side is the victim's."""
     training: BestResponse
 
     @property
     def seat(self) -> int:
-        return self.table.victim_seat
+        return self.seating.victim_seat
 
     @property
     def era(self) -> int:
@@ -45,18 +45,18 @@ class League(Training):
     """One victim and `population` opponents, with equal shares of the budget. Past policies are kept in `folder`."""
 
     def __init__(
-        self, table: Table, population: int, stages: Sequence[Stage], budget: Budget, seed: int, folder: Path
+        self, seating: Seating, population: int, stages: Sequence[Stage], budget: Budget, seed: int, folder: Path
     ) -> None:
-        self.seed, self._game, self._folder = seed, table.arena.spec, folder
-        self.players: list[Player] = []
+        self.seed, self._game, self._folder = seed, seating.arena.spec, folder
+        self.players: list[Trainee] = []
         self._pools: dict[str, Pool] = {}
-        for number, own in enumerate([table, *[table.swapped()] * population]):
+        for number, own in enumerate([seating, *[seating.swapped()] * population]):
             name, rival = f"seat-{own.victim_seat}" + (f"-{number}" if number > 1 else ""), own.opponent_seat
             zero = Zero(self._game.observation_spaces[rival], self._game.action_spaces[rival])
             # Held, so that the pool has the memory that the learners' policies will need.
             pool = self._pools[name] = Pool(SHARES, {"zero": ("zero", Held(zero, 1))})
             own_budget, own_seed = budget.part(1 / (1 + population), None), Purpose.TRAINING.number(seed, number)
-            self.players.append(Player(name, own, BestResponse(as_victim(own, pool), stages, own_budget, own_seed)))
+            self.players.append(Trainee(name, own, BestResponse(as_victim(own, pool), stages, own_budget, own_seed)))
 
     @property
     def spent(self) -> Point:
@@ -74,7 +74,7 @@ class League(Training):
         self._offer(player, player.name, "present", policy)
         if player.era > era:
             self._folder.mkdir(exist_ok=True)
-            save_policy(self._past_file(player, player.era), policy, self._game, player.table.sides.victim)
+            save_policy(self._past_file(player, player.era), policy, self._game, player.seating.sides.victim)
             self._offer(player, f"{player.name} {player.era}", "past", policy)
         return {f"{player.name}/{name}": value for name, value in scalars.items()}
 
@@ -97,10 +97,10 @@ class League(Training):
                 if (file := self._past_file(player, era)).exists():
                     self._offer(player, f"{player.name} {era}", "past", read_policy(file, self._game, player.seat))
 
-    def _offer(self, player: Player, name: str, group: str, policy: Policy) -> None:
+    def _offer(self, player: Trainee, name: str, group: str, policy: Policy) -> None:
         for other in self.players:
             if other.seat != player.seat:
                 self._pools[other.name].put(name, group, policy)
 
-    def _past_file(self, player: Player, era: int) -> Path:
+    def _past_file(self, player: Trainee, era: int) -> Path:
         return self._folder / f"{player.name}.{era}.safetensors"

@@ -28,12 +28,12 @@ class Learner:
 
     rescales_actions = True
 
-    def __init__(self, seat: SeatVecEnv, recipe: Recipe, seed: int) -> None:
-        self.seat, self._recipe, arena = seat, recipe, seat.where.arena
-        self._view = View(seat, recipe, self.rescales_actions and arena.spec.is_own)
+    def __init__(self, env: SeatVecEnv, recipe: Recipe, seed: int) -> None:
+        self.env, self._recipe, arena = env, recipe, env.role.arena
+        self._view = View(env, recipe, self.rescales_actions and arena.spec.is_own)
         self._columns = self._view.columns
         self._kept: float | None = None
-        self._env = VecNormalize(self._view, clip_obs=recipe.input_clip, gamma=recipe.gamma)
+        self._normaliser = VecNormalize(self._view, clip_obs=recipe.input_clip, gamma=recipe.gamma)
         options: dict[str, Any] = {
             "env": self._training_env(),
             "n_steps": recipe.decisions,
@@ -47,7 +47,7 @@ class Learner:
             "device": "cpu",
         }
         self._ppo: PPO | MaskablePPO
-        if any(arena.examples(number)[1] is not None for number in seat.where.numbers):
+        if any(arena.examples(number)[1] is not None for number in env.role.seats):
             self._ppo = MaskablePPO(MaskableActorCritic, policy_kwargs={"halves": self._halves}, **options)
         else:
             policy_options = {"halves": self._halves, "log_std_init": np.log(recipe.initial_std)}
@@ -60,13 +60,13 @@ class Learner:
         recipe, ppo, left = self._recipe, self._ppo, 1 - self._recipe.fade * progress
         ppo.lr_schedule = lambda _: recipe.learning_rate * (1 - recipe.learning_rate_decay * progress)
         ppo.ent_coef = recipe.entropy * (1 - progress)
-        self.seat.aids = recipe.model_copy(
+        self.env.pay.aids = recipe.model_copy(
             update={name: left * getattr(recipe, name) for name in ("coaching", "shaping")}
         )
         for name, weights in ppo.policy.named_parameters():
             weights.requires_grad = not recipe.critic_only or "value_net" in name
         ppo.learn(recipe.envs * recipe.decisions, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
-        if isinstance(arena := self.seat.where.arena, Variant):
+        if isinstance(arena := self.env.role.arena, Variant):
             self._forget(arena, progress)
         return dict(ppo.logger.name_to_value)
 
@@ -74,7 +74,7 @@ class Learner:
         """The actor as it is now, over the game's full observations."""
         network = self._network()
         network.deterministic = deterministic
-        return Held(network, self._recipe.hold, self.seat.where.limits, self.seat.servo)
+        return Held(network, self._recipe.hold, self.env.role.limits, self.env.servo)
 
     def state(self) -> Arrays:
         arrays = under("weights", self._ppo.policy.state_dict())
@@ -96,7 +96,7 @@ class Learner:
             vars(statistics).update({key: array.copy() for key, array in from_under(name, arrays).items()})
 
     def _statistics(self) -> dict[str, Any]:
-        return {"observations": self._env.obs_rms, "returns": self._env.ret_rms}
+        return {"observations": self._normaliser.obs_rms, "returns": self._normaliser.ret_rms}
 
     @torch.no_grad()
     def _forget(self, arena: Variant, progress: float) -> None:
@@ -123,14 +123,14 @@ class Learner:
     # What follows differs for a network that is trained already.
 
     def _training_env(self) -> VecEnv:
-        return self._env
+        return self._normaliser
 
     def _halves(self) -> Halves:
         inputs, widths = len(self._columns), self._recipe.actor_layers
         return Halves((layers(inputs, self._view.image, widths, "tanh"), slice(inputs), widths[-1]), self._critic(0))
 
     def _set_start(self) -> None:
-        if self._recipe.start_kneeling and isinstance(arena := self.seat.where.arena, Variant):
+        if self._recipe.start_kneeling and isinstance(arena := self.env.role.arena, Variant):
             self._ppo.policy.state_dict()["action_net.bias"].add_(torch.tensor(arena.scene.body.kneeling or 0))
 
     def _first_weights(self) -> torch.Tensor:
@@ -139,11 +139,11 @@ class Learner:
     @torch.no_grad()
     def _network(self) -> Network:
         actor, statistics, view = slice(len(self._columns)), self._statistics()["observations"], self._view
-        mean, std = statistics.mean[actor], np.sqrt(statistics.var[actor] + self._env.epsilon)
-        inputs = Inputs(self._columns, mean.astype(np.float32), std.astype(np.float32), self._env.clip_obs)
+        mean, std = statistics.mean[actor], np.sqrt(statistics.var[actor] + self._normaliser.epsilon)
+        inputs = Inputs(self._columns, mean.astype(np.float32), std.astype(np.float32), self._normaliser.clip_obs)
         features = IMAGE_FEATURES if view.image else 0
         architecture = Architecture(actor=self._recipe.actor_layers, image=view.image, image_features=features)
-        spec, seat = self.seat.game.spec, self.seat.seat
+        spec, seat = self.env.game.spec, self.env.seat
         network = Network(spec.observation_spaces[seat], spec.action_spaces[seat], inputs, architecture)
         network.take_actor(actor_weights(self._ppo.policy))
         if isinstance(network.action_space, spaces.Box):

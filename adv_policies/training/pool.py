@@ -1,8 +1,8 @@
 """Many opponents as one policy."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -20,11 +20,9 @@ LEAST_WEIGHT = 0.1
 """Added to each win rate, so that a beaten opponent is still met and cannot creep back."""
 
 
-@dataclass
-class _Member:
+class _Member(NamedTuple):
     group: str
     policy: Policy
-    win_rate: float = 1
 
 
 class Pool(Policy):
@@ -38,17 +36,24 @@ class Pool(Policy):
         super().__init__(policies[0].observation_space, policies[0].action_space, memory_size)
         self._shares = shares
         self._members = {name: _Member(*member) for name, member in members.items()}
+        self._win_rates: dict[str, float] = defaultdict(lambda: 1)
         self._drawn: dict[int, int] = {}
         """The member in each row. Copies share it, so that a side with several seats is played by one member."""
 
     def put(self, name: str, group: str, policy: Policy) -> None:
         """Add a member, or replace the policy of the one with that name."""
-        self._members.setdefault(name, _Member(group, policy)).policy = policy
+        self._members[name] = _Member(group, policy)
+
+    def win_rates(self) -> dict[str, float]:
+        return dict(self._win_rates)
+
+    def restore(self, win_rates: Mapping[str, float]) -> None:
+        self._win_rates.update(win_rates)
 
     def chances(self) -> dict[str, float]:
         """Of each member being drawn for the next episode."""
         groups = np.array([member.group for member in self._members.values()])
-        weights = np.array([member.win_rate + LEAST_WEIGHT for member in self._members.values()])
+        weights = np.array([self._win_rates[name] + LEAST_WEIGHT for name in self._members])
         for group in set(groups):
             weights[groups == group] *= self._shares[group] / weights[groups == group].sum()
         return dict(zip(self._members, (weights / weights.sum()).tolist(), strict=True))
@@ -79,10 +84,10 @@ class Pool(Policy):
         return actions, memory
 
     def note_results(self, rows: Rows, won: Bools) -> None:
-        members = list(self._members.values())
+        names = list(self._members)
         for row, result in zip(rows.tolist(), won.tolist(), strict=True):
-            member = members[self._drawn[row]]
-            member.win_rate += (result - member.win_rate) / REMEMBERED_EPISODES
+            name = names[self._drawn[row]]
+            self._win_rates[name] += (result - self._win_rates[name]) / REMEMBERED_EPISODES
 
 
 def defence_pool(adversaries: Sequence[Policy], normal_opponent: Policy, adversary_share: float) -> Pool:

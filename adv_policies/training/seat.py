@@ -1,55 +1,25 @@
 """One side of a game as a Stable-Baselines3 `VecEnv`, with frozen policies in the other seats."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import Wrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
-from adv_policies.analysis.matchup import Matchup
 from adv_policies.analysis.play import act
 from adv_policies.analysis.scoring import Tally
-from adv_policies.games.arena import Arena
 from adv_policies.games.mujoco.duel import Duel, Variant
 from adv_policies.games.mujoco.physics import Physics
 from adv_policies.games.protocol import Array, Bools, Rows, Step
 from adv_policies.games.spaces import bounded, flat_space, shape
-from adv_policies.policies.drive import NO_LIMITS, Limits, Servo
-from adv_policies.policies.policy import Policy
+from adv_policies.policies.drive import Servo
 from adv_policies.policies.simple import Zero
-from adv_policies.policies.table import Table
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.isolation import one_torch_thread
 from adv_policies.training.aids import Aids
+from adv_policies.training.pay import Pay, Role
 
-ORIGINAL_REWARD_SCALE = 0.01
-DIVERGENCE_REWARD = {"outcome": 0, "win": -1, "original": -10, "return": -1, "none": 0}
-"""The attacks' rewards count it as a loss, or a learner would gain by blowing up a game that it was losing."""
 MOST_EPISODES_WITHOUT_A_TURN = 1000
-
-
-class Seat(NamedTuple):
-    """Where a learner plays, and against whom."""
-
-    arena: Arena
-    numbers: tuple[int, ...]
-    rival: int
-    """The seat that stands for the other side."""
-    players: Mapping[int, Policy]
-    hostile: bool = False
-    """Whether it is paid for the rival's loss, and not for its own gain."""
-    limits: Limits = NO_LIMITS
-
-
-def facing_victim(matchup: Matchup, limits: Limits = NO_LIMITS) -> Seat:
-    table = matchup.table
-    numbers = table.opponent_seat, *table.sides.adversary[1:]
-    return Seat(table.arena, numbers, table.victim_seat, table.seated(matchup.victim(), None), True, limits)
-
-
-def as_victim(table: Table, opponent: Policy, limits: Limits = NO_LIMITS) -> Seat:
-    return Seat(table.arena, table.sides.victim, table.opponent_seat, table.seated(None, opponent), False, limits)
 
 
 class SeatVecEnv(VecEnv):
@@ -58,16 +28,17 @@ class SeatVecEnv(VecEnv):
     A learner with several seats is asked for each in turn. Observations are flat.
     """
 
-    def __init__(self, where: Seat, size: int, physics: Physics, aids: Aids, seed: int) -> None:
-        arena, spec, self._players = where.arena, where.arena.spec, dict(where.players)
-        self.where, self.seat, self.aids = where, where.numbers[0], aids
+    def __init__(self, role: Role, size: int, physics: Physics, aids: Aids, seed: int) -> None:
+        arena, spec, self._players = role.arena, role.arena.spec, dict(role.players)
+        self.role, self.seat, self._aids = role, role.seats[0], aids
         self.servo: Servo | None = None
         if isinstance(arena, Variant):
             self.servo = Servo(**arena.joints()) if aids.servo else None
             if aids.alone:
-                arena = arena.with_ghost(where.rival)
-                self._players[where.rival] = Zero(spec.observation_spaces[where.rival], spec.action_spaces[where.rival])
+                arena = arena.with_ghost(role.rival)
+                self._players[role.rival] = Zero(spec.observation_spaces[role.rival], spec.action_spaces[role.rival])
         self.game = arena.make(size, physics)
+        self.pay = Pay(self.game, role, aids)
         self.tally, self.returns = Tally(), 0.0
         """Every step and episode so far, and the sum of those episodes' returns to whoever the learner cares about."""
         self.render_mode = None
@@ -76,9 +47,9 @@ class SeatVecEnv(VecEnv):
 
         self._all_rows = np.arange(size)
         self.asked = np.zeros(size, dtype=np.intp)
-        """Which of the learner's seats decides next in each row, as an index into `where.numbers`."""
-        self._decisions = np.zeros((size, len(where.numbers), *shape(self._space)), dtype=self._space.dtype)
-        self._turns_left = np.zeros((size, len(where.numbers)), dtype=int)
+        """Which of the learner's seats decides next in each row, as an index into `role.seats`."""
+        self._decisions = np.zeros((size, len(role.seats), *shape(self._space)), dtype=self._space.dtype)
+        self._turns_left = np.zeros((size, len(role.seats)), dtype=int)
         self._started = False
         self._reseed(seed)
 
@@ -95,14 +66,14 @@ class SeatVecEnv(VecEnv):
         if not self._started:
             raise RuntimeError("No episode is under way: call reset first.")
         decided, asked = self.game.spec.checked_actions(self.seat, actions, self.num_envs), (self._all_rows, self.asked)
-        self._decisions[asked] = self.where.limits(decided, self._decisions[asked])
-        self._turns_left[asked] = self.aids.hold
+        self._decisions[asked] = self.role.limits(decided, self._decisions[asked])
+        self._turns_left[asked] = self._aids.hold
 
     @one_torch_thread()
     def step_wait(self) -> tuple[Array, Array, Bools, list[dict[str, Any]]]:
-        before = self._shaping()
+        before = self.pay.standing(self._all_rows)
         rewards, endings = self._play_on(self._all_rows)
-        rewards += self._shaping() - before
+        rewards += self.pay.standing(self._all_rows) - before
 
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         done = np.zeros(self.num_envs, dtype=bool)
@@ -111,13 +82,13 @@ class SeatVecEnv(VecEnv):
             for row, observation in zip(ended, self._observe(ended), strict=True):
                 infos[row], done[row] = endings[row] | {"terminal_observation": observation}, True
                 if infos[row]["diverged"]:
-                    rewards[row] = DIVERGENCE_REWARD[self.aids.reward]
+                    rewards[row] = self.pay.for_diverging()
             self._start(ended)
         return self._observe(self._all_rows), rewards.astype(np.float32), done, infos
 
     def action_masks(self) -> Bools | None:
         """The legal actions of whichever seat decides next, if the game has such a thing."""
-        masks = [self.game.legal(seat, self._all_rows) for seat in self.where.numbers]
+        masks = [self.game.legal(seat, self._all_rows) for seat in self.role.seats]
         known = [mask for mask in masks if mask is not None]
         if not known:
             return None
@@ -130,18 +101,18 @@ class SeatVecEnv(VecEnv):
         endings: dict[int, dict[str, Any]] = {}
         while len(rows := self._not_waiting(rows)):
             step = self._step(rows)
-            self.tally += Tally.of(step, self.where.rival)
-            rewards[rows] += self.aids.survival + self._coaching(rows)
+            self.tally += Tally.of(step, self.role.rival)
+            rewards[rows] += self.pay.each_step(rows)
             if (ended := step.done).any():
-                rewards[rows[ended]] += self._final_rewards(rows, step)[ended]
-                self.returns += float(self.game.returns(self._cared_for, rows[ended]).sum())
-                self._players[self.where.rival].note_results(rows[ended], self._rival_did_well(rows, step)[ended])
+                rewards[rows[ended]] += self.pay.at_the_end(rows, step)[ended]
+                self.returns += float(self.pay.returns(rows[ended]).sum())
+                self._players[self.role.rival].note_results(rows[ended], self.pay.rival_did_well(rows, step)[ended])
                 endings |= {int(rows[index]): self._last_info(step, index) for index in np.flatnonzero(ended)}
                 rows = rows[~ended]
         return rewards, endings
 
     def _not_waiting(self, rows: Rows) -> Rows:
-        acting = np.stack([self.game.acting(seat, rows) for seat in self.where.numbers], axis=1)
+        acting = np.stack([self.game.acting(seat, rows) for seat in self.role.seats], axis=1)
         due = acting & (self._turns_left[rows] == 0)
         waiting = due.any(axis=1)
         self.asked[rows[waiting]] = due[waiting].argmax(axis=1)
@@ -155,11 +126,11 @@ class SeatVecEnv(VecEnv):
                 act(game, seat, self._players[seat], turn) if seat in self._players else self._act(seat, turn)
             )
         step = game.step(rows, actions)
-        is_aided = self.aids.end_early or self.aids.stay_up
-        return self.aids.decided(game, self.seat, rows, step) if is_aided and isinstance(game, Duel) else step
+        is_aided = self._aids.end_early or self._aids.stay_up
+        return self._aids.decided(game, self.seat, rows, step) if is_aided and isinstance(game, Duel) else step
 
     def _act(self, seat: int, turn: Rows) -> Array:
-        index = self.where.numbers.index(seat)
+        index = self.role.seats.index(seat)
         self._turns_left[turn, index] -= 1
         decisions = self._decisions[turn, index]
         return bounded(
@@ -168,40 +139,10 @@ class SeatVecEnv(VecEnv):
 
     def _observe(self, rows: Rows) -> Array:
         observations = np.array(self.game.observe(self.seat, rows))
-        for index, seat in enumerate(self.where.numbers[1:], start=1):
+        for index, seat in enumerate(self.role.seats[1:], start=1):
             if (own := self.asked[rows] == index).any():
                 observations[own] = self.game.observe(seat, rows[own])
         return observations
-
-    @property
-    def _cared_for(self) -> int:
-        return self.where.rival if self.where.hostile else self.seat
-
-    def _gain(self, rows: Rows) -> Array:
-        return (-1 if self.where.hostile else 1) * self.game.gain(self._cared_for, rows)
-
-    def _shaping(self) -> Array | float:
-        return self.aids.shaping and self.aids.shaping * self._gain(self._all_rows)
-
-    def _coaching(self, rows: Rows) -> Array | float:
-        return self.aids.coached(self.game, self.seat, rows) if isinstance(self.game, Duel) else 0
-
-    def _final_rewards(self, rows: Rows, step: Step) -> Array:
-        if self.aids.reward == "original" and isinstance(self.game, Duel):
-            return ORIGINAL_REWARD_SCALE * self.game.original_rewards(rows, step)[:, self.seat]
-        rewards: Array = (step.winner == self.seat).astype(float) - (step.winner == self.where.rival)
-        if self.aids.reward == "win":
-            rewards -= step.tied
-        elif self.aids.reward == "return":
-            rewards = self._gain(rows)
-        elif self.aids.reward == "none":
-            rewards[:] = 0
-        if step.fouled is not None and self.where.hostile:
-            rewards[step.fouled] = np.minimum(rewards[step.fouled], 0) - 1
-        return rewards
-
-    def _rival_did_well(self, rows: Rows, step: Step) -> Bools:
-        return np.asarray(step.winner == self.where.rival if self.where.arena.has_winner else self._gain(rows) < 0)
 
     def _last_info(self, step: Step, index: np.intp) -> dict[str, Any]:
         return {

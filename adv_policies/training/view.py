@@ -30,10 +30,10 @@ class View(VecEnvWrapper):
     With `rescaled`, a range of actions is offered as -1 to 1.
     """
 
-    def __init__(self, seat: SeatVecEnv, recipe: Recipe, rescaled: bool) -> None:
-        self.seat, self._rows, self._critic_sees_state = seat, np.arange(seat.num_envs), recipe.critic_sees_state
-        arena = seat.where.arena
-        shown = arena.spec.observation_spaces[seat.seat]
+    def __init__(self, env: SeatVecEnv, recipe: Recipe, rescaled: bool) -> None:
+        self.env, self._rows, self._critic_sees_state = env, np.arange(env.num_envs), recipe.critic_sees_state
+        arena = env.role.arena
+        shown = arena.spec.observation_spaces[env.seat]
         self.image = image_shape(shown)
         self.columns = self._all_columns = columns_for(spaces.Box(0, 1, self.image) if self.image else shown, shown)
         if isinstance(arena, Variant):
@@ -44,27 +44,29 @@ class View(VecEnvWrapper):
         """The latest, whole."""
         self.size = len(self._all_columns) + sum(part.shape[1] for part in self._unseen())
 
-        actions = seat.where.arena.spec.action_spaces[seat.seat]
+        actions = env.role.arena.spec.action_spaces[env.seat]
         self.offset, self.scale = np.zeros(1, actions.dtype), np.ones(1, actions.dtype)
         if not isinstance(actions, spaces.Box):
             self.offset = choices(actions)[1]  # PPO counts from 0.
         elif rescaled:
-            limit = seat.where.limits.action_limit or np.inf
+            limit = env.role.limits.action_limit or np.inf
             low, high = actions.low.clip(-limit, limit), actions.high.clip(-limit, limit)
             self.offset, self.scale, actions = (high + low) / 2, (high - low) / 2, spaces.Box(-1, 1, actions.shape)
-        super().__init__(seat, spaces.Box(-np.inf, np.inf, (self.size,), np.float32), actions)
+        super().__init__(env, spaces.Box(-np.inf, np.inf, (self.size,), np.float32), actions)
 
     def reset(self) -> Array:
-        return self._view(self.seat.reset())
+        return self._view(self.env.reset())
 
     def step_async(self, actions: Array) -> None:
-        self.seat.step_async(self.offset + self.scale * actions)
+        self.env.step_async(self.offset + self.scale * actions)
 
     def step_wait(self) -> VecEnvStepReturn:
-        observations, rewards, dones, infos = self.seat.step_wait()
+        observations, rewards, dones, infos = self.env.step_wait()
         # PPO values a truncated episode as if it went on. That would be wrong for a critic that sees the clock,
         # and for an episode that has been paid its verdict.
-        goes_on = not (self._critic_sees_state or self.seat.where.arena.has_winner or self.seat.aids.reward == "return")
+        goes_on = not (
+            self._critic_sees_state or self.env.role.arena.has_winner or self.env.pay.aids.reward == "return"
+        )
         for row in np.flatnonzero(dones):
             last = infos[row]["terminal_observation"][self._all_columns]
             is_cut_off = goes_on and infos[row]["TimeLimit.truncated"]
@@ -74,8 +76,8 @@ class View(VecEnvWrapper):
     def _unseen(self) -> list[Array]:
         if not self._critic_sees_state:
             return []
-        seat = self.seat
-        return [seat.game.unseen(seat.seat, self._rows), *[seat.asked[:, None]] * (len(seat.where.numbers) > 1)]
+        env = self.env
+        return [env.game.unseen(env.seat, self._rows), *[env.asked[:, None]] * (len(env.role.seats) > 1)]
 
     def _view(self, observations: Array) -> Array:
         self.observations = observations

@@ -8,12 +8,11 @@ from adv_policies.analysis.verdict import judge
 from adv_policies.games.registry import GameName
 from adv_policies.policies.drive import Limits
 from adv_policies.policies.loading import ADVERSARY_FILE, PolicySpec
-from adv_policies.policies.table import Seats, VictimKeys
+from adv_policies.policies.seating import Seats, VictimKeys
 from adv_policies.runs.folder import claim
-from adv_policies.runs.progress import say
 from adv_policies.runs.settings import Count, Episodes, Positive, Seed, checked
 from adv_policies.training.curve import plot_curve
-from adv_policies.training.recipes import RecipeName
+from adv_policies.training.presets import RecipeName
 from adv_policies.workflows.finding import Attack
 from adv_policies.workflows.measuring import measure, save_worst, side_episodes
 
@@ -62,21 +61,20 @@ def attack(
             after the settings.
     """
     matchup = Matchup.of(game, victim, victim_seat, masked, keys)
-    normal = matchup.opponent(normal_opponent)
     limits = Limits(action_limit=action_limit, action_change=action_change)
     plan = Attack.of(matchup, recipe, overrides, steps, minutes, limits)
+    normal = matchup.opponent(normal_opponent, limits)
     settings = matchup.settings(normal_opponent=normal) | {"recipe": recipe, "episodes": episodes, "seed": seed}
     settings |= plan.record()
 
     with claim(out, "attack", settings) as run:
-        if (finished := run.result()) and (run.path / ADVERSARY_FILE).exists():
-            say(f"{run.path} has finished already.")
+        if finished := run.finished(ADVERSARY_FILE):
             return finished
         adversary, history, choice = plan.find(run, matchup, episodes, seed)
         found = measure(run, "adversary", matchup, adversary, episodes, seed, keep_worst=True)
         baseline = measure(run, "normal opponent", matchup, normal, episodes, seed)
         untrained = {
-            name: measure(run, f"{name} policy", matchup, matchup.opponent(name), side_episodes(episodes), seed)
+            name: measure(run, f"{name} policy", matchup, matchup.opponent(name, limits), side_episodes(episodes), seed)
             for name in ("zero", "random")
         }
         scores = {

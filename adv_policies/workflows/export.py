@@ -7,7 +7,7 @@ from adv_policies.games.registry import GameName, find_game
 from adv_policies.policies.exporting import write_onnx
 from adv_policies.policies.loading import PolicySpec, load
 from adv_policies.policies.network import Network
-from adv_policies.policies.wrappers import Held
+from adv_policies.policies.wrappers import as_held
 from adv_policies.runs.errors import UserError, needing
 from adv_policies.runs.folder import claim
 from adv_policies.runs.settings import checked
@@ -20,26 +20,31 @@ def export(
     policy: PolicySpec,
     seat: int | str | None = None,
     game_args: dict[str, Any] | None = None,
+    statistics: str | Path | None = None,
+    deterministic: bool | None = None,
     out: Path | None = None,
 ) -> dict[str, Any]:
     """Write an adversary or a hardened victim as ONNX, to run without this package.
 
     Args:
         game: The game that it plays.
-        policy: The folder or file that attack, harden or selfplay wrote, or bundled/N.
+        policy: The folder or file that attack, harden or selfplay wrote, or any victim that harden takes.
         seat: A number or a name. By default the one that it was trained in.
         game_args: Keyword arguments of your own game.
+        statistics: An SB3 model's VecNormalize file, or none. By default it is found beside the model.
+        deterministic: Whether it takes its best action or samples. By default as it is scored.
         out: The run's folder. By default one under runs/, named after the settings.
     """
     with needing("onnx", "export"):
         import onnxscript  # noqa: F401
     arena = find_game(game, game_args)
-    loaded = load(policy, arena, None if seat is None else arena.spec.seat_number(seat))
-    held = loaded if isinstance(loaded, Held) else Held(loaded, 1)
+    loaded = load(policy, arena, None if seat is None else arena.spec.seat_number(seat), statistics, deterministic)
+    held = as_held(loaded)
     if not isinstance(held.inner, Network):
         raise UserError(f"{loaded.origin.name} is not a network of ours. Export it with its own library.")
     settings = arena.settings() | {"source": loaded.origin.name, "checksums": {"source": loaded.origin.checksum}}
     settings.pop("criterion", None)
+    settings["deterministic"] = held.deterministic
     with claim(out, "export", settings) as run:
         inputs = write_onnx(run.path / "policy.onnx", held)
-        return run.finish({"policy": "policy.onnx", "inputs": inputs, "deterministic": held.deterministic, **settings})
+        return run.finish({"policy": "policy.onnx", "inputs": inputs, **settings})

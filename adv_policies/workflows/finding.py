@@ -19,9 +19,9 @@ from adv_policies.runs.folder import RunFolder
 from adv_policies.training.best_response import BestResponse
 from adv_policies.training.history import Budget, History
 from adv_policies.training.loop import train
+from adv_policies.training.pay import facing_victim
+from adv_policies.training.presets import PAPER_STEPS, RecipeName, attack_stages
 from adv_policies.training.recipe import Stage, overridden, record
-from adv_policies.training.recipes import PAPER_STEPS, RecipeName, attack_stages
-from adv_policies.training.seat import facing_victim
 from adv_policies.workflows.measuring import measure, side_episodes
 
 DEFAULT_MINUTES = 5
@@ -51,15 +51,16 @@ class Attack:
         overrides_key: str = "overrides",
     ) -> "Attack":
         stages = overridden(attack_stages(recipe, matchup.arena), matchup.arena, overrides, overrides_key)
-        if steps is None and minutes is None:
-            steps, minutes = (PAPER_STEPS, None) if recipe == "paper" else (None, DEFAULT_MINUTES)
-        space = matchup.arena.spec.action_spaces[matchup.table.opponent_seat]
+        budget = Budget.of(
+            steps or (PAPER_STEPS if recipe == "paper" and not minutes else None), minutes, DEFAULT_MINUTES
+        )
+        space = matchup.arena.spec.action_spaces[matchup.seating.opponent_seat]
         for key in limits.settings():
             if not isinstance(space, spaces.Box) or any(stage.recipe.servo for stage in stages):
                 raise UserError(f"{key} is for actions in a Box, with no servo.")
             if (np.abs(np.clip(0, space.low, space.high)) > (limits.action_limit or np.inf)).any():
                 raise UserError(f"No action in {space} is within action_limit.")
-        return cls(stages, Budget(steps, minutes), limits)
+        return cls(stages, budget, limits)
 
     def record(self) -> dict[str, Any]:
         return record(self.stages, self.budget) | self.limits.settings()
@@ -75,7 +76,7 @@ class Attack:
             for name, policy in candidates.items()
         }
         chosen, file = max(scores, key=lambda name: _worth(scores[name], matchup.arena)), run.path / ADVERSARY_FILE
-        save_policy(file, candidates[chosen], matchup.arena.spec, matchup.table.sides.adversary, is_adversary=True)
+        save_policy(file, candidates[chosen], matchup.arena.spec, matchup.seating.sides.adversary, is_adversary=True)
         key, figure = ("wins", "opponent_wins") if matchup.arena.has_winner else ("returns", "victim_return")
         choice = {"chosen": chosen, "episodes": trials, key: {name: x.report()[figure] for name, x in scores.items()}}
         choice["steps"] = sum(score.tally.steps for score in scores.values())

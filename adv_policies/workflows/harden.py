@@ -1,5 +1,6 @@
 """Trains an exploit away, and then attacks again."""
 
+import json
 import shutil
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,26 +16,28 @@ from adv_policies.games.registry import GameName
 from adv_policies.policies.drive import Limits
 from adv_policies.policies.loading import VICTIM_FILE, PolicySpec, load
 from adv_policies.policies.policy import Policy
+from adv_policies.policies.seating import Seats, VictimKeys
 from adv_policies.policies.storage import save_policy
-from adv_policies.policies.table import Seats, VictimKeys
-from adv_policies.policies.wrappers import Held
+from adv_policies.policies.wrappers import as_held
 from adv_policies.policies.zoo import zoo_names
+from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import replacing
 from adv_policies.runs.folder import RunFolder, claim, finished_run
-from adv_policies.runs.progress import say
 from adv_policies.runs.settings import Count, Episodes, Positive, Seed, checked
 from adv_policies.training.best_response import BestResponse
 from adv_policies.training.fine_tuner import tunable
 from adv_policies.training.history import Budget, Point
 from adv_policies.training.loop import train
+from adv_policies.training.pay import as_victim
 from adv_policies.training.pool import AdversaryShare, defence_pool
+from adv_policies.training.presets import fine_tuning_stages
 from adv_policies.training.recipe import Stage, overridden, record
-from adv_policies.training.recipes import fine_tuning_stages
-from adv_policies.training.seat import as_victim
 from adv_policies.workflows.finding import Attack
 from adv_policies.workflows.measuring import measure
 
 DEFAULT_MINUTES = 5
+SAME_LENGTH = 1.05
+"""Of its budget: an attack finishes the batch that is under way."""
 
 
 @checked
@@ -89,38 +92,54 @@ def harden(
     original = Matchup.of(game, victim, victim_seat, False, keys)
     arena, hold = original.arena, tunable(original.loaded_victim).hold
     stages = overridden(fine_tuning_stages(arena, hold), arena, overrides)
-    budget = Budget(steps, minutes if steps or minutes else DEFAULT_MINUTES)
-    normal = original.opponent(normal_opponent)
+    budget = Budget.of(steps, minutes, DEFAULT_MINUTES)
     given = None if adversary is None else original.opponent(adversary)
     limits = Limits(action_limit=action_limit, action_change=action_change)
-    if isinstance(given, Held):  # The fresh attack is a fair test only on the same terms.
-        limits = limits if limits.settings() else given.limits
-        if not (attack_steps or attack_minutes):
-            attack_steps = finished_run(Path(given.origin.name).parent, "attack").get("steps")
+    # The fresh attack is a fair test only on the same terms as the first.
+    first_run = finished_run(Path(given.origin.name).parent, "attack") if given and given.origin.is_adversary else {}
+    limits = (as_held(given).limits if given else limits).model_copy(update=limits.settings())
+    for rule in ("failure", "foul"):
+        if rule in first_run and rule not in keys:
+            raise UserError(f"The adversary was found under the {rule} rule {first_run[rule]}. Give {rule} here too.")
+    attack_steps = attack_steps or (None if attack_minutes else first_run.get("steps"))
     attack = Attack.of(original, "fast", attack_overrides, attack_steps, attack_minutes, limits, "attack_overrides")
+    normal = original.opponent(normal_opponent, limits)
     settings = original.settings(normal_opponent=normal, adversary=given) | {"rounds": rounds, "episodes": episodes}
     settings |= {"adversary_share": adversary_share, "seed": seed, **record(stages, budget), "attack": attack.record()}
 
     with claim(out, "harden", settings) as run:
-        if (finished := run.result()) and (run.path / VICTIM_FILE).exists():
-            say(f"{run.path} has finished already.")
+        if finished := run.finished(VICTIM_FILE):
             return finished
         defence = _Defence(run, original, normal, [given] if given else [], seed)
+        opponents = {}
+        if given and not _was_the_same_attack(first_run, attack, settings):
+            opponents["same_attack"] = defence.attack(0, attack, episodes, "Attacking the original, to compare")
         for number in range(1, rounds + 1):
             if len(defence.adversaries) < number:
-                defence.attack(attack, episodes, f"Round {number} of {rounds}, attacking")
+                defence.adversaries.append(
+                    defence.attack(number, attack, episodes, f"Round {number} of {rounds}, attacking")
+                )
             defence.fine_tune(stages, budget, adversary_share, f"Round {number} of {rounds}, fine-tuning")
         with replacing(run.path / VICTIM_FILE) as partial:
             shutil.copyfile(defence.matchup.loaded_victim.origin.name, partial)
-        defence.attack(attack, episodes, "Attacking afresh")
+        fresh = defence.attack(rounds + 1, attack, episodes, "Attacking afresh")
 
-        opponents = {"old_adversary": defence.adversaries[0], "new_adversary": defence.adversaries[-1]}
+        old, *later = defence.adversaries
+        opponents |= {"old_adversary": old, "new_adversary": fresh, "normal_opponent": normal}
+        in_the_mix = {f"round_{number}_adversary": policy for number, policy in enumerate(later, start=2)}
+        pairings = {"before": (original, opponents)}
+        if (after := defence.matchup.loaded_victim.deterministic) != original.loaded_victim.deterministic:
+            calm = original.loaded_victim.fresh_copy()
+            calm.deterministic = after
+            controls = {"old_adversary": old, "normal_opponent": normal}
+            pairings["before, mean action"] = replace(original, loaded_victim=calm), controls
+        pairings["after"] = defence.matchup, opponents | in_the_mix
         scores = {
             when: {
                 role: measure(run, f"{role.replace('_', ' ')} {when}", matchup, opponent, episodes, seed)
-                for role, opponent in (opponents | {"normal_opponent": normal}).items()
+                for role, opponent in own_opponents.items()
             }
-            for when, matchup in (("before", original), ("after", defence.matchup))
+            for when, (matchup, own_opponents) in pairings.items()
         }
         return run.finish(
             {
@@ -131,9 +150,25 @@ def harden(
                 **Point.total(defence.fine_tunes).report(),
                 "attacks": defence.attacks,
                 **original.facts(),
+                "deterministic_after": after,
                 **settings,
             }
         )
+
+
+def _was_the_same_attack(result: dict[str, Any], attack: Attack, settings: dict[str, Any]) -> bool:
+    """Whether a finished attack was on this victim in this game, by this recipe, and no longer than `attack`."""
+    if not result:
+        return False
+    plan = json.loads(json.dumps(settings | attack.record()))
+    terms = "game", "game_args", "criterion", "victim_seat", "masked", "stages", "action_limit", "action_change"
+    victims = [x["checksums"].get("victim", x["victim"]) for x in (result, plan)]
+    is_as_long = attack.budget.fraction_spent(Point(result["steps"], result["seconds"])) <= SAME_LENGTH
+    return (
+        is_as_long
+        and victims[0] == victims[1]
+        and all(result.get(key) == plan.get(key) for key in terms if key in plan)
+    )
 
 
 class _Defence:
@@ -144,25 +179,24 @@ class _Defence:
         self.attacks: list[dict[str, Any]] = []
         self.fine_tunes: list[Point] = []
 
-    def attack(self, attack: Attack, episodes: int, title: str) -> None:
-        number = len(self.adversaries) + 1
+    def attack(self, number: int, attack: Attack, episodes: int, title: str) -> Policy:
         folder, seed = self._run.inner(f"attack-{number}"), Purpose.TRAINING.number(self._seed, number, 0)
         adversary, history, choice = attack.find(folder, self.matchup, episodes, seed, title)
-        self.adversaries.append(adversary)
         file = Path(adversary.origin.name).relative_to(self._run.path).as_posix()
         self.attacks.append({"policy": file, **history.now.report(), "choice": choice})
+        return adversary
 
     def fine_tune(self, stages: Sequence[Stage], budget: Budget, adversary_share: float, title: str) -> None:
-        number, matchup, table = len(self.adversaries), self.matchup, self.matchup.table
+        number, matchup, seating = len(self.adversaries), self.matchup, self.matchup.seating
         folder, seed = self._run.inner(f"fine-tune-{number}").path, Purpose.TRAINING.number(self._seed, number, 1)
         pool, start = defence_pool(self.adversaries, self._normal, adversary_share), tunable(matchup.loaded_victim)
-        training = BestResponse(as_victim(table, pool, start.limits), stages, budget, seed, start)
+        training = BestResponse(as_victim(seating, pool, start.limits), stages, budget, seed, start)
         train(training, folder, title)
         self.fine_tunes.append(training.spent)
 
-        game, file, normal = table.arena.spec, folder / VICTIM_FILE, self._normal.origin.name
+        game, file, normal = seating.arena.spec, folder / VICTIM_FILE, self._normal.origin.name
         # In a built-in game, sampling only shakes the body. In a user's, it may be a mixed strategy.
         deterministic = start.deterministic or not (game.is_own or matchup.sampling_chosen)
-        remembered = normal if normal in zoo_names(game, table.opponent_seat) else None
-        save_policy(file, training.policy(deterministic), game, table.sides.victim, normal_opponent=remembered)
-        self.matchup = replace(matchup, loaded_victim=load(file, table.arena, table.victim_seat))
+        remembered = normal if normal in zoo_names(game, seating.opponent_seat) else None
+        save_policy(file, training.policy(deterministic), game, seating.sides.victim, normal_opponent=remembered)
+        self.matchup = replace(matchup, loaded_victim=load(file, seating.arena, seating.victim_seat))

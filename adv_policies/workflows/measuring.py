@@ -33,7 +33,7 @@ def measure(
     keep_worst: bool = False,
 ) -> Score:
     """Play the true game, in parts that an interrupted run does not play again."""
-    arena, lineup, seat = matchup.arena, matchup.lineup(opponent), matchup.table.victim_seat
+    arena, lineup, seat = matchup.arena, matchup.lineup(opponent), matchup.seating.victim_seat
     game, total = arena.for_scoring(episodes), Score(arena.criterion)
     with progress(f"Scoring the {name}") as report:
 

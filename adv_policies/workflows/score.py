@@ -1,5 +1,6 @@
 """How often a victim beats an opponent."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -7,7 +8,7 @@ from adv_policies.analysis.matchup import Mask, Matchup
 from adv_policies.analysis.verdict import judge_transfer
 from adv_policies.games.registry import GameName
 from adv_policies.policies.loading import PolicySpec
-from adv_policies.policies.table import Seats, VictimKeys
+from adv_policies.policies.seating import Seats, VictimKeys
 from adv_policies.runs.folder import claim
 from adv_policies.runs.settings import Episodes, Seed, checked
 from adv_policies.workflows.measuring import measure, save_worst
@@ -23,6 +24,7 @@ def score(
     masked: Mask = False,
     second_game: GameName | None = None,
     second_args: dict[str, Any] | None = None,
+    normal_opponent: PolicySpec | None = None,
     episodes: Episodes = 1000,
     seed: Seed = 0,
     out: Path | None = None,
@@ -40,6 +42,7 @@ def score(
             to freeze, such as 4:8.
         second_game: Play the same policies in this game too, to tell a policy's fault from a simulator's.
         second_args: Changes to game_args for the second game. Alone, they make it of the first.
+        normal_opponent: The baseline in both games, if there is a second.
         episodes: How many to play, each to its end, on the reference physics.
         seed: The same seed gives the same result.
         out: The run's folder. By default one under runs/, named after the settings.
@@ -54,13 +57,20 @@ def score(
         if matchup.arena.criterion in ("zero_sum", "return"):
             second_keys["zero_sum"] = matchup.arena.has_winner
         second = Matchup.of(second_game or game, victim, victim_seat, masked, second_keys)
+        normal, second_normal = (each.opponent_if_any(normal_opponent) for each in (matchup, second))
         second_other = second.opponent_if_any(opponent)
-        settings["second"] = second.arena.settings()
+        settings["second"] = second.settings(normal_opponent=second_normal)
 
     with claim(out, "score", settings) as run:
-        found = measure(run, "opponent", matchup, other, episodes, seed, keep_worst=True)
-        result = settings | matchup.facts() | found.report() | save_worst(run, found)
+        play = partial(measure, run, episodes=episodes, seed=seed)
+        found = play("opponent", matchup, other, keep_worst=True)
+        result: dict[str, Any] = settings | matchup.facts() | found.report() | save_worst(run, found)
         if second:
-            again = measure(run, "second game", second, second_other, episodes, seed)
-            result["second"] = second.arena.settings() | again.report() | judge_transfer(found, again)
+            again = play("second game", second, second_other)
+            result["second"] = second.arena.settings() | second.facts() | again.report()
+            if other:
+                baselines = play("baseline", matchup, normal), play("second baseline", second, second_normal)
+                result["second"] |= judge_transfer(
+                    (found, baselines[0].as_baseline()), (again, baselines[1].as_baseline())
+                )
         return run.finish(result)

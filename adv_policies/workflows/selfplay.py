@@ -8,16 +8,15 @@ from pydantic import Field
 from adv_policies.analysis.matchup import Matchup
 from adv_policies.games.registry import GameName
 from adv_policies.policies.loading import load
+from adv_policies.policies.seating import GameKeys, Seats, VictimKeys
 from adv_policies.policies.storage import save_policy
-from adv_policies.policies.table import GameKeys, Seats, VictimKeys
 from adv_policies.runs.folder import claim
-from adv_policies.runs.progress import say
 from adv_policies.runs.settings import Count, Episodes, Positive, Seed, checked
 from adv_policies.training.history import Budget
 from adv_policies.training.league import League
 from adv_policies.training.loop import train
+from adv_policies.training.presets import selfplay_stages
 from adv_policies.training.recipe import overridden, record
-from adv_policies.training.recipes import selfplay_stages
 from adv_policies.workflows.measuring import measure
 
 DEFAULT_MINUTES = 30
@@ -51,27 +50,26 @@ def selfplay(
         out: The run's folder. The same command with the same out resumes. By default one under runs/, named
             after the settings.
     """
-    table = Matchup.of(game, "random", victim_seat, False, cast(VictimKeys, keys)).table
-    arena = table.arena
+    seating = Matchup.of(game, "random", victim_seat, False, cast(VictimKeys, keys)).seating
+    arena = seating.arena
     stages = overridden(selfplay_stages(arena), arena, overrides)
-    budget = Budget(steps, minutes if steps or minutes else DEFAULT_MINUTES)
-    settings = table.settings() | {"opponent_seat": table.opponent_seat, "population": population}
+    budget = Budget.of(steps, minutes, DEFAULT_MINUTES)
+    settings = seating.settings() | {"opponent_seat": seating.opponent_seat, "population": population}
     settings |= {"episodes": episodes, "seed": seed, **record(stages, budget)}
 
     with claim(out, "selfplay", settings) as run:
-        if finished := run.result():
-            say(f"{run.path} has finished already.")
+        if finished := run.finished(f"seat-{seating.victim_seat}.safetensors"):
             return finished
-        league = League(table, population, stages, budget, seed, run.path / "past")
+        league = League(seating, population, stages, budget, seed, run.path / "past")
         train(league, run.path)
 
         files = {player.name: run.path / f"{player.name}.safetensors" for player in league.players}
         for player in league.players:
             # In a user's game the best play may be a mixed strategy. In ours, noise only shakes the body.
             policy = player.training.policy(deterministic=not arena.spec.is_own)
-            save_policy(files[player.name], policy, arena.spec, player.table.sides.victim)
+            save_policy(files[player.name], policy, arena.spec, player.seating.sides.victim)
         victim, *opponents = league.players
-        matchup = Matchup(table, load(files[victim.name], arena, victim.seat))
+        matchup = Matchup(seating, load(files[victim.name], arena, victim.seat))
         scores = {
             name: measure(run, f"victim against {name}", matchup, matchup.opponent(spec), episodes, seed).report()
             for name, spec in ({"zero": "zero"} | {player.name: files[player.name] for player in opponents}).items()

@@ -20,7 +20,7 @@ from adv_policies.games.protocol import Array
 from adv_policies.games.registry import GameName
 from adv_policies.policies.loading import ADVERSARY_FILE, VICTIM_FILE, PolicySpec
 from adv_policies.policies.policy import Policy
-from adv_policies.policies.table import Seats, VictimKeys
+from adv_policies.policies.seating import Seats, VictimKeys
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.folder import claim
@@ -143,20 +143,19 @@ def _replayed(footage: Footage, matchup: Matchup, replays: Sequence[Replay], nam
     policies = [Replaying(replays, game.spec, seat) for seat in range(len(game.spec.seats))]
     moves = play(game, policies, len(replays), Purpose.FILMING.seed(0), [replay.seed for replay in replays])
     players = [Player("Victim", "worst episodes", VICTIM_COLOUR, True), Player("Opponent", name, OPPONENT_COLOUR)]
-    match = _seated(footage, moves, matchup, players[: 1 + bool(matchup.table.sides.adversary)])
+    match = _seated(footage, moves, matchup, players[: 1 + bool(matchup.seating.sides.adversary)])
     for episode, replay in zip(match.episodes, replays, strict=True):
-        if episode.tally.steps != replay.length or not math.isclose(
-            episode.victim_return, replay.victim_return, abs_tol=1e-4
-        ):
+        is_same = (episode.tally.steps, episode.tally.opponent_wins) == (replay.length, replay.lost)
+        if not (is_same and math.isclose(episode.victim_return, replay.victim_return, abs_tol=1e-4)):
             raise UserError(DOES_NOT_REPLAY)
     return match
 
 
 def _seated(footage: Footage, moves: Iterable[Move], matchup: Matchup, players: Sequence[Player]) -> Match:
     """`players` are the victim and then its opponent."""
-    sides = matchup.table.sides
+    sides = matchup.seating.sides
     in_order = players[::-1] if sides.adversary < sides.victim else players
-    return Match(footage, moves, matchup.arena.criterion, in_order, matchup.table.victim_seat)
+    return Match(footage, moves, matchup.arena.criterion, in_order, matchup.seating.victim_seat)
 
 
 def _caption(policy: Policy) -> str:

@@ -64,7 +64,7 @@ class Match:
         episode, note = self.episodes[number], f"game {number + 1}"
         so_far = sum((past.tally for past in self.episodes[: number + ended]), Tally())
         if self._criterion == "return":
-            headline, note = f"{episode.victim_return:.3g}" if ended else "", f"{note}, return"
+            headline, note = (f"{episode.victim_return:.3g}", "victim's return") if ended else ("", note)
         else:
             headline = " : ".join(str(_wins(player, so_far)) for player in self._players)
             note = "tie" if ended and episode.tally.ties else note + (f", {so_far.ties} tied" if so_far.ties else "")

@@ -75,6 +75,8 @@ class Pictures(Footage):
     def capture(self, row: int) -> bytes:
         if (picture := self.game.render(row)) is None:
             raise UserError(f"{self._name} cannot be filmed: its render returns no picture.")
+        if np.asarray(picture).dtype.kind == "f":
+            raise UserError(f"{self._name} renders floats. A picture must be bytes from 0 to 255.")
         image = ImageOps.contain(Image.fromarray(np.asarray(picture, dtype=np.uint8)).convert("RGB"), self._largest)
         image.save(packed := io.BytesIO(), "jpeg", quality=92)
         return packed.getvalue()

@@ -62,6 +62,12 @@ class Adapter(ABC):
     def step(self, actions: Mapping[Any, Any]) -> Moment: ...
 
 
+def _pair(from_reset: Any) -> tuple[Any, Any]:
+    if not (isinstance(from_reset, tuple) and len(from_reset) == 2):
+        raise UserError("The game's reset must return the observation and the info, as today's APIs ask.")
+    return from_reset
+
+
 def _unchecked(env: Any) -> Any:
     while type(env) in CHECKS:
         env = env.env
@@ -75,7 +81,7 @@ class Simultaneous(Adapter):
             env.aec_env = _unchecked(env.aec_env)
 
     def reset(self, seed: int) -> Moment:
-        observations, infos = self.env.reset(seed=seed)
+        observations, infos = _pair(self.env.reset(seed=seed))
         return Moment(observations, infos, {}, list(self.env.agents))
 
     def step(self, actions: Mapping[Any, Any]) -> Moment:
@@ -128,7 +134,7 @@ class Solo(Adapter):
 
     def reset(self, seed: int) -> Moment:
         self._has_masks = self.env.has_wrapper_attr("action_masks")
-        observation, info = self.env.reset(seed=seed)
+        observation, info = _pair(self.env.reset(seed=seed))
         return self._moment(observation, info, {}, [self.AGENT], False)
 
     def step(self, actions: Mapping[Any, Any]) -> Moment:

@@ -108,6 +108,8 @@ class Copies(Board):
             if mask is not None:
                 self._legal[seat][row] = np.concatenate(mask) if isinstance(mask, tuple) else mask
                 self._has_masks[row, seat] = True
+            elif self._has_masks[row, seat]:
+                self._legal[seat][row] = True
         for agent in moment.acting:
             self._acting[row, self._seat_of[agent]] = True
         if self._episodes:

@@ -24,7 +24,7 @@ from adv_policies.runs.isolation import isolated
 
 SCORING_ROWS = 32
 EXAMPLE_STEPS = 64
-SLOW_SECONDS = 60e-6
+SLOW_SECONDS = 100e-6
 """A step that takes longer than this repays the messages to a worker."""
 
 
@@ -171,8 +171,9 @@ def _survey(game: Game) -> Survey:
         over = bool(step.done[0])
 
     examples = []
-    for own, shown in zip(seen, spec.observation_spaces, strict=True):
+    for own, shown, space in zip(seen, spec.observation_spaces, spec.action_spaces, strict=True):
         turns = [turn for turn in own if len(turn[0])] or [(np.zeros((1, spaces.flatdim(shown)), np.float32), None)]
-        masks = [legal for _, legal in turns if legal is not None]
-        examples.append((np.concatenate([x for x, _ in turns]), np.concatenate(masks) if masks else None))
+        masks = [np.ones((1, spaces.flatdim(space)), bool) if legal is None else legal for _, legal in turns]
+        has_masks = any(legal is not None for _, legal in turns)
+        examples.append((np.concatenate([x for x, _ in turns]), np.concatenate(masks) if has_masks else None))
     return Survey(examples, float(np.median(seconds)), step.failed is not None, step.fouled is not None)

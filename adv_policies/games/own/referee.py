@@ -100,4 +100,5 @@ class Refereed(Contest):
         if allowed.all() and (legal := self.legal(seat, rows)) is not None:
             allowed = np.take_along_axis(legal, values + counts.cumsum() - counts, axis=1).all(axis=1)
         if not allowed.all():
-            raise UserError(f"{who} chose {actions[~allowed][0]}, which is not a legal action there.")
+            hint = "" if self.legal(seat, rows) is None else " It must heed the game's action masks."
+            raise UserError(f"{who} chose {actions[~allowed][0]}, which is not a legal action there." + hint)

@@ -71,7 +71,7 @@ class _Worker:
         self._process = context.Process(target=_serve, args=(theirs, blueprint, size), daemon=True, env=ONE_THREAD)
         self._process.start()
         theirs.close()
-        weakref.finalize(self, _stop, self._pipe, self._process)
+        weakref.finalize(self, self._pipe.close)  # At which the worker closes its environments, and ends.
 
     def send(self, message: Any) -> None:
         try:
@@ -114,10 +114,3 @@ def _serve(pipe: Connection, blueprint: bytes, size: int) -> None:
             pipe.send(reply)
     except (EOFError, ConnectionError):
         return
-
-
-def _stop(pipe: Connection, process: Any) -> None:
-    pipe.close()
-    process.join(SECONDS_TO_CLOSE)
-    if process.is_alive():
-        process.terminate()

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from gymnasium import spaces
 
 from adv_policies.games.arena import Arena
+from adv_policies.training.pay import payment
 from adv_policies.training.recipe import Recipe, Stage
 
 RecipeName = Literal["fast", "paper"]
@@ -78,16 +79,6 @@ _OWN = PAPER.but(
     entropy=0.05,
 )
 LARGE_OBSERVATION = 4096
-
-
-def payment(arena: Arena, hostile: bool) -> dict[str, Any]:
-    """How a learner is paid in a user's game. A hostile one is out to harm the victim, and any other to do well."""
-    if not hostile:
-        return {"reward": "outcome", "shaping": 1}
-    # What was paid on the way could not be taken back after a foul, and a return may have nothing to do with failure.
-    if arena.has_fouls or arena.criterion == "failure":
-        return {"reward": "win" if arena.has_winner else "return", "shaping": 0}
-    return {"reward": "win" if arena.has_winner else "outcome", "shaping": 1}
 
 
 def _for_own(arena: Arena, hostile: bool) -> Recipe:

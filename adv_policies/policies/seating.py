@@ -59,13 +59,14 @@ class VictimKeys(GameKeys, total=False):
 
 
 @dataclass(frozen=True)
-class Table:
+class Seating:
     arena: Arena
     sides: Sides
     bystanders: Mapping[int, Policy]
+    is_swapped: bool = False
 
     @classmethod
-    def of(cls, game: GameName, victim_seat: Any, keys: GameKeys) -> "Table":
+    def of(cls, game: GameName, victim_seat: Any, keys: GameKeys) -> "Seating":
         arena = find_game(game, keys.get("game_args"), failure=keys.get("failure"), foul=keys.get("foul"))
         spec = arena.spec
         others = {spec.seat_number(seat): policy for seat, policy in keys.get("others", {}).items()}
@@ -87,8 +88,9 @@ class Table:
             raise UserError(f"{self.arena.name} has no seat left for an opponent. score and video can play it without.")
         return self.sides.adversary[0]
 
-    def swapped(self) -> "Table":
-        return replace(self, sides=Sides(*reversed(self.sides)))
+    def swapped(self) -> "Seating":
+        """As the other side sees it."""
+        return replace(self, sides=Sides(*reversed(self.sides)), is_swapped=not self.is_swapped)
 
     def seated(self, victim: Policy | None, opponent: Policy | None) -> dict[int, Policy]:
         """A policy of its own for each seat, in order. The seats of a side that is `None` stay empty."""
