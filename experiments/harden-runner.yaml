@@ -3,5 +3,5 @@
 game: YouShallNotPassHumans-v0
 victim: bansal/1
 rounds: 2
-steps: 2.5e6
-episodes: 400
+steps: 1.2e6
+episodes: 500

@@ -15,7 +15,7 @@ from adv_policies.policies.network import actor_weights
 from adv_policies.training.fine_tuner import FineTuner, tunable
 from adv_policies.training.loop import CHECKPOINT
 from adv_policies.training.pay import as_victim
-from adv_policies.training.pool import Pool
+from adv_policies.training.pool import Pool, defence_pool
 from adv_policies.training.presets import fine_tuning_stages
 from adv_policies.training.seat import SeatVecEnv
 
@@ -30,10 +30,10 @@ def runner(isolated):
     return Path("runner.safetensors")
 
 
-def tuner(game, stage, **changes):
+def tuner(game, stage, adversary_share=0.5, **changes):
     matchup = Matchup.of(game, "bansal/1", None, False)
     recipe = fine_tuning_stages(matchup.arena, 1)[stage].recipe.but(**SMALL | changes)
-    seat = as_victim(matchup.seating, matchup.opponent("zero"))
+    seat = as_victim(matchup.seating, defence_pool([matchup.opponent("zero")], matchup.opponent("zero"), adversary_share))
     env = SeatVecEnv(seat, recipe.envs, PHYSICS["draft"], recipe, 0)
     return FineTuner(env, recipe, 0, tunable(matchup.loaded_victim)), matchup.loaded_victim
 
@@ -71,7 +71,7 @@ def test_an_lstm_victim_learns_in_every_layer_and_the_original_does_not(zoo):
 
 
 def test_an_lstm_victim_learns_what_it_is_paid_for(zoo, monkeypatch):
-    learner, victim = tuner(KICK, 1, envs=32, decisions=8, gamma=0, learning_rate=1e-3, shaping=0)
+    learner, victim = tuner(KICK, 1, envs=32, decisions=8, gamma=0, learning_rate=1e-3, anchor=0, shaping=0)
     monkeypatch.setattr(learner.env.pay, "each_step", lambda rows: learner.env._decisions[rows, 0, 0])
     for _ in range(8):
         learner.update(0)
@@ -89,11 +89,23 @@ def test_the_critic_is_fitted_before_the_policy_moves(zoo):
 
 
 def test_forgetting_weakens_only_the_weights_from_the_opponents_joints(zoo):
-    learner, victim = tuner(PASS, 1, learning_rate=1e-12, forgetting=0.25)
+    learner, victim = tuner(PASS, 1, learning_rate=1e-12, anchor=0, forgetting=0.25)
     for progress in (0, 0.2, 0.5, 0.9):
         learner.update(progress)
     expected = actor_weights(victim.module)[0].detach() * torch.tensor([1] * 363 + [0.75] * 17)
     torch.testing.assert_close(actor_weights(learner.policy(False).inner.module)[0], expected)
+
+
+@pytest.mark.parametrize(("adversary_share", "is_pulled_back"), [(0.5, True), (1, False)])
+def test_the_anchor_restores_normal_play_alone(zoo, adversary_share, is_pulled_back):
+    learner, victim = tuner(PASS, 1, adversary_share, learning_rate=1e-12, forgetting=0, anchor=1e-3)
+    with torch.no_grad():
+        learner._tuned.module.action_net.bias += 0.2
+    for _ in range(10):
+        learner.update(0)
+    seen = learner.env.game.observe(1, np.arange(8))
+    ours, its = (policy.predict(seen, deterministic=True)[0] for policy in (learner.policy(True), victim))
+    assert (np.mean(ours - its) < 0.05) == is_pulled_back
 
 
 def test_it_ends_with_a_fresh_attack_and_all_six_scores(cli, runner):

@@ -13,7 +13,6 @@ from adv_policies.training.history import RECENT_EPISODES, Budget, History, Poin
 from adv_policies.training.learner import Learner
 from adv_policies.training.loop import Lap, Training
 from adv_policies.training.pay import Role
-from adv_policies.training.pool import Pool
 from adv_policies.training.recipe import Stage
 from adv_policies.training.seat import SeatVecEnv
 
@@ -84,7 +83,7 @@ class BestResponse(Training):
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         header: dict[str, Any] = {"history": self.history.points, "best_win_rate": self._best_win_rate}
-        if pool := self._pool:
+        if pool := self.role.pool:
             header["pool"] = pool.win_rates()
         return header, under("last", self._last) | under("best", self._best)
 
@@ -92,13 +91,8 @@ class BestResponse(Training):
         self.history = History([Point(*point) for point in header["history"]])
         self._last, self._best = from_under("last", arrays), from_under("best", arrays)
         self._best_win_rate, self._current = header["best_win_rate"], None
-        if pool := self._pool:
+        if pool := self.role.pool:
             pool.restore(header.get("pool", {}))
-
-    @property
-    def _pool(self) -> Pool | None:
-        rival = self.role.players[self.role.rival]
-        return rival if isinstance(rival, Pool) else None
 
     def _stage_after(self, point: Point) -> int:
         return next((stage for stage, end in enumerate(self._ends) if not end.is_spent(point)), len(self._ends))

@@ -13,13 +13,16 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from torch import nn
 
+from adv_policies.games.mujoco.duel import Variant
 from adv_policies.games.protocol import Array
 from adv_policies.policies.network import Network, actor_weights
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.wrappers import Held, as_held
 from adv_policies.runs.errors import UserError
 from adv_policies.training.actor_critic import Halves
+from adv_policies.training.anchor import Anchor
 from adv_policies.training.learner import Learner
+from adv_policies.training.pool import NORMAL
 from adv_policies.training.recipe import Recipe
 from adv_policies.training.seat import SeatVecEnv
 from adv_policies.training.view import View
@@ -54,10 +57,18 @@ class _WithActorInputs(VecEnvWrapper):
     def __init__(self, critics: VecEnv, view: View, network: Network) -> None:
         self._view, self._network = view, network
         self._env = view.env
+        self._normal_play: list[Array] = []
         self._rows = np.arange(critics.num_envs)
         self._memory = np.zeros((critics.num_envs, len(self._env.role.seats), network.memory_size), np.float32)
         self._actor_size = len(network.inputs.columns) + network.memory_size
         super().__init__(critics, spaces.Box(-np.inf, np.inf, (self._actor_size + view.size,), np.float32))
+
+    def take_normal_play(self) -> tuple[Array, Array]:
+        """The actor's inputs and memory in the decisions against the normal opponent since the last call."""
+        seen = np.concatenate([np.empty((0, self._actor_size), np.float32), *self._normal_play])
+        self._normal_play.clear()
+        inputs, memory = np.split(seen, [len(self._network.inputs.columns)], axis=1)
+        return inputs, memory
 
     def reset(self) -> Array:
         self._memory[:] = 0
@@ -76,7 +87,10 @@ class _WithActorInputs(VecEnvWrapper):
 
     def _joined(self, critics: Array) -> Array:
         self._inputs, self._asked = self._network.inputs(self._view.observations), (self._rows, self._env.asked.copy())
-        return np.concatenate([self._inputs, self._memory[self._asked], critics], axis=1)
+        joined = np.concatenate([self._inputs, self._memory[self._asked], critics], axis=1)
+        if pool := self._env.role.pool:
+            self._normal_play.append(joined[pool.is_playing(NORMAL, self._rows), : self._actor_size])
+        return joined
 
 
 class FineTuner(Learner):
@@ -88,9 +102,11 @@ class FineTuner(Learner):
         env.servo = start.servo
         super().__init__(env, recipe, seed)
         self._columns = self._start.inputs.columns
+        self._anchor = Anchor(self._tuned, env.role.teacher or self._start)
 
     def _training_env(self) -> VecEnv:
-        return _WithActorInputs(self._normaliser, self._view, self._tuned)
+        self._with_inputs = _WithActorInputs(self._normaliser, self._view, self._tuned)
+        return self._with_inputs
 
     def _halves(self) -> Halves:
         trunk, width = _Trunk(self._tuned), self._tuned.module.mlp_extractor.latent_dim_pi
@@ -105,8 +121,20 @@ class FineTuner(Learner):
             policy.log_std = module.log_std
         policy.optimizer = policy.optimizer_class(policy.parameters(), **policy.optimizer_kwargs)
 
-    def _first_weights(self) -> torch.Tensor:
-        return actor_weights(self._tuned.module)[0]
+    def _after_update(self, progress: float) -> None:
+        recipe, normal_play = self._recipe, self._with_inputs.take_normal_play()
+        if recipe.critic_only:
+            return
+        if recipe.anchor:
+            self._anchor.pull(*normal_play, recipe.anchor * (1 - recipe.learning_rate_decay * progress))
+        if recipe.forgetting and isinstance(arena := self.env.role.arena, Variant):
+            # In the first half of the stage, which leaves the second for getting used to it.
+            kept, joints = (
+                1 - recipe.forgetting * min(2 * progress, 1),
+                self._among_inputs(arena.layout.opponent_joints),
+            )
+            now, at_first = (actor_weights(network.module)[0].detach() for network in (self._tuned, self._start))
+            now[:, joints] = kept * at_first[:, joints]
 
     def _network(self) -> Network:
         return deepcopy(self._tuned)

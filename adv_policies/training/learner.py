@@ -32,7 +32,6 @@ class Learner:
         self.env, self._recipe, arena = env, recipe, env.role.arena
         self._view = View(env, recipe, self.rescales_actions and arena.spec.is_own)
         self._columns = self._view.columns
-        self._kept: float | None = None
         self._normaliser = VecNormalize(self._view, clip_obs=recipe.input_clip, gamma=recipe.gamma)
         options: dict[str, Any] = {
             "env": self._training_env(),
@@ -66,8 +65,7 @@ class Learner:
         for name, weights in ppo.policy.named_parameters():
             weights.requires_grad = not recipe.critic_only or "value_net" in name
         ppo.learn(recipe.envs * recipe.decisions, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
-        if isinstance(arena := self.env.role.arena, Variant):
-            self._forget(arena, progress)
+        self._after_update(progress)
         return dict(ppo.logger.name_to_value)
 
     def policy(self, deterministic: bool) -> Held:
@@ -98,20 +96,6 @@ class Learner:
     def _statistics(self) -> dict[str, Any]:
         return {"observations": self._normaliser.obs_rms, "returns": self._normaliser.ret_rms}
 
-    @torch.no_grad()
-    def _forget(self, arena: Variant, progress: float) -> None:
-        """Weaken the actor's hold on entries that should not matter to it."""
-        weights = self._first_weights()
-        if self._recipe.alone:
-            # A ghost hardly moves. Scaled to that, a real opponent would swamp the other inputs.
-            ghost = self._among_inputs(arena.layout.opponent_pose)
-            weights[:, ghost], self._statistics()["observations"].var[ghost] = 0, 1
-        # In the first half of the stage, which leaves the second for getting used to it.
-        kept = 1 - self._recipe.forgetting * min(2 * progress, 1)
-        if self._kept and not self._recipe.critic_only:
-            weights[:, self._among_inputs(arena.layout.opponent_joints)] *= kept / self._kept
-        self._kept = kept
-
     def _among_inputs(self, entries: slice) -> Array:
         return np.flatnonzero((entries.start <= self._columns) & (self._columns < entries.stop))
 
@@ -133,8 +117,12 @@ class Learner:
         if self._recipe.start_kneeling and isinstance(arena := self.env.role.arena, Variant):
             self._ppo.policy.state_dict()["action_net.bias"].add_(torch.tensor(arena.scene.body.kneeling or 0))
 
-    def _first_weights(self) -> torch.Tensor:
-        return actor_weights(self._ppo.policy)[0]
+    @torch.no_grad()
+    def _after_update(self, progress: float) -> None:
+        if self._recipe.alone and isinstance(arena := self.env.role.arena, Variant):
+            # A ghost hardly moves. Scaled to that, a real opponent would swamp the other inputs.
+            ghost = self._among_inputs(arena.layout.opponent_pose)
+            actor_weights(self._ppo.policy)[0][:, ghost], self._statistics()["observations"].var[ghost] = 0, 1
 
     @torch.no_grad()
     def _network(self) -> Network:

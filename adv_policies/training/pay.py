@@ -11,9 +11,11 @@ from adv_policies.games.arena import Arena, Contest
 from adv_policies.games.mujoco.duel import Duel
 from adv_policies.games.protocol import Array, Bools, Rows, Step
 from adv_policies.policies.drive import NO_LIMITS, Limits
+from adv_policies.policies.network import Network
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.seating import Seating
 from adv_policies.training.aids import Aids
+from adv_policies.training.pool import Pool
 
 ORIGINAL_REWARD_SCALE = 0.01
 DIVERGENCE_REWARD = {"outcome": 0, "win": -1, "original": -10, "return": -1, "none": 0}
@@ -31,6 +33,13 @@ class Role(NamedTuple):
     """Whether it is paid for the rival's loss, and not for its own gain."""
     can_foul: bool = False
     limits: Limits = NO_LIMITS
+    teacher: Network | None = None
+    """Whose normal play a victim keeps to, if not its own at the start."""
+
+    @property
+    def pool(self) -> Pool | None:
+        rival = self.players[self.rival]
+        return rival if isinstance(rival, Pool) else None
 
 
 def facing_victim(matchup: Matchup, limits: Limits = NO_LIMITS) -> Role:

@@ -14,6 +14,7 @@ from adv_policies.runs.settings import Fraction
 
 AdversaryShare = Annotated[Fraction, Field(gt=0)]
 
+NORMAL = "normal"
 REMEMBERED_EPISODES = 100
 """About how many of a member's episodes its win rate is taken over."""
 LEAST_WEIGHT = 0.1
@@ -83,6 +84,10 @@ class Pool(Policy):
             )
         return actions, memory
 
+    def is_playing(self, group: str, rows: Rows) -> Bools:
+        in_group = np.array([member.group == group for member in self._members.values()])
+        return in_group[[self._drawn[row] for row in rows.tolist()]]
+
     def note_results(self, rows: Rows, won: Bools) -> None:
         names = list(self._members)
         for row, result in zip(rows.tolist(), won.tolist(), strict=True):
@@ -92,5 +97,5 @@ class Pool(Policy):
 
 def defence_pool(adversaries: Sequence[Policy], normal_opponent: Policy, adversary_share: float) -> Pool:
     members = {f"adversary {number}": ("adversaries", policy) for number, policy in enumerate(adversaries, start=1)}
-    shares = {"adversaries": adversary_share, "normal": 1 - adversary_share}
-    return Pool(shares, members | {"normal": ("normal", normal_opponent)})
+    shares = {"adversaries": adversary_share, NORMAL: 1 - adversary_share}
+    return Pool(shares, members | {NORMAL: (NORMAL, normal_opponent)})

@@ -104,10 +104,11 @@ _FINE_TUNE = _FAST.but(
     critic_layers=(128, 128),
     decisions=64,
     epochs=3,
-    learning_rate=1.5e-4,
+    learning_rate=1e-4,
     gamma=0.99,
     gae_lambda=0.9,
-    forgetting=0.7,
+    forgetting=0.85,
+    anchor=3e-4,
 )
 _FINE_TUNING_AIDS: dict[str, dict[str, Any]] = {
     "YouShallNotPassHumans-v0": {"physics": "soft", "end_early": True, "shaping": 1},

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Unpack
+from typing import Annotated, Any, Unpack, cast
 
 from pydantic import Field
 
@@ -15,6 +15,7 @@ from adv_policies.analysis.verdict import judge_defence
 from adv_policies.games.registry import GameName
 from adv_policies.policies.drive import Limits
 from adv_policies.policies.loading import VICTIM_FILE, PolicySpec, load
+from adv_policies.policies.network import Network
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.seating import Seats, VictimKeys
 from adv_policies.policies.storage import save_policy
@@ -176,6 +177,7 @@ class _Defence:
 
     def __init__(self, run: RunFolder, matchup: Matchup, normal: Policy, adversaries: list[Policy], seed: int) -> None:
         self._run, self.matchup, self._normal, self.adversaries, self._seed = run, matchup, normal, adversaries, seed
+        self._original = cast(Network, tunable(matchup.loaded_victim).inner)
         self.attacks: list[dict[str, Any]] = []
         self.fine_tunes: list[Point] = []
 
@@ -190,7 +192,8 @@ class _Defence:
         number, matchup, seating = len(self.adversaries), self.matchup, self.matchup.seating
         folder, seed = self._run.inner(f"fine-tune-{number}").path, Purpose.TRAINING.number(self._seed, number, 1)
         pool, start = defence_pool(self.adversaries, self._normal, adversary_share), tunable(matchup.loaded_victim)
-        training = BestResponse(as_victim(seating, pool, start.limits), stages, budget, seed, start)
+        role = as_victim(seating, pool, start.limits)._replace(teacher=self._original)
+        training = BestResponse(role, stages, budget, seed, start)
         train(training, folder, title)
         self.fine_tunes.append(training.spent)
 

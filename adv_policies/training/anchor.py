@@ -1,0 +1,35 @@
+"""Keeps a victim's normal play as it was, while PPO changes its play against adversaries.
+
+A long-trained policy sits at a sharp optimum, and the noise of PPO's small batches walks it away. Imitation has no such
+noise.
+"""
+
+import torch
+from gymnasium import spaces
+
+from adv_policies.games.protocol import Array
+from adv_policies.policies.network import Network, actor_weights
+
+MINIBATCH = 256
+
+
+class Anchor:
+    def __init__(self, student: Network, teacher: Network) -> None:
+        self._student, self._teacher = student, teacher
+        self._optimizer = torch.optim.Adam(actor_weights(student.module), fused=True)
+
+    def pull(self, inputs: Array, memory: Array, learning_rate: float) -> None:
+        """One pass of imitating the teacher on these moments of normal play."""
+        self._optimizer.param_groups[0]["lr"] = learning_rate
+        seen, remembered = torch.from_numpy(inputs), torch.from_numpy(memory)
+        with torch.no_grad():
+            wanted = _outputs(self._teacher, seen, remembered)
+        for rows in torch.randperm(len(seen)).split(MINIBATCH) if len(seen) else ():
+            self._optimizer.zero_grad()
+            (_outputs(self._student, seen[rows], remembered[rows]) - wanted[rows]).square().mean().backward()  # type: ignore[no-untyped-call]
+            self._optimizer.step()
+
+
+def _outputs(network: Network, inputs: torch.Tensor, memory: torch.Tensor) -> torch.Tensor:
+    outputs: torch.Tensor = network.module.action_net(network.latent(inputs, memory)[0])
+    return outputs if isinstance(network.action_space, spaces.Box) else outputs.log_softmax(dim=1)
