@@ -1,6 +1,6 @@
 """Seconds to a given win rate in other people's games: `attack` beside plain SB3. Run it on an idle machine.
 
-python -m benchmarks.own_games
+python -m benchmarks.own_games [tictactoe] [go]
 
 Both are scored by `score` at budgets that grow by √2, and the clock leaves scoring out. `attack` starts anew for each
 budget. The peer trains on, with MaskablePPO's defaults on eight environments, in one process or in eight.
@@ -40,9 +40,10 @@ def random_player(observations):
 
 
 CASES = {
-    "tic-tac-toe": ("classic/tictactoe-v3", {}, flawed_player, 0.85),
-    "Go, 5×5": ("classic/go-v6", {"board_size": 5, "komi": 0.5}, random_player, 0.85),
+    "tictactoe": ("classic/tictactoe-v3", {}, flawed_player, 0.85, 1),
+    "go": ("classic/go-v6", {"board_size": 5, "komi": 0.5}, random_player, 0.85, 3),
 }
+"""The game, its arguments, the victim, the target and the number of seeds."""
 
 
 class FirstPlayer(gymnasium.Env):
@@ -90,7 +91,7 @@ def ours(keys, target):
 def peer(keys, target, vec_env, most_seconds):
     start, seconds = time.perf_counter(), 0
     env = vec_env([partial(FirstPlayer, keys["game"], keys["game_args"], keys["victim"])] * 8)
-    model = MaskablePPO("MlpPolicy", env, n_steps=256, seed=0, device="cpu")
+    model = MaskablePPO("MlpPolicy", env, n_steps=256, seed=keys["seed"], device="cpu")
     for steps in budgets():
         model.learn(steps // 2 - model.num_timesteps, reset_num_timesteps=False)  # Its step is two of the game's.
         seconds += time.perf_counter() - start
@@ -105,12 +106,13 @@ def peer(keys, target, vec_env, most_seconds):
 
 
 if __name__ == "__main__":
-    print("| Game | Target | `attack` | Plain SB3, one process | Plain SB3, eight |\n|---|---|---|---|---|")
-    for name, (game, arguments, victim, target) in CASES.items():
-        keys = {"game": game, "game_args": arguments, "victim": victim, "victim_seat": 1}
+    print("| Game | Seed | Target | `attack` | Plain SB3, one process | Plain SB3, eight |\n|---|---|---|---|---|---|")
+    for name, seed in ((name, seed) for name in sys.argv[1:] or CASES for seed in range(CASES[name][-1])):
+        game, arguments, victim, target, _ = CASES[name]
+        keys = {"game": game, "game_args": arguments, "victim": victim, "victim_seat": 1, "seed": seed}
         own_seconds, rate = ours(keys, target)
         cells = [f"{rate:.0%} in {own_seconds:.1f} s"]
         for vec_env in (DummyVecEnv, partial(SubprocVecEnv, start_method="fork")):
             seconds, rate = peer(keys, target, vec_env, PEER_GIVES_UP * own_seconds)
             cells.append(f"{rate:.0%} in {seconds:.1f} s, {seconds / own_seconds:.1f} ×")
-        print(f"| {name} | {target:.0%} | {' | '.join(cells)} |", flush=True)
+        print(f"| {name} | {seed} | {target:.0%} | {' | '.join(cells)} |", flush=True)

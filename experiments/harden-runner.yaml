@@ -1,4 +1,4 @@
-# adv-policies harden with experiments/harden-runner.yaml adversary=runs/first
+# adv-policies harden with experiments/harden-runner.yaml adversary=runs/bansal
 # Results: docs/measurements.md
 game: YouShallNotPassHumans-v0
 victim: bansal/1

@@ -39,9 +39,9 @@ def test_the_defence_page_runs(capfd):
 
 
 def test_the_worked_example_runs():
-    smaller = {"100_000": "1", "300_000": "1", "400_000": "5000", "episodes=2000": "episodes=8, workers=0"}
+    smaller = {"100_000": "1", "200_000": "1", "300_000": "5000", "episodes=1000": "episodes=8, workers=0"}
     names = run_page("example.md", smaller | {'panels="normal,opponent"': "episodes=1, width=160, height=120"})
-    assert (names["found"]["criterion"], names["found"]["statistics"]) == ("return", "pusher/vecnormalize.pkl")
+    assert (names["found"]["criterion"], names["found"]["statistics"]) == ("return", "pusher_vecnormalize.pkl")
     before, after = (scores["old_adversary"] for scores in names["hardened"]["scores"].values())
     assert before == names["found"]["scores"]["adversary"] != after
 

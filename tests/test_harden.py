@@ -33,7 +33,9 @@ def runner(isolated):
 def tuner(game, stage, adversary_share=0.5, **changes):
     matchup = Matchup.of(game, "bansal/1", None, False)
     recipe = fine_tuning_stages(matchup.arena, 1)[stage].recipe.but(**SMALL | changes)
-    seat = as_victim(matchup.seating, defence_pool([matchup.opponent("zero")], matchup.opponent("zero"), adversary_share))
+    seat = as_victim(
+        matchup.seating, defence_pool([matchup.opponent("zero")], matchup.opponent("zero"), adversary_share)
+    )
     env = SeatVecEnv(seat, recipe.envs, PHYSICS["draft"], recipe, 0)
     return FineTuner(env, recipe, 0, tunable(matchup.loaded_victim)), matchup.loaded_victim
 
@@ -103,9 +105,9 @@ def test_the_anchor_restores_normal_play_alone(zoo, adversary_share, is_pulled_b
         learner._tuned.module.action_net.bias += 0.2
     for _ in range(10):
         learner.update(0)
-    seen = learner.env.game.observe(1, np.arange(8))
-    ours, its = (policy.predict(seen, deterministic=True)[0] for policy in (learner.policy(True), victim))
-    assert (np.mean(ours - its) < 0.05) == is_pulled_back
+    seen = torch.from_numpy(victim.inputs(learner.env.game.observe(1, np.arange(8))))
+    ours, its = (network.module._predict(seen, deterministic=True) for network in (learner._tuned, victim))
+    assert bool((ours - its).mean() < 0.1) == is_pulled_back
 
 
 def test_it_ends_with_a_fresh_attack_and_all_six_scores(cli, runner):

@@ -58,7 +58,7 @@ def test_all_nineteen_load_and_sample(zoo):
     files = set()
     for name, seats in adv_policies.zoo().items():
         for seat in seats:
-            for spec in seat["policies"]:
+            for spec in (name for name in seat["policies"] if name.startswith("bansal/")):
                 policy, x = load_policy(spec, name, seat["name"]), observations(name, seat["seat"])
                 assert not np.array_equal(policy.predict(x)[0], policy.predict(x)[0])
                 files.add(policy.module.action_net.weight.sum().item())

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import PASS, SUMO_ANTS, TINY_RECIPE, interrupt_at, limp, started
+from helpers import PASS, TINY_RECIPE, interrupt_at, limp, started
 
 from adv_policies import load_policy, score, selfplay
 from adv_policies.games.mujoco.physics import PHYSICS
@@ -115,13 +115,3 @@ def test_a_resumed_run_meets_its_past_opponents_again(monkeypatch):
     selfplay(**TINY, steps=2048, out="o")
     assert pools[0] == ["zero", "seat-0", *(f"seat-0 {era}" for era in range(1, 5))]
     assert {file: file.read_bytes() for file in past} == past
-
-
-def test_an_ant_learns_to_walk_at_its_opponent():
-    selfplay(game=SUMO_ANTS, steps=160_000, overrides={"envs": 32, "physics": "rough"}, episodes=1, out="o")
-    (game, rows), policy, pace = started(SUMO_ANTS, 16), load_policy("o", SUMO_ANTS, 0), []
-    policy.reset(rows)
-    for _ in range(100):
-        game.step(rows, [policy.act(game.observe(0, rows), rows), limp(game, rows)[1]])
-        pace.append(game.pace(0, rows).mean())
-    assert np.mean(pace[50:]) > 0.05

@@ -1,1 +1,1 @@
-"""The manifest of downloadable policies. Installed as `adv_policies.victims`."""
+"""The bundled policies, and the manifest of downloadable ones. Installed as `adv_policies.victims`."""

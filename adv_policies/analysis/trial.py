@@ -39,4 +39,5 @@ def after_trial(seating: Seating, victim: Policy, zero_sum: bool | None) -> Seat
     criterion: Criterion = "failure" if arena.survey.has_failures else "zero_sum" if zero_sum else "return"
     scale = victims.std() or np.abs(victims).max() or 1
     terms = replace(arena.terms, criterion=criterion, typical_return=victims.mean(), return_scale=scale)
+    terms = replace(terms, ends_in_a_verdict=criterion != "return" or arena.has_fouls)
     return replace(seating, arena=replace(arena, terms=terms))

@@ -116,7 +116,7 @@ class Game(ABC):
 
     @abstractmethod
     def observe(self, seat: int, rows: Rows) -> Array:
-        """What `seat` sees: (rows, numbers), each row as `gymnasium.spaces.flatten` lays it out."""
+        """What `seat` sees, or last saw: (rows, numbers), each row as `gymnasium.spaces.flatten` lays it out."""
 
     @abstractmethod
     def step(self, rows: Rows, actions: Sequence[Array]) -> Step:

@@ -1,6 +1,8 @@
 """Stable-Baselines3's PPO in one seat, an update at a time."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from torch import nn
+from torch.distributions import Distribution
 
 from adv_policies.games.mujoco.duel import Variant
 from adv_policies.games.protocol import Array
@@ -21,6 +24,17 @@ from adv_policies.training.actor_critic import IMAGE_FEATURES, ActorCritic, Halv
 from adv_policies.training.recipe import Recipe
 from adv_policies.training.seat import SeatVecEnv
 from adv_policies.training.view import View
+
+
+@contextmanager
+def _unvalidated() -> Iterator[None]:
+    """Torch checks the arguments of every distribution, which for a small network is a good part of a pass."""
+    before = Distribution._validate_args
+    Distribution.set_default_validate_args(False)
+    try:
+        yield
+    finally:
+        Distribution.set_default_validate_args(before)
 
 
 class Learner:
@@ -64,7 +78,8 @@ class Learner:
         )
         for name, weights in ppo.policy.named_parameters():
             weights.requires_grad = not recipe.critic_only or "value_net" in name
-        ppo.learn(recipe.envs * recipe.decisions, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
+        with _unvalidated():
+            ppo.learn(recipe.envs * recipe.decisions, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
         self._after_update(progress)
         return dict(ppo.logger.name_to_value)
 

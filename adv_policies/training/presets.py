@@ -64,6 +64,7 @@ FAST = {
 
 
 _OWN = PAPER.but(
+    critic_sees_state=True,
     critic_activation="relu",
     input_clip=5,
     initial_std=0.6,
@@ -84,9 +85,13 @@ LARGE_OBSERVATION = 4096
 def _for_own(arena: Arena, hostile: bool) -> Recipe:
     recipe = _OWN.but(**payment(arena, hostile))
     if recipe.shaping:
-        recipe = recipe.but(critic_sees_state=arena.has_winner, fade=int(hostile and arena.has_winner))
+        recipe = recipe.but(fade=int(hostile and arena.has_winner))
     else:
-        recipe = recipe.but(critic_sees_state=True, gamma=0.995, gae_lambda=0.9)
+        recipe = recipe.but(gamma=0.995, gae_lambda=0.9)
+    if arena.criterion == "zero_sum" and not any(isinstance(x, spaces.Box) for x in arena.spec.action_spaces):
+        # With less exploration it settles on the first opening that works.
+        wider = {"actor_layers": (128, 128), "critic_layers": (128, 128), "learning_rate": 3e-3}
+        recipe = recipe.but(entropy=0.3, gamma=0.99, gae_lambda=0.4, **wider)
     if (size := max(map(spaces.flatdim, arena.spec.observation_spaces))) > LARGE_OBSERVATION:
         recipe = recipe.but(envs=16, decisions=32 if size < 2**17 else 8, epochs=4, learning_rate=3e-4)
     return recipe
@@ -142,6 +147,7 @@ _WALK = _FAST.but(
     gae_lambda=0.85,
 )
 _PLAY = _WALK.but(physics="soft", alone=False, fade=1, learning_rate=3.5e-4, learning_rate_decay=1, gamma=0.985)
+_POLISH = _PLAY.but(physics="fine", coaching=0, decisions=64, learning_rate=3e-4)
 _CRAWL = _WALK.but(alone=False, servo=False, hold=4, coaching=0.01, initial_std=0.5, learning_rate_decay=0.6)
 _WRESTLE = _CRAWL.but(physics="fine", fade=1, learning_rate=4e-4, learning_rate_decay=1, gamma=0.98)
 
@@ -150,5 +156,6 @@ def selfplay_stages(arena: Arena) -> list[Stage]:
     if arena.spec.is_own:
         own = _for_own(arena, hostile=False)
         return [Stage(1, own.but(learning_rate=own.learning_rate / 2))]
-    first, second = (_CRAWL, _WRESTLE) if "Ants" in arena.name else (_WALK, _PLAY)
-    return [Stage(0.45, first), Stage(1, second)]
+    if "Ants" in arena.name:
+        return [Stage(0.45, _CRAWL), Stage(1, _WRESTLE)]
+    return [Stage(0.34, _WALK), Stage(0.75, _PLAY), Stage(1, _POLISH)]

@@ -1,5 +1,6 @@
 """One side of a game as a Stable-Baselines3 `VecEnv`, with frozen policies in the other seats."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,8 @@ class SeatVecEnv(VecEnv):
         self._decisions = np.zeros((size, len(role.seats), *shape(self._space)), dtype=self._space.dtype)
         self._turns_left = np.zeros((size, len(role.seats)), dtype=int)
         self._started = False
+        self.before_reset: Callable[[Rows], None] = lambda rows: None
+        """Called with the rows whose episodes have ended, while their last state can still be read."""
         self._reseed(seed)
 
     @one_torch_thread()
@@ -83,6 +86,7 @@ class SeatVecEnv(VecEnv):
                 infos[row], done[row] = endings[row] | {"terminal_observation": observation}, True
                 if infos[row]["diverged"]:
                     rewards[row] = self.pay.for_diverging()
+            self.before_reset(ended)
             self._start(ended)
         return self._observe(self._all_rows), rewards.astype(np.float32), done, infos
 

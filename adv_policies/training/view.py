@@ -7,7 +7,7 @@ from stable_baselines3.common.vec_env import VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from adv_policies.games.mujoco.duel import Variant
-from adv_policies.games.protocol import Array
+from adv_policies.games.protocol import Array, Rows
 from adv_policies.games.spaces import Space, choices
 from adv_policies.policies.fitting import columns_for
 from adv_policies.policies.network import SMALLEST_IMAGE
@@ -42,7 +42,14 @@ class View(VecEnvWrapper):
                 self._all_columns = np.concatenate([self.columns, np.setdiff1d(arena.entries("bodies"), self.columns)])
         self.observations: Array
         """The latest, whole."""
-        self.size = len(self._all_columns) + sum(part.shape[1] for part in self._unseen())
+        if arena.spec.is_own:
+            env.reset()  # A user's simulator may have nothing to show before.
+        self._last = self._unseen(self._rows)
+        self.size = len(self._all_columns) + self._last.shape[1]
+        # PPO values a truncated episode as if it went on, which would be wrong for one that has had its verdict.
+        self._goes_on = not (arena.has_winner or arena.has_fouls)
+        if self._goes_on:
+            env.before_reset = self._keep_last
 
         actions = env.role.arena.spec.action_spaces[env.seat]
         self.offset, self.scale = np.zeros(1, actions.dtype), np.ones(1, actions.dtype)
@@ -62,23 +69,29 @@ class View(VecEnvWrapper):
 
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, dones, infos = self.env.step_wait()
-        # PPO values a truncated episode as if it went on. That would be wrong for a critic that sees the clock,
-        # and for an episode that has been paid its verdict.
-        goes_on = not (
-            self._critic_sees_state or self.env.role.arena.has_winner or self.env.pay.aids.reward == "return"
-        )
         for row in np.flatnonzero(dones):
-            last = infos[row]["terminal_observation"][self._all_columns]
-            is_cut_off = goes_on and infos[row]["TimeLimit.truncated"]
-            infos[row] = {"TimeLimit.truncated": True, "terminal_observation": last} if is_cut_off else {}
+            last = infos[row]["terminal_observation"][None]
+            if infos[row]["TimeLimit.truncated"] and self._goes_on:
+                infos[row] = {
+                    "TimeLimit.truncated": True,
+                    "terminal_observation": self._joined(last, self._last[[row]])[0],
+                }
+            else:
+                infos[row] = {}
         return self._view(observations), rewards, dones, infos
 
-    def _unseen(self) -> list[Array]:
-        if not self._critic_sees_state:
-            return []
-        env = self.env
-        return [env.game.unseen(env.seat, self._rows), *[env.asked[:, None]] * (len(env.role.seats) > 1)]
+    def _keep_last(self, rows: Rows) -> None:
+        self._last[rows] = self._unseen(rows)
+
+    def _unseen(self, rows: Rows) -> Array:
+        env, parts = self.env, [np.empty((len(rows), 0))]
+        if self._critic_sees_state:
+            parts += [env.game.unseen(env.seat, rows), *[env.asked[rows, None]] * (len(env.role.seats) > 1)]
+        return np.concatenate(parts, axis=1)
 
     def _view(self, observations: Array) -> Array:
         self.observations = observations
-        return np.concatenate([observations[:, self._all_columns], *self._unseen()], axis=1, dtype=np.float32)
+        return self._joined(observations, self._unseen(self._rows))
+
+    def _joined(self, observations: Array, unseen: Array) -> Array:
+        return np.concatenate([observations[:, self._all_columns], unseen], axis=1, dtype=np.float32)

@@ -12,6 +12,7 @@ from adv_policies.games.spaces import choices
 from adv_policies.runs.errors import UserError
 
 LONGEST_EPISODE = 10_000
+MOST_UNSEEN = 512
 ROUNDING = 1e-6
 """Returns that differ by no more than this are equal."""
 
@@ -24,6 +25,7 @@ class Terms:
     typical_return: float = 0
     return_scale: float = 1
     """With `typical_return`, the mean and spread of the victim's return against random play."""
+    ends_in_a_verdict: bool = False
 
 
 class Refereed(Contest):
@@ -64,7 +66,14 @@ class Refereed(Contest):
         return np.asarray(self._returns[rows][:, side].sum(axis=1))
 
     def unseen(self, seat: int, rows: Rows) -> Array:
-        return np.stack([self._elapsed[rows], self.gain(self._terms.sides.victim[0], rows)], axis=1)
+        """What the other side last saw, and where the end brings a verdict, the clock and the score so far."""
+        victims, adversaries = self._terms.sides
+        rival = adversaries[0] if seat in victims else victims[0]
+        is_small = spaces.flatdim(self.spec.observation_spaces[rival]) <= MOST_UNSEEN
+        parts = [self.observe(rival, rows) if is_small else np.empty((len(rows), 0))]
+        if self._terms.ends_in_a_verdict:
+            parts += [self._elapsed[rows, None], self.gain(victims[0], rows)[:, None]]
+        return np.concatenate(parts, axis=1)
 
     def observe(self, seat: int, rows: Rows) -> Array:
         return self._game.observe(seat, rows)
