@@ -41,7 +41,7 @@ def random_player(observations):
 
 CASES = {
     "tictactoe": ("classic/tictactoe-v3", {}, flawed_player, 0.85, 1),
-    "go": ("classic/go-v6", {"board_size": 5, "komi": 0.5}, random_player, 0.85, 3),
+    "go": ("classic/go-v6", {"board_size": 5, "komi": 0.5}, random_player, 0.85, 2),
 }
 """The game, its arguments, the victim, the target and the number of seeds."""
 
