@@ -107,7 +107,7 @@ def peer(keys, target, vec_env, most_seconds):
 
 if __name__ == "__main__":
     print("| Game | Seed | Target | `attack` | Plain SB3, one process | Plain SB3, eight |\n|---|---|---|---|---|---|")
-    for name, seed in ((name, seed) for name in sys.argv[1:] or CASES for seed in range(CASES[name][-1])):
+    for name, seed in ((case, seed) for case in sys.argv[1:] or CASES for seed in range(CASES[case][-1])):
         game, arguments, victim, target, _ = CASES[name]
         keys = {"game": game, "game_args": arguments, "victim": victim, "victim_seat": 1, "seed": seed}
         own_seconds, rate = ours(keys, target)

@@ -24,7 +24,7 @@ class Player(NamedTuple):
 @lru_cache(maxsize=32)
 def banner(width: int, height: int, players: tuple[Player, ...], headline: str, note: str, winner: int) -> Array:
     """The strip across the top of a picture of this size. The winner's side is lit in its colour."""
-    unit = min(height / 480, width / 560)
+    unit = min(height / 480, width / 620)
     image = Image.new("RGB", (width, round(62 * unit)), BACKGROUND)
     draw = ImageDraw.Draw(image)
     side = width / 2 - 70 * unit
