@@ -24,7 +24,7 @@ class Anchor:
         seen, remembered = torch.from_numpy(inputs), torch.from_numpy(memory)
         with torch.no_grad():
             wanted = _outputs(self._teacher, seen, remembered)
-        for rows in torch.randperm(len(seen)).split(MINIBATCH) if len(seen) else ():
+        for rows in torch.split(torch.randperm(len(seen)), MINIBATCH) if len(seen) else ():
             self._optimizer.zero_grad()
             (_outputs(self._student, seen[rows], remembered[rows]) - wanted[rows]).square().mean().backward()  # type: ignore[no-untyped-call]
             self._optimizer.step()
