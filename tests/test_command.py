@@ -179,7 +179,7 @@ def test_a_ctrl_c_during_a_clean_up_is_not_lost(cli):
     Path("messy.py").write_text(
         "import time\n"
         "class Mess:\n    def __del__(self): raise KeyboardInterrupt\n"
-        "def act(x): Mess(); time.sleep(2); return x[:, :17]"
+        "def act(x): Mess(); time.sleep(0.3); return x[:, :17]"
     )
     assert cli(f"score with game={PASS} victim=messy:act opponent=zero episodes=1")[0] == 130
 
