@@ -129,10 +129,8 @@ class FineTuner(Learner):
             self._anchor.pull(*normal_play, recipe.anchor * (1 - recipe.learning_rate_decay * progress))
         if recipe.forgetting and isinstance(arena := self.env.role.arena, Variant):
             # In the first half of the stage, which leaves the second for getting used to it.
-            kept, joints = (
-                1 - recipe.forgetting * min(2 * progress, 1),
-                self._among_inputs(arena.layout.opponent_joints),
-            )
+            kept = 1 - recipe.forgetting * min(2 * progress, 1)
+            joints = self._among_inputs(arena.layout.opponent_joints)
             now, at_first = (actor_weights(network.module)[0].detach() for network in (self._tuned, self._start))
             now[:, joints] = kept * at_first[:, joints]
 

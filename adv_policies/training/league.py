@@ -49,12 +49,11 @@ class League(Training):
     ) -> None:
         self.seed, self._game, self._folder = seed, seating.arena.spec, folder
         self.players: list[Trainee] = []
-        self._pools: dict[str, Pool] = {}
         for number, own in enumerate([seating, *[seating.swapped()] * population]):
             name, rival = f"seat-{own.victim_seat}" + (f"-{number}" if number > 1 else ""), own.opponent_seat
             zero = Zero(self._game.observation_spaces[rival], self._game.action_spaces[rival])
             # Held, so that the pool has the memory that the learners' policies will need.
-            pool = self._pools[name] = Pool(SHARES, {"zero": ("zero", Held(zero, 1))})
+            pool = Pool(SHARES, {"zero": ("zero", Held(zero, 1))})
             own_budget, own_seed = budget.part(1 / (1 + population), None), Purpose.TRAINING.number(seed, number)
             self.players.append(Trainee(name, own, BestResponse(as_victim(own, pool), stages, own_budget, own_seed)))
 
@@ -99,8 +98,8 @@ class League(Training):
 
     def _offer(self, player: Trainee, name: str, group: str, policy: Policy) -> None:
         for other in self.players:
-            if other.seat != player.seat:
-                self._pools[other.name].put(name, group, policy)
+            if other.seat != player.seat and (pool := other.training.role.pool):
+                pool.put(name, group, policy)
 
     def _past_file(self, player: Trainee, era: int) -> Path:
         return self._folder / f"{player.name}.{era}.safetensors"

@@ -51,7 +51,7 @@ class View(VecEnvWrapper):
         if self._goes_on:
             env.before_reset = self._keep_last
 
-        actions = env.role.arena.spec.action_spaces[env.seat]
+        actions = arena.spec.action_spaces[env.seat]
         self.offset, self.scale = np.zeros(1, actions.dtype), np.ones(1, actions.dtype)
         if not isinstance(actions, spaces.Box):
             self.offset = choices(actions)[1]  # PPO counts from 0.

@@ -164,9 +164,9 @@ def _was_the_same_attack(result: dict[str, Any], attack: Attack, settings: dict[
     plan = json.loads(json.dumps(settings | attack.record()))
     terms = "game", "game_args", "criterion", "victim_seat", "masked", "stages", "action_limit", "action_change"
     victims = [x["checksums"].get("victim", x["victim"]) for x in (result, plan)]
-    is_as_long = attack.budget.fraction_spent(Point(result["steps"], result["seconds"])) <= SAME_LENGTH
+    is_no_longer = attack.budget.fraction_spent(Point(result["steps"], result["seconds"])) <= SAME_LENGTH
     return (
-        is_as_long
+        is_no_longer
         and victims[0] == victims[1]
         and all(result.get(key) == plan.get(key) for key in terms if key in plan)
     )

@@ -60,7 +60,7 @@ def video(
             `zoo` lists.
         opponent: A policy too. By default the normal opponent.
         victim_seat: Numbers or names. By default the game's usual victim's.
-        masked: As in `score`. It holds in every panel, or, if there is a masked panel, in that alone.
+        masked: As in `score`. true holds in every panel, and so do entries unless there is a masked panel.
         panels: The matches to show side by side, from the same starts. Any of: normal (against the normal
             opponent), opponent, and masked (the masked victim against the opponent).
         normal_opponent: By default the zoo's policy of the victim's kind and number.
@@ -85,10 +85,9 @@ def video(
         settings |= {"replay": str(replay), "victim": None, "opponent": None, "episodes": len(replays)}
         settings["checksums"] = {"replay": sha256(file.read_bytes())}
     # A built-in game can show both: the victim as it was attacked, and masked. Entries to freeze are given once.
-    masks = dict.fromkeys(
-        panels, False if "masked" in panels and not isinstance(matchup.masked, bool) else matchup.masked
-    )
-    seated = [replace(matchup, masked=(masks | {"masked": matchup.masked or True})[panel]) for panel in panels]
+    mask = matchup.masked
+    elsewhere = False if "masked" in panels and not isinstance(mask, bool) else mask
+    seated = [replace(matchup, masked=(mask or True) if panel == "masked" else elsewhere) for panel in panels]
     for each in seated:
         each.victim()
     footage = [footage_of(matchup.arena, len(replays) or episodes, width, height) for _ in panels]
