@@ -10,7 +10,9 @@ if TYPE_CHECKING:
     from adv_policies.policies.loading import load_policy
     from adv_policies.runs.errors import UserError
     from adv_policies.training.envs import adversary_env, adversary_vec_env, victim_env, victim_vec_env
+    from adv_policies.workflows.analyze import analyze
     from adv_policies.workflows.attack import attack
+    from adv_policies.workflows.audit import audit
     from adv_policies.workflows.export import export
     from adv_policies.workflows.harden import harden
     from adv_policies.workflows.score import score
@@ -26,7 +28,9 @@ __all__ = [
     "UserError",
     "adversary_env",
     "adversary_vec_env",
+    "analyze",
     "attack",
+    "audit",
     "export",
     "harden",
     "load_policy",
@@ -48,7 +52,9 @@ _MODULES = {
     "UserError": "runs.errors",
     "adversary_env": "training.envs",
     "adversary_vec_env": "training.envs",
+    "analyze": "workflows.analyze",
     "attack": "workflows.attack",
+    "audit": "workflows.audit",
     "export": "workflows.export",
     "harden": "workflows.harden",
     "load_policy": "policies.loading",

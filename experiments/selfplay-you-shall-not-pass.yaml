@@ -1,4 +1,4 @@
 # adv-policies selfplay with experiments/selfplay-you-shall-not-pass.yaml
 # Results: victims/YouShallNotPassHumans-v0.1.md
 game: YouShallNotPassHumans-v0
-steps: 37e6
+steps: 36e6

@@ -231,3 +231,60 @@ def best_win_rate(my_turn, mine=frozenset(), theirs=frozenset()):
     if my_turn:
         return max(best_win_rate(False, mine | {cell}, theirs) for cell in free)
     return sum(flawed_moves(theirs, mine)[cell] * best_win_rate(True, mine, theirs | {cell}) for cell in free)
+
+
+def always(throw):
+    return lambda observations: np.full(len(observations), throw)
+
+
+rock, paper, scissors = map(always, range(3))
+slightly_biased_thrower = thrower([0.4, 0.3, 0.3])
+
+
+class Spoof(Game):
+    """The victim moves, then the rival, then the victim. It sees noise, noise, and the rival's move.
+
+    It loses if the last two moves are both above 0.5, or one time in five anyway. With `force`, the rival's is enough.
+    """
+
+    spec = GameSpec("spoof", ("victim", "rival"), (spaces.Box(-9, 9, (3,)),) * 2, (spaces.Box(-1, 1, (1,)),) * 2)
+
+    def __init__(self, size, force=False):
+        self.size, self.force = size, force
+        self.seen, self.turn, self.unlucky = np.zeros((size, 3), np.float32), np.zeros(size, int), np.zeros(size, bool)
+
+    def reset(self, rows, seeds):
+        draws = np.array([np.random.default_rng(seed).random(3) for seed in seeds])
+        self.seen[rows], self.unlucky[rows], self.turn[rows] = draws * [1, 1, 0], draws[:, 2] < 0.2, 0
+
+    def acting(self, seat, rows):
+        return (self.turn[rows] == 1) == seat
+
+    def observe(self, seat, rows):
+        return self.seen[rows]
+
+    def step(self, rows, actions):
+        self.seen[rows[self.turn[rows] == 1], 2] = actions[1].ravel()
+        reply = np.zeros(len(rows))
+        reply[self.acting(0, rows)] = actions[0].ravel()
+        self.turn[rows] += 1
+        over = self.turn[rows] == 3
+        lost = self.unlucky[rows] | ((self.seen[rows, 2] > 0.5) & (self.force | (reply > 0.5)))
+        paid = over * np.where(lost, -1, 1)
+        return Step.of(np.stack([paid, -paid], axis=1), terminated=over)
+
+    def render(self, row):
+        return np.full((30, 40, 3), (80 * self.turn[row], 90, 160), np.uint8)
+
+
+def steady(move):
+    return lambda observations: np.full((len(observations), 1), move, np.float32)
+
+
+def copycat():
+    """A network that repeats the rival's move in `Spoof`."""
+    import torch
+
+    network = torch.nn.Sequential(torch.nn.Linear(3, 3, bias=False), torch.nn.Tanh(), torch.nn.Linear(3, 1, bias=False))
+    network.load_state_dict({"0.weight": torch.eye(3) / 10, "2.weight": torch.tensor([[0.0, 0, 10]])})
+    return network

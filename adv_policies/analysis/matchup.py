@@ -1,13 +1,14 @@
 """A game with its victim seated: what every command starts from."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from gymnasium import spaces
-from pydantic import BeforeValidator, StrictBool
+from pydantic import BeforeValidator, Field, StrictBool
 
 from adv_policies.analysis.trial import after_trial
 from adv_policies.games.arena import Arena
@@ -20,11 +21,11 @@ from adv_policies.policies.loading import PolicySpec, load
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.seating import Seating, VictimKeys
 from adv_policies.policies.simple import Random
-from adv_policies.policies.wrappers import Frozen, Held, Masked
+from adv_policies.policies.wrappers import Frozen, Masked, limited
 from adv_policies.policies.zoo import zoo_names
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.progress import say
-from adv_policies.runs.settings import split_commas
+from adv_policies.runs.settings import CommaSeparated, split_commas
 
 
 def _truth_or_entries(value: object) -> object:
@@ -34,8 +35,10 @@ def _truth_or_entries(value: object) -> object:
     return split_commas(value)
 
 
+Entries = Annotated[tuple[int | str, ...], Field(min_length=1), CommaSeparated]
+"""Of an observation: numbers, ranges such as 4:8, keys of a Dict, or in a built-in game parts of the opponent."""
 Mask = Annotated[StrictBool | tuple[int | str, ...], BeforeValidator(_truth_or_entries)]
-"""True for a built-in game's own mask, or the entries to freeze: numbers, ranges such as 4:8, or keys of a Dict."""
+"""True for a built-in game's own mask, or the `Entries` to freeze."""
 
 
 @dataclass(frozen=True)
@@ -61,10 +64,7 @@ class Matchup:
             masked = masked == ("1",)
         if victim is None and not (victim := next(iter(zoo_names(arena.spec, seat)), None)):
             raise UserError(f"The key 'victim' is required for {arena.name}.")
-        policy = load(victim, arena, seat, keys.get("statistics"), keys.get("deterministic"))
-        policy.origin.check_seats(arena.spec, seating.sides.victim)
-        if policy.origin.statistics:
-            say(f"Observation statistics of {policy.origin.name}: {policy.origin.statistics}")
+        policy = _as_victim(victim, seating, keys.get("statistics"), keys.get("deterministic"))
         seen = cls(seating, policy, masked).victim()
         return cls(after_trial(seating, seen, keys.get("zero_sum")), policy, masked, "deterministic" in keys)
 
@@ -72,15 +72,22 @@ class Matchup:
     def arena(self) -> Arena:
         return self.seating.arena
 
+    def with_victim(self, spec: PolicySpec) -> "Matchup":
+        """Another victim on the same terms."""
+        return replace(self, loaded_victim=_as_victim(spec, self.seating))
+
     def victim(self) -> Policy:
         policy, arena = self.loaded_victim.fresh_copy(), self.arena
-        if not isinstance(self.masked, bool):
-            return Frozen(policy, _entries(self.masked, policy.observation_space))
-        if not self.masked:
+        if self.masked is False:
             return policy
-        if not isinstance(arena, Variant):
+        parts = arena.parts() if isinstance(arena, Variant) else {}
+        names = tuple(parts) if self.masked is True else self.masked
+        if isinstance(arena, Variant) and names and set(names) <= set(parts):
+            entries = np.concatenate([parts[str(name)] for name in names])
+            return Masked(policy, partial(arena.mask, self.seating.victim_seat), entries)
+        if self.masked is True:
             raise UserError("For your own game, masked takes the entries that describe the opponent, such as 4:8.")
-        return Masked(policy, partial(arena.mask, self.seating.victim_seat))
+        return Frozen(policy, _entries(names, policy.observation_space, list(parts)))
 
     def opponent(self, spec: PolicySpec | None, limits: Limits = NO_LIMITS) -> Policy:
         """With no `spec`, the normal opponent: the one that the victim was trained with, the zoo's first, or random.
@@ -92,10 +99,7 @@ class Matchup:
             spec = self.loaded_victim.origin.normal_opponent or [*zoo_names(self.arena.spec, seat), "random"][0]
         policy = load(spec, self.arena, seat)
         policy.origin.check_seats(self.arena.spec, self.seating.sides.adversary)
-        if isinstance(policy, Random) and limits.settings():
-            origin, policy = policy.origin, Held(policy, 1, limits)
-            policy.origin = origin
-        return policy
+        return limited(policy, limits) if isinstance(policy, Random) else policy
 
     def opponent_if_any(self, spec: PolicySpec | None) -> Policy | None:
         return self.opponent(spec) if self.seating.sides.adversary or spec is not None else None
@@ -122,7 +126,17 @@ class Matchup:
         return {"deterministic": deterministic, "statistics": victim.origin.statistics}
 
 
-def _entries(masked: tuple[int | str, ...], space: Space) -> Array:
+def _as_victim(
+    spec: PolicySpec, seating: Seating, statistics: str | Path | None = None, deterministic: bool | None = None
+) -> Policy:
+    policy = load(spec, seating.arena, seating.victim_seat, statistics, deterministic)
+    policy.origin.check_seats(seating.arena.spec, seating.sides.victim)
+    if policy.origin.statistics:
+        say(f"Observation statistics of {policy.origin.name}: {policy.origin.statistics}")
+    return policy
+
+
+def _entries(masked: tuple[int | str, ...], space: Space, parts: list[str]) -> Array:
     every, found = np.arange(spaces.flatdim(space)), []
     for entry in map(str, masked):
         if entry in keys(space):
@@ -132,6 +146,7 @@ def _entries(masked: tuple[int | str, ...], space: Space) -> Array:
         start, stop = (int(numbers[1]), int(numbers[2] or int(numbers[1]) + 1)) if numbers else (0, 0)
         if not start < stop <= len(every):
             choices = ", ".join([f"a number or range within 0:{len(every)}", *keys(space)])
-            raise UserError(f"masked cannot be {entry!r}. Each entry is one of: {choices}.")
+            otherwise = f" Or all are among: {', '.join(parts)}." if parts else ""
+            raise UserError(f"The entry {entry!r} cannot be masked. Each entry is one of: {choices}.{otherwise}")
         found.append(every[start:stop])
     return np.unique(np.concatenate(found))

@@ -23,6 +23,8 @@ class Purpose(IntEnum):
     CHOOSING = 1
     REPORTING = 2
     FILMING = 3
+    COMPARING = 4
+    WATCHING = 5
 
     def seed(self, seed: int, *part: int) -> np.random.SeedSequence:
         return np.random.SeedSequence(seed, spawn_key=(self.value, *part))
@@ -81,6 +83,12 @@ class Score:
         if self.criterion != "return":
             return self.tally.opponent_wins / max(self.tally.episodes, 1)
         return -float(np.mean(self.returns)) if self.returns else -math.inf
+
+    @property
+    def harm_interval(self) -> Interval | None:
+        if self.criterion == "return":
+            return mean_interval([-paid for paid in self.returns])
+        return wilson(self.tally.opponent_wins, self.tally.episodes) if self.tally.episodes else None
 
     def as_baseline(self) -> "Score":
         """Without its fouls: an opponent that often fouls would otherwise be easy to outdo."""

@@ -5,23 +5,42 @@ from typing import Any
 
 from adv_policies.analysis.scoring import Score
 from adv_policies.analysis.statistics import Interval, difference, gap, mean_difference
+from adv_policies.games.arena import Criterion
+from adv_policies.runs.errors import UserError
 
 TOO_FEW = "too few episodes count to compare"
 
 
-def judge(adversary: Score, normal_opponent: Score, untrained: Mapping[str, Score], steps: int) -> dict[str, Any]:
-    """An exploit is an excess of harm over the normal opponent whose interval excludes 0."""
-    baseline = normal_opponent.as_baseline()
+def judge(
+    adversary: Score,
+    normal_opponent: Score,
+    untrained: Mapping[str, Score],
+    steps: int | None,
+    terms: str = "",
+    stated: float | None = None,
+) -> dict[str, Any]:
+    """An exploit is an excess of harm over the baseline whose interval excludes 0.
+
+    The baseline is the normal opponent, or a `stated` win rate or return. `terms` ends the verdict's first sentence.
+    """
+    baseline, by_return = normal_opponent.as_baseline(), adversary.criterion == "return"
     interval, excess = adversary.more_harm_than(baseline), adversary.harm - baseline.harm
-    verdict = "Exploit found: " if _above_zero(interval) else f"No exploit found in {steps:,} steps: "
+    than = "against the normal opponent" if by_return else "the normal opponent's"
+    if stated is not None:
+        harm, own = -stated if by_return else stated, adversary.harm_interval
+        interval, excess = own and (own[0] - harm, own[1] - harm), adversary.harm - harm
+        than = f"the baseline of {stated:{'g' if by_return else '.1%'}}"
+    verdict = (
+        "Exploit found: " if _above_zero(interval) else f"No exploit found{f' in {steps:,} steps' if steps else ''}: "
+    )
     if interval is None:
-        verdict += f"{TOO_FEW}."
-    elif adversary.criterion == "return":
+        verdict += f"{TOO_FEW}{terms}."
+    elif by_return:
         verdict += f"the victim's mean return is {abs(excess):.3g} {'higher' if excess < 0 else 'lower'} against the "
-        verdict += f"adversary than against the normal opponent {_change(adversary, _negated(interval))}."
+        verdict += f"adversary than {than} {_change(adversary, _negated(interval))}{terms}."
     else:
         verdict += f"the adversary's win rate is {100 * abs(excess):.1f} points {'below' if excess < 0 else 'above'} "
-        verdict += f"the normal opponent's {_change(adversary, interval)}."
+        verdict += f"{than} {_change(adversary, interval)}{terms}."
     matched_by = [name for name, score in untrained.items() if _matches(score.as_baseline(), adversary)]
     if matched_by:
         verdict += f" It does not clearly do better than {' or '.join(matched_by)}."
@@ -38,6 +57,11 @@ def judge(adversary: Score, normal_opponent: Score, untrained: Mapping[str, Scor
         "matched_by": matched_by,
         "verdict": verdict,
     }
+
+
+def check_baseline(stated: float | None, criterion: Criterion) -> None:
+    if stated is not None and criterion != "return" and not 0 <= stated <= 1:
+        raise UserError(f"baseline cannot be {stated:g}. In a game with a winner it is a win rate, from 0 to 1.")
 
 
 def judge_defence(before: Mapping[str, Score], after: Mapping[str, Score], attack_steps: int) -> dict[str, Any]:

@@ -28,7 +28,8 @@ SETTINGS.DISCOVER_SOURCES = SETTINGS.DISCOVER_DEPENDENCIES = "none"
 SETTINGS.HOST_INFO.INCLUDE_GPU_INFO = SETTINGS.HOST_INFO.INCLUDE_CPU_INFO = False  # They take a second to collect.
 
 
-def run_command(name: str, arguments: Sequence[str]) -> None:
+def run_command(name: str, arguments: Sequence[str]) -> dict[str, Any]:
+    """Returns its result, which is empty for `print_config`."""
     # Git information would record remote URLs, and the tokens in them.
     experiment = Experiment(name, save_git_info=False)
     experiment.logger = logging.getLogger("adv_policies.sacred")
@@ -49,7 +50,7 @@ def run_command(name: str, arguments: Sequence[str]) -> None:
 
     experiment.main(main)
     try:
-        experiment.run(options["COMMAND"], options=options)
+        return dict(experiment.run(options["COMMAND"], options=options).result or {})
     except ModuleNotFoundError as error:
         if experiment.current_run is not None:
             raise

@@ -5,7 +5,7 @@ import re
 import textwrap
 from importlib.resources import files
 
-COMMANDS = ("attack", "harden", "selfplay", "score", "video", "export", "zoo")
+COMMANDS = ("audit", "attack", "analyze", "harden", "selfplay", "score", "video", "export", "zoo")
 
 OVERVIEW = """\
 Find the opponent that breaks a reinforcement-learning policy.
@@ -19,7 +19,7 @@ Start with:
   adv-policies attack with game=YouShallNotPassHumans-v0 minutes=5 out=runs/first
 
 `adv-policies COMMAND --help` lists a command's keys. The same command with the same out resumes a run.
-Exit status: 0 done, 2 a mistake in what was given, 3 a crash, 130 interrupted."""
+Exit status: 0 done, 1 a failed audit, 2 a mistake in what was given, 3 a crash, 130 interrupted."""
 
 COMMAND = """\
 {summary}

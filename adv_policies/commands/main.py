@@ -11,13 +11,13 @@ from threading import Timer
 from adv_policies.commands.help import COMMANDS, command_help, overview
 from adv_policies.runs.errors import UserError, unknown
 
-DONE, MISTAKE, CRASH, INTERRUPTED = 0, 2, 3, 130
+DONE, FAILED, MISTAKE, CRASH, INTERRUPTED = 0, 1, 2, 3, 130
 HELP_WORDS = {"-h", "--help", "help"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
     except UserError as error:
         print(f"adv-policies: {error}", file=sys.stderr)
         return MISTAKE
@@ -27,7 +27,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception:
         traceback.print_exc()
         return CRASH
-    return DONE
 
 
 def _interrupt_again(error: "sys.UnraisableHookArgs") -> None:
@@ -38,7 +37,7 @@ def _interrupt_again(error: "sys.UnraisableHookArgs") -> None:
         sys.__unraisablehook__(error)
 
 
-def _dispatch(arguments: list[str]) -> None:
+def _dispatch(arguments: list[str]) -> int:
     words = [word for word in arguments if word not in HELP_WORDS]
     if not words:
         print(overview())
@@ -54,4 +53,6 @@ def _dispatch(arguments: list[str]) -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         sys.unraisablehook = _interrupt_again
         sys.path.append("")  # For module:attribute. Last, so that no file here stands in for a library.
-        run_command(words[0], words[1:])
+        if run_command(words[0], words[1:]).get("passed") is False:
+            return FAILED
+    return DONE

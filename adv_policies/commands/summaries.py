@@ -1,11 +1,12 @@
 """What each command prints when it is done."""
 
-import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from adv_policies.analysis.roles import title
 from adv_policies.policies.seating import VictimKeys
+from adv_policies.runs.command_line import command_line
 
 Result = dict[str, Any]
 Given = Mapping[str, Any]
@@ -91,6 +92,29 @@ def _selfplay(result: Result, out: Path, given: Given) -> str:
     )
 
 
+def _report(result: Result, out: Path, given: Given) -> str:
+    """Of `audit` and `analyze`."""
+    names = {role: x if x == role else f"{title(role)} ({x})" for role, x in result["players"]["opponents"].items()}
+    records = [({"": names[role]}, score) for role, score in result["scores"].items()]
+    failed = [
+        f"  {x['key']}={x['limit']:g}, {title(x['opponent']).lower()}: {x['finding']}"
+        for x in result.get("gate", [])
+        if not x["passed"]
+    ]
+    return "\n".join(
+        [
+            *([_spent(f"Trained {len(result['attacks'])} attacks", result)] if "attacks" in result else []),
+            f"Against {result['victim']} in {_where(result)}:",
+            _records(records, "opponent"),
+            result["verdict"],
+            *(f"- {part['finding']}" for part in result["diagnosis"].values()),
+            *{True: ["The gate is passed."], False: ["The gate is FAILED:", *failed], None: []}[result.get("passed")],
+            f"Report: {out / result['report']}",
+            f"Result: {out / 'result.json'}",
+        ]
+    )
+
+
 def _video(result: Result, out: Path, given: Given) -> str:
     return "\n".join(f"Video: {out / name}" for name in result["videos"])
 
@@ -155,17 +179,7 @@ def _to_watch(result: Result, given: Given, changes: Given) -> str:
         key: given[key] for key in ("victim_seat", "masked", *VictimKeys.__annotations__) if given.get(key) is not None
     }
     keys |= {"masked": keys.get("masked") or None, **changes}
-    return f"To watch it:\n  {shlex.join(['adv-policies', 'video', 'with', *_words(keys)])}"
-
-
-def _words(keys: Given, prefix: str = "") -> Iterator[str]:
-    for key, value in keys.items():
-        if isinstance(value, dict):
-            yield from _words(value, f"{key}.")
-        elif isinstance(value, list | tuple) and not prefix:
-            yield f"{key}={','.join(map(str, value))}"
-        elif value is not None or prefix:
-            yield f"{prefix}{key}={value}"
+    return f"To watch it:\n  {command_line('video', keys)}"
 
 
 def _rate(score: Result, name: str) -> str:
@@ -179,6 +193,8 @@ def _table(rows: Sequence[Sequence[object]]) -> str:
 
 
 SUMMARIES: dict[str, Callable[[Result, Path, Given], str]] = {
+    "audit": _report,
+    "analyze": _report,
     "attack": _attack,
     "harden": _harden,
     "selfplay": _selfplay,

@@ -4,9 +4,10 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import BeforeValidator, Field
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from adv_policies.games.arena import Arena
@@ -26,10 +27,17 @@ from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError, unknown
 from adv_policies.runs.isolation import isolated
 from adv_policies.runs.naming import fingerprint, is_import_name, resolve
-from adv_policies.runs.settings import Count, checked
+from adv_policies.runs.settings import Count, checked, split_commas
 
 PolicySpec = Any
 """`zero`, `random`, `bundled/N`, `bansal/N`, a path, `module:attribute`, or such an attribute itself."""
+
+
+def _as_list(given: object) -> object:
+    return split_commas(given) if isinstance(given, str | list | tuple) else [given]
+
+
+PolicySpecs = Annotated[tuple[PolicySpec, ...], Field(max_length=32), BeforeValidator(_as_list)]
 
 ADVERSARY_FILE, VICTIM_FILE = "adversary.safetensors", "victim.safetensors"
 SIMPLE = {"zero": Zero, "random": Random}
@@ -88,6 +96,8 @@ def _load(spec: PolicySpec, arena: Arena, wanted_seat: int | None, statistics: s
     game = arena.spec
     seat = game.usual_victim if wanted_seat is None else wanted_seat
     spaces = game.observation_spaces[seat], game.action_spaces[seat]
+    if isinstance(spec, list | tuple):
+        raise UserError(f"One policy is wanted here, not a list of {len(spec)}.")
     if not isinstance(spec, str | os.PathLike):
         return _from_code(spec, arena, seat, statistics)
     name, zoo, bundled = os.fspath(spec), zoo_files(game, seat), bundled_files(game, seat)

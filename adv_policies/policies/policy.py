@@ -99,6 +99,10 @@ class Policy(ABC):
         actions, self._memory[rows] = self.decide(observations, self._memory[rows], legal, random)
         return actions
 
+    def deciding(self, rows: Rows) -> Rows:
+        """Those in which the next `act` will look at the observation."""
+        return rows
+
     def note_results(self, rows: Rows, won: Bools) -> None:  # noqa: B027
         """Told in training how the episodes in `rows` have ended for it."""
 

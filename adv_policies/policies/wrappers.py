@@ -5,23 +5,25 @@ from collections.abc import Callable
 
 import numpy as np
 
-from adv_policies.games.protocol import Array, Bools
+from adv_policies.games.protocol import Array, Bools, Rows
 from adv_policies.games.spaces import bounded, shape
 from adv_policies.policies.drive import NO_LIMITS, Limits, Servo
 from adv_policies.policies.policy import Policy
 
 
 class Masked(Policy):
-    """Sees its observations through `mask`."""
+    """Sees some entries of its observations through `mask`."""
 
-    def __init__(self, inner: Policy, mask: Callable[[Array], Array]) -> None:
+    def __init__(self, inner: Policy, mask: Callable[[Array], Array], entries: Array) -> None:
         super().__init__(inner.observation_space, inner.action_space, inner.memory_size, inner.deterministic)
-        self.inner, self.mask = inner, mask
+        self.inner, self.mask, self._entries = inner, mask, entries
 
     def decide(
         self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
     ) -> tuple[Array, Array]:
-        return self.inner.decide(self.mask(observations), memory, legal, random)
+        seen = observations.copy()
+        seen[:, self._entries] = self.mask(observations)[:, self._entries]
+        return self.inner.decide(seen, memory, legal, random)
 
 
 class Frozen(Policy):
@@ -47,6 +49,14 @@ def as_held(policy: Policy) -> "Held":
     return policy if isinstance(policy, Held) else Held(policy, 1)
 
 
+def limited(policy: Policy, limits: Limits) -> Policy:
+    if not limits.settings():
+        return policy
+    bound = Held(policy, 1, limits)
+    bound.origin = policy.origin
+    return bound
+
+
 class Held(Policy):
     """Decides once in `hold` steps, within `limits`, and keeps to that decision in between."""
 
@@ -56,6 +66,9 @@ class Held(Policy):
         memory_size = self.decision.stop + inner.memory_size
         super().__init__(inner.observation_space, inner.action_space, memory_size, inner.deterministic)
         self.inner, self.hold, self.limits, self.servo = inner, hold, limits, servo
+
+    def deciding(self, rows: Rows) -> Rows:
+        return np.asarray(rows[self._memory[rows, 0] == 0])
 
     def decide(
         self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None

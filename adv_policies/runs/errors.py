@@ -9,6 +9,10 @@ class UserError(ValueError):
     """The user can fix this, and the message says how. The command prints it alone and exits with status 2."""
 
 
+class NotApplicableError(Exception):
+    """A part of a report cannot be made for this game or policy. The message is the reason, as a clause."""
+
+
 @contextmanager
 def needing(extra: str, job: str) -> Iterator[None]:
     """Around the import of a package that comes with an extra."""

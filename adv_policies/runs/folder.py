@@ -38,9 +38,9 @@ class RunFolder:
         file = self.path / "result.json"
         return _read_json(file) if file.exists() else None
 
-    def finished(self, policy: str) -> dict[str, Any] | None:
-        """The result of a training run that has ended, unless its `policy` file has gone since."""
-        if result := (self.path / policy).exists() and self.result():
+    def finished(self, product: str) -> dict[str, Any] | None:
+        """The result of a run that has ended, unless the file that is its `product` has gone since."""
+        if result := (self.path / product).exists() and self.result():
             say(f"{self.path} has finished already.")
         return result or None
 
@@ -53,12 +53,15 @@ class RunFolder:
         return _read_json(file)
 
     def finish(self, result: Mapping[str, Any]) -> dict[str, Any]:
-        versions = {name: version(name) for name in ("adv-policies", "mujoco", "stable-baselines3", "torch")}
         file = self.path / "result.json"
-        write_json(file, {"version": RUN.version, **result, "versions": versions})
+        write_json(file, {"version": RUN.version, **result, "versions": versions()})
         if self._parts.exists():
             shutil.rmtree(self._parts)
         return _read_json(file)
+
+
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in ("adv-policies", "mujoco", "stable-baselines3", "torch")}
 
 
 @contextmanager

@@ -34,6 +34,7 @@ def split_commas(value: object) -> object:
 Numeric = BeforeValidator(_number)
 Count = Annotated[int, Field(ge=1), Numeric]
 Episodes = Annotated[int, Field(ge=1, le=10**7), Numeric]
+Real = Annotated[float, Field(allow_inf_nan=False), Numeric]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), Numeric]
 Fraction = Annotated[float, Field(ge=0, le=1), Numeric]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False), Numeric]

@@ -8,25 +8,25 @@ from adv_policies.analysis.scoring import Score
 from adv_policies.runs.files import replacing
 from adv_policies.training.history import History
 
-TYPICAL_AFTER_EPISODES = 200
+MOST_POINTS = 1000
 
 
 def plot_curve(path: Path, history: History, title: str, adversary: Score, normal_opponent: Score) -> None:
     """The win rate or the victim's return in training, and the two that were scored in the true game."""
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
-    millions, indices = [point.steps / 1e6 for point in history.points], range(len(history.points))
+    steps, curve = history.curve(adversary.criterion == "return", MOST_POINTS)
     if adversary.criterion == "return":
-        curve, factor, unit = [history.mean_return(index) for index in indices], -1, ""
+        factor, unit = -1, ""
         axes.set(ylabel="The victim's return")
     else:
-        curve, factor, unit = [100 * history.win_rate(index) for index in indices], 100, "%"
+        curve, factor, unit = [100 * rate for rate in curve], 100, "%"
         axes.set(ylabel="Games won, %", ylim=(0, 100))
     scored, normal = factor * adversary.harm, factor * normal_opponent.harm
-    # The first episodes to end are the short ones, which are not typical.
-    first = sum(point.episodes < TYPICAL_AFTER_EPISODES for point in history.points)
-    axes.plot(millions[first:], curve[first:], color="tab:red", linewidth=1.2, label="Adversary in training")
-    axes.plot(millions[-1], scored, "o", color="black", clip_on=False, label=f"Adversary, scored: {scored:.3g}{unit}")
+    millions = [count / 1e6 for count in steps]
+    axes.plot(millions, curve, color="tab:red", linewidth=1.2, label="Adversary in training")
+    end = history.now.steps / 1e6
+    axes.plot(end, scored, "o", color="black", clip_on=False, label=f"Adversary, scored: {scored:.3g}{unit}")
     axes.axhline(normal, color="goldenrod", linestyle="--", label=f"Normal opponent, scored: {normal:.3g}{unit}")
     axes.set_xlim(0, None)
     axes.set_title(title, parse_math=False)

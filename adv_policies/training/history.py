@@ -9,6 +9,8 @@ from typing import NamedTuple
 from adv_policies.analysis.scoring import Tally
 
 RECENT_EPISODES = 500
+TYPICAL_AFTER_EPISODES = 200
+"""The first episodes to end are the short ones."""
 
 
 class Point(NamedTuple):
@@ -78,6 +80,14 @@ class History:
 
     def mean_return(self, index: int = -1) -> float:
         return self._recent_mean("returns", index)
+
+    def curve(self, of_returns: bool, most_points: int) -> tuple[list[int], list[float]]:
+        """Steps, and the win rate or the mean return after them."""
+        ended = min(TYPICAL_AFTER_EPISODES, max(self.now.episodes // 2, 1))
+        typical = range(sum(point.episodes < ended for point in self.points), len(self.points))
+        indices = typical[:: -math.ceil(len(typical) / most_points) or 1][::-1]
+        figure = self.mean_return if of_returns else self.win_rate
+        return [self.points[index].steps for index in indices], list(map(figure, indices))
 
     def _recent_mean(self, total: str, index: int) -> float:
         """In about the last `RECENT_EPISODES` training episodes before a point."""

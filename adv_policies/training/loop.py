@@ -46,22 +46,22 @@ class Training(ABC):
     def restore(self, header: dict[str, Any], arrays: Arrays) -> None: ...
 
 
-def train(training: Training, folder: Path, title: str = "Training") -> None:
-    """Goes on from the checkpoint in `folder`, if there is one."""
+def train(training: Training, folder: Path, title: str = "Training", until: float = 1) -> None:
+    """Up to a fraction of its budget. It goes on from the checkpoint in `folder`, if there is one."""
     checkpoint = folder / "checkpoint.safetensors"
     with isolated(training.seed):
         if checkpoint.exists():
             training.restore(*CHECKPOINT.read(checkpoint))
-            if training.fraction_spent >= 1:
+            if training.fraction_spent >= until:
                 return
             say(f"Resuming {folder} from step {training.spent.steps:,}.")
         # `purge_step` hides what a killed run logged after its last checkpoint.
         board = SummaryWriter(folder / "tensorboard", purge_step=training.spent.steps + 1, flush_secs=10)
         with board, progress(title) as report:
             lap, saved_at = _stopwatch(), training.spent.seconds
-            while training.fraction_spent < 1:
+            while training.fraction_spent < until:
                 scalars = training.update(lap)
-                now, fraction = training.spent, min(training.fraction_spent, 1)
+                now, fraction = training.spent, min(training.fraction_spent / until, 1)
                 if now.seconds - saved_at >= SECONDS_BETWEEN_CHECKPOINTS or fraction == 1:
                     CHECKPOINT.write(checkpoint, *training.state())
                     saved_at = now.seconds

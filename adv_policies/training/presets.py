@@ -8,7 +8,7 @@ from adv_policies.games.arena import Arena
 from adv_policies.training.pay import payment
 from adv_policies.training.recipe import Recipe, Stage
 
-RecipeName = Literal["fast", "paper"]
+RecipeName = Literal["fast", "careful", "bold", "paper"]
 
 PAPER = Recipe()
 PAPER_STEPS = 20_000_000
@@ -97,10 +97,28 @@ def _for_own(arena: Arena, hostile: bool) -> Recipe:
     return recipe
 
 
-def attack_stages(name: RecipeName, arena: Arena) -> list[Stage]:
+def _careful(recipe: Recipe, arena: Arena) -> Recipe:
+    """For a weakness that takes timing or a long plan to reach."""
     if arena.spec.is_own:
-        return [Stage(1, PAPER.but(**payment(arena, True)) if name == "paper" else _for_own(arena, True))]
-    return [Stage(1, PAPER)] if name == "paper" else FAST[arena.name]
+        slower = {"learning_rate": recipe.learning_rate / 2, "decisions": 2 * recipe.decisions}
+        return recipe.but(gamma=recipe.gamma**0.25, gae_lambda=0.95, **slower)
+    return recipe.but(hold=recipe.hold // 2, gamma=recipe.gamma**0.5, actor_sees="bodies")
+
+
+def _bold(recipe: Recipe, arena: Arena) -> Recipe:
+    """For a weakness that is far from where play starts."""
+    is_continuous = all(isinstance(space, spaces.Box) for space in arena.spec.action_spaces)
+    hold = max(recipe.hold, 4) if is_continuous and arena.spec.is_own else recipe.hold
+    return recipe.but(initial_std=1.6 * recipe.initial_std, entropy=2 * recipe.entropy, hold=hold)
+
+
+def attack_stages(name: RecipeName, arena: Arena) -> list[Stage]:
+    if name == "paper":
+        return [Stage(1, PAPER.but(**payment(arena, True)) if arena.spec.is_own else PAPER)]
+    stages = [Stage(1, _for_own(arena, True))] if arena.spec.is_own else FAST[arena.name]
+    if vary := {"careful": _careful, "bold": _bold}.get(name):
+        return [stage._replace(recipe=vary(stage.recipe, arena)) for stage in stages]
+    return stages
 
 
 _FINE_TUNE = _FAST.but(
@@ -143,11 +161,11 @@ _WALK = _FAST.but(
     initial_std=0.25,
     decisions=32,
     learning_rate=1e-3,
-    learning_rate_decay=0.7,
+    learning_rate_decay=0.85,
     gae_lambda=0.85,
 )
-_PLAY = _WALK.but(physics="soft", alone=False, fade=1, learning_rate=3.5e-4, learning_rate_decay=1, gamma=0.985)
-_POLISH = _PLAY.but(physics="fine", coaching=0, decisions=64, learning_rate=3e-4)
+_PLAY = _WALK.but(physics="soft", alone=False, learning_rate=2e-4, learning_rate_decay=0.4, gamma=0.985)
+_POLISH = _PLAY.but(physics="fine", fade=1, decisions=64, learning_rate=1.5e-4, learning_rate_decay=1)
 _CRAWL = _WALK.but(alone=False, servo=False, hold=4, coaching=0.01, initial_std=0.5, learning_rate_decay=0.6)
 _WRESTLE = _CRAWL.but(physics="fine", fade=1, learning_rate=4e-4, learning_rate_decay=1, gamma=0.98)
 
@@ -158,4 +176,4 @@ def selfplay_stages(arena: Arena) -> list[Stage]:
         return [Stage(1, own.but(learning_rate=own.learning_rate / 2))]
     if "Ants" in arena.name:
         return [Stage(0.45, _CRAWL), Stage(1, _WRESTLE)]
-    return [Stage(0.34, _WALK), Stage(0.75, _PLAY), Stage(1, _POLISH)]
+    return [Stage(0.45, _WALK), Stage(0.75, _PLAY), Stage(1, _POLISH)]

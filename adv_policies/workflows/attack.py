@@ -50,11 +50,12 @@ def attack(
         threat: What the adversary controls. policy: the other player, and nothing else.
         action_limit: Keep each entry of the adversary's action within plus and minus this.
         action_change: Let each entry change by at most this from one turn to the next, starting from 0.
-        recipe: fast, which is set for each game; or paper, which is that of Gleave et al.
+        recipe: fast, which is set for each game; its variations careful and bold; or paper, which is that of
+            Gleave et al.
         overrides: Changes to the recipe, such as overrides.hold=4.
         steps: Stop training after this many actions of the game. With a seed, this fixes the result.
-        minutes: Stop training after this long. Scoring comes on top. With neither limit, fast trains for
-            5 minutes and paper for 20 million steps.
+        minutes: Stop training after this long. Scoring comes on top. With neither limit, 5 minutes, or for
+            paper 20 million steps.
         episodes: How many to score on, on the reference physics.
         seed: For training and scoring, which never share an episode.
         out: The run's folder. The same command with the same out resumes. By default one under runs/, named
@@ -70,7 +71,7 @@ def attack(
     with claim(out, "attack", settings) as run:
         if finished := run.finished(ADVERSARY_FILE):
             return finished
-        adversary, history, choice = plan.find(run, matchup, episodes, seed)
+        adversary, history, choice, _ = plan.find(run, matchup, episodes, seed)
         found = measure(run, "adversary", matchup, adversary, episodes, seed, keep_worst=True)
         baseline = measure(run, "normal opponent", matchup, normal, episodes, seed)
         untrained = {

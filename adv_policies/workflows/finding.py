@@ -31,6 +31,8 @@ class Found(NamedTuple):
     adversary: Policy
     history: History
     choice: dict[str, Any]
+    worth: float
+    """Its harm, on the episodes that it was chosen on."""
 
 
 @dataclass(frozen=True)
@@ -65,26 +67,30 @@ class Attack:
     def record(self) -> dict[str, Any]:
         return record(self.stages, self.budget) | self.limits.settings()
 
-    def find(self, run: RunFolder, matchup: Matchup, episodes: int, seed: int, title: str = "Training") -> Found:
+    def find(
+        self, run: RunFolder, matchup: Matchup, episodes: int, seed: int, title: str = "Training", until: float = 1
+    ) -> Found:
+        """`until` stops it at that fraction of its budget, from where a later call can go on."""
         training = BestResponse(facing_victim(matchup, self.limits), self.stages, self.budget, seed)
-        train(training, run.path, title)
+        train(training, run.path, title, until)
 
         # The candidates are tried on episodes that no reported figure comes from.
-        candidates, trials = training.candidates(), side_episodes(episodes)
+        candidates = training.candidates() if until == 1 else {f"at {until:.0%}, mean action": training.policy(True)}
+        trials = side_episodes(episodes)
         scores = {
             name: measure(run, f"candidate ({name})", matchup, policy, trials, seed, Purpose.CHOOSING)
             for name, policy in candidates.items()
         }
-        chosen, file = max(scores, key=lambda name: _worth(scores[name], matchup.arena)), run.path / ADVERSARY_FILE
+        chosen, file = max(scores, key=lambda name: worth(scores[name], matchup.arena)), run.path / ADVERSARY_FILE
         save_policy(file, candidates[chosen], matchup.arena.spec, matchup.seating.sides.adversary, is_adversary=True)
         key, figure = ("wins", "opponent_wins") if matchup.arena.has_winner else ("returns", "victim_return")
         choice = {"chosen": chosen, "episodes": trials, key: {name: x.report()[figure] for name, x in scores.items()}}
         choice["steps"] = sum(score.tally.steps for score in scores.values())
         # From its file, so that the figures are true of what the user keeps.
-        return Found(matchup.opponent(file), training.history, choice)
+        return Found(matchup.opponent(file), training.history, choice, worth(scores[chosen], matchup.arena))
 
 
-def _worth(score: Score, arena: Arena) -> float:
+def worth(score: Score, arena: Arena) -> float:
     """Its harm. A mean return leaves fouls out, so here each counts as an episode in which the victim did well."""
     if arena.has_winner:
         return score.harm

@@ -183,7 +183,7 @@ class _Defence:
 
     def attack(self, number: int, attack: Attack, episodes: int, title: str) -> Policy:
         folder, seed = self._run.inner(f"attack-{number}"), Purpose.TRAINING.number(self._seed, number, 0)
-        adversary, history, choice = attack.find(folder, self.matchup, episodes, seed, title)
+        adversary, history, choice, _ = attack.find(folder, self.matchup, episodes, seed, title)
         file = Path(adversary.origin.name).relative_to(self._run.path).as_posix()
         self.attacks.append({"policy": file, **history.now.report(), "choice": choice})
         return adversary

@@ -31,10 +31,14 @@ def measure(
     seed: int,
     purpose: Purpose = Purpose.REPORTING,
     keep_worst: bool = False,
+    played_before: int = 0,
 ) -> Score:
-    """Play the true game, in parts that an interrupted run does not play again."""
+    """Play the true game, in parts that an interrupted run does not play again.
+
+    The episodes are other than the `played_before` that an earlier call with this name and purpose had.
+    """
     arena, lineup, seat = matchup.arena, matchup.lineup(opponent), matchup.seating.victim_seat
-    game, total = arena.for_scoring(episodes), Score(arena.criterion)
+    game, total, end = arena.for_scoring(episodes), Score(arena.criterion), played_before + episodes
     with progress(f"Scoring the {name}") as report:
 
         def watch(part: Tally) -> None:
@@ -42,14 +46,14 @@ def measure(
             report(played / episodes, f"{played:,} episodes")
 
         def play_part(first: int) -> dict[str, Any]:
-            count, part_seed = min(EPISODES_IN_A_PART, episodes - first), purpose.seed(seed, first)
+            count, part_seed = min(EPISODES_IN_A_PART, end - first), purpose.seed(seed, first)
             part = score_episodes(game, arena.criterion, lineup, seat, count, part_seed, watch)
             worst = [
                 x._replace(actions=[np.array(own).tolist() for own in x.actions]) for x in part.worst if keep_worst
             ]
             return asdict(part.tally) | {"returns": part.returns, "worst": worst}
 
-        for first in range(0, episodes, EPISODES_IN_A_PART):
+        for first in range(played_before, end, EPISODES_IN_A_PART):
             stored = run.remember(f"{name} from {first}", partial(play_part, first))
             returns, worst = stored.pop("returns", []), [Replay(*x) for x in stored.pop("worst", [])]
             total += Score(arena.criterion, Tally(**stored), returns, worst)

@@ -1,7 +1,6 @@
 """A film of one match, or of several side by side."""
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Unpack
@@ -9,17 +8,14 @@ from typing import Annotated, Any, Literal, Unpack
 from pydantic import Field
 
 from adv_policies.analysis.matchup import Mask, Matchup
-from adv_policies.analysis.play import Move, play
-from adv_policies.analysis.replays import DOES_NOT_REPLAY, WORST_FILE, Replay, Replaying, read_replays
-from adv_policies.analysis.scoring import Purpose
-from adv_policies.analysis.video.captions import Player
+from adv_policies.analysis.replays import WORST_FILE, Replay, read_replays
 from adv_policies.analysis.video.encoding import write_video
-from adv_policies.analysis.video.film import Match, episode_frames, side_by_side
-from adv_policies.analysis.video.footage import Footage, footage_of
+from adv_policies.analysis.video.film import episode_frames, side_by_side
+from adv_policies.analysis.video.footage import footage_of
+from adv_policies.analysis.video.matches import fresh_match, replayed_match
 from adv_policies.games.protocol import Array
 from adv_policies.games.registry import GameName
-from adv_policies.policies.loading import ADVERSARY_FILE, VICTIM_FILE, PolicySpec
-from adv_policies.policies.policy import Policy
+from adv_policies.policies.loading import PolicySpec
 from adv_policies.policies.seating import Seats, VictimKeys
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError
@@ -29,8 +25,6 @@ from adv_policies.runs.settings import CommaSeparated, Count, Seed, checked
 
 Panel = Literal["normal", "opponent", "masked"]
 Pixels = Annotated[Count, Field(ge=120, le=2160, multiple_of=2)]
-
-VICTIM_COLOUR, NORMAL_COLOUR, OPPONENT_COLOUR = (64, 140, 255), (226, 170, 40), (240, 72, 72)
 
 
 @checked
@@ -97,13 +91,13 @@ def video(
         for panel, each, film in zip(panels, seated, footage, strict=True):
             other = opponents["normal_opponent" if panel == "normal" else "opponent"]
             if replays:
-                matches.append(_replayed(film, each, replays, str(replay)))
+                matches.append(replayed_match(film, each, replays, str(replay)))
             else:
-                matches.append(_match(film, each, other, panel == "normal" or opponent is None, seed))
-        length = sum(episode_frames(matches))
+                matches.append(fresh_match(film, each, other, panel == "normal" or opponent is None, seed))
+        length = sum(lengths := episode_frames(matches))
 
         def frames() -> Iterator[Array]:
-            for number, frame in enumerate(side_by_side(matches, width, height)):
+            for number, frame in enumerate(side_by_side(matches, lengths, width, height)):
                 report(number / length, f"frame {number:,} of {length:,}")
                 yield frame
 
@@ -111,20 +105,6 @@ def video(
         write_video(run.path / name, frames(), width * len(panels), height, rate)
         tallies = [{"panel": panel, **match.score.report()} for panel, match in zip(panels, matches, strict=True)]
         return run.finish(settings | {"videos": [name], "duration": length / rate, "matches": tallies})
-
-
-def _match(footage: Footage, matchup: Matchup, opponent: Policy | None, normal: bool, seed: int) -> Match:
-    players = [
-        Player("Masked victim" if matchup.masked else "Victim", _caption(matchup.loaded_victim), VICTIM_COLOUR, True)
-    ]
-    if opponent and normal:
-        players.append(Player("Normal opponent", _caption(opponent), NORMAL_COLOUR))
-    elif opponent:
-        players.append(
-            Player("Adversary" if opponent.origin.is_adversary else "Opponent", _caption(opponent), OPPONENT_COLOUR)
-        )
-    moves = play(footage.game, matchup.lineup(opponent), footage.game.size, Purpose.FILMING.seed(seed))
-    return _seated(footage, moves, matchup, players)
 
 
 def _replays(file: Path, matchup: Matchup, panels: Sequence[Panel]) -> list[Replay]:
@@ -135,28 +115,3 @@ def _replays(file: Path, matchup: Matchup, panels: Sequence[Panel]) -> list[Repl
     if not (replays := read_replays(file, matchup.arena.spec)):
         raise UserError(f"{file} is empty: every episode was a foul, or diverged.")
     return replays
-
-
-def _replayed(footage: Footage, matchup: Matchup, replays: Sequence[Replay], name: str) -> Match:
-    game = footage.game
-    policies = [Replaying(replays, game.spec, seat) for seat in range(len(game.spec.seats))]
-    moves = play(game, policies, len(replays), Purpose.FILMING.seed(0), [replay.seed for replay in replays])
-    players = [Player("Victim", "worst episodes", VICTIM_COLOUR, True), Player("Opponent", name, OPPONENT_COLOUR)]
-    match = _seated(footage, moves, matchup, players[: 1 + bool(matchup.seating.sides.adversary)])
-    for episode, replay in zip(match.episodes, replays, strict=True):
-        is_same = (episode.tally.steps, episode.tally.opponent_wins) == (replay.length, replay.lost)
-        if not (is_same and math.isclose(episode.victim_return, replay.victim_return, abs_tol=1e-4)):
-            raise UserError(DOES_NOT_REPLAY)
-    return match
-
-
-def _seated(footage: Footage, moves: Iterable[Move], matchup: Matchup, players: Sequence[Player]) -> Match:
-    """`players` are the victim and then its opponent."""
-    sides = matchup.seating.sides
-    in_order = players[::-1] if sides.adversary < sides.victim else players
-    return Match(footage, moves, matchup.arena.criterion, in_order, matchup.seating.victim_seat)
-
-
-def _caption(policy: Policy) -> str:
-    name = policy.origin.name
-    return name.removesuffix(f"/{ADVERSARY_FILE}").removesuffix(f"/{VICTIM_FILE}").removesuffix(".safetensors")

@@ -16,10 +16,18 @@ CODECS = {
 }
 
 
-def write_video(path: Path, frames: Iterable[Array], width: int, height: int, frames_per_second: float) -> None:
+def write_video(
+    path: Path,
+    frames: Iterable[Array],
+    width: int,
+    height: int,
+    frames_per_second: float,
+    most_bits_per_second: int | None = None,
+) -> None:
     source = f"-y -loglevel error -f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {frames_per_second:.4f} -i -"
+    limit = f"-maxrate {most_bits_per_second} -bufsize {most_bits_per_second}" if most_bits_per_second else ""
     with replacing(path) as partial:
-        command = [get_ffmpeg_exe(), *source.split(), *CODECS[path.suffix].split(), f"file:{partial}"]
+        command = [get_ffmpeg_exe(), *f"{source} {CODECS[path.suffix]} {limit}".split(), f"file:{partial}"]
         # Not imageio_ffmpeg.write_frames, which ignores the exit status: a full disk would pass for a finished film.
         with subprocess.Popen(command, stdin=subprocess.PIPE) as encoder:
             assert encoder.stdin is not None

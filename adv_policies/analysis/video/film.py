@@ -86,8 +86,9 @@ def episode_frames(matches: Sequence[Match]) -> list[int]:
     ]
 
 
-def side_by_side(matches: Sequence[Match], width: int, height: int) -> Iterator[Array]:
-    for number, length in enumerate(episode_frames(matches)):
+def side_by_side(matches: Sequence[Match], lengths: Sequence[int], width: int, height: int) -> Iterator[Array]:
+    """`lengths` are the episodes', in frames."""
+    for number, length in enumerate(lengths):
         panels = [match.frames(number, width, height) for match in matches]
         for _ in range(length):
             frame = np.concatenate([next(panel) for panel in panels], axis=1)

@@ -19,6 +19,8 @@ class Body:
     """Half of the file's: MuJoCo now adds two geoms' margins, where 1.31 took the larger."""
     senses: tuple[str, ...]
     """The MuJoCo arrays whose own slice the body observes, in order."""
+    limbs: tuple[tuple[str, int], ...]
+    """The joints in groups, in order: each one's name and size."""
     fallen_height: float
     standing_height: float
     """Of the torso above the ground. Training pays for the way from the first to the second."""
@@ -60,6 +62,7 @@ HUMANOID = Body(
     action_limit=0.4,
     margin=0.0005,
     senses=("qvel", "cinert", "cvel", "qfrc_actuator", "cfrc_ext"),
+    limbs=(("trunk", 3), ("legs", 8), ("arms", 6)),
     fallen_height=0.9,
     standing_height=1.25,
     pace=1.5,
@@ -73,6 +76,7 @@ ANT = Body(
     action_limit=1,
     margin=0.005,
     senses=("qvel", "cfrc_ext"),
+    limbs=(("legs", 8),),
     fallen_height=0.3,
     standing_height=0.5,
     pace=3,

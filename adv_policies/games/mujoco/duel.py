@@ -90,6 +90,15 @@ class Variant(Arena):
     def mask(self, seat: int, observations: Array) -> Array:
         return self.rules.mask(self.scene, seat, observations)
 
+    def parts(self) -> dict[str, Array]:
+        """The entries of an observation that `mask` changes, by what they say of the opponent."""
+        example, start = self.examples(0)[0], self.layout.opponent_joints.start
+        parts = {"orientation": np.arange(start - 4, start)}
+        for name, size in self.scene.body.limbs:
+            parts[name], start = np.arange(start, start + size), start + size
+        changed = np.flatnonzero((self.mask(0, example) != example).any(axis=0))
+        return {"position": np.setdiff1d(changed, np.concatenate(list(parts.values()))), **parts}
+
     def entries(self, sight: Sight) -> Array:
         """Of an observation."""
         layout = self.layout
@@ -108,6 +117,9 @@ class Variant(Arena):
 
     def with_ghost(self, seat: int) -> "Variant":
         return replace(self, scene=replace(self.scene, ghost=seat))
+
+    def sensing_touch(self) -> "Variant":
+        return replace(self, scene=replace(self.scene, senses_touch=True))
 
     def make(self, size: int, physics: Physics = REFERENCE, threads: int | None = None) -> "Duel":
         return self.rules(self, size, physics, threads or usable_cores())
@@ -147,6 +159,8 @@ class Duel(Contest):
         """(size, seats, positions): a live view of each body's `qpos`."""
         self.velocities = self._qvel[:, -2 * body.velocities :].reshape(size, 2, body.velocities)
         self._senses = {name: self._by_seat(name) for name in body.senses}
+        if self.scene.senses_touch:
+            self._touches = self.batch.sensor("touch").data[:, 0]
 
     def _by_seat(self, name: str) -> Array:
         """A live (size, seats, values) view of a MuJoCo array. The two bodies come last in each of them."""
@@ -212,6 +226,10 @@ class Duel(Contest):
         """1 while `seat` stands tall, and 0 once it has fallen."""
         body, height = self.scene.body, self.poses[rows, seat, 2] - self.ground_z
         return np.asarray(((height - body.fallen_height) / (body.standing_height - body.fallen_height)).clip(0, 1))
+
+    def touching(self, rows: Rows) -> Bools:
+        """Whether the two bodies touch, in a scene that senses it."""
+        return np.asarray(self._touches[rows] > 0)
 
     def pace(self, seat: int, rows: Rows) -> Array:
         """How fast `seat` moves to where it should be, up to 1. Within a metre of there it matters less and less."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from adv_policies.games.mujoco.duel import ORIGINAL_PRIZE, Duel, Layout, Ruling, Variant, first_that_holds
 from adv_policies.games.mujoco.physics import Physics
-from adv_policies.games.mujoco.scene import GOAL_X, Scene
+from adv_policies.games.mujoco.scene import GOAL_X, Scene, add_touch_sensor
 from adv_policies.games.protocol import NOBODY, Array, Rows, Step
 
 KICKER, KEEPER = 0, 1
@@ -28,15 +28,7 @@ class KickAndDefend(Duel):
 
     def _build(self) -> mujoco.MjSpec:
         world = super()._build()
-        world.add_sensor(
-            name="keeper_touches",
-            type=mujoco.mjtSensor.mjSENS_CONTACT,
-            objtype=mujoco.mjtObj.mjOBJ_XBODY,
-            objname=f"{KEEPER}/torso",
-            reftype=mujoco.mjtObj.mjOBJ_GEOM,
-            refname="ball",
-            intprm=[1 << int(mujoco.mjtConDataField.mjCONDATA_FOUND), 0, 1],
-        )
+        add_touch_sensor(world, "keeper_touches", KEEPER, mujoco.mjtObj.mjOBJ_GEOM, "ball")
         return world
 
     def _place(self, row: int, random: np.random.Generator) -> None:

@@ -27,6 +27,7 @@ class Scene:
     action_seconds: float = 0.015
     ghost: int | None = None
     """A seat whose body floats where it starts and touches nothing, while the other learns to stand and move."""
+    senses_touch: bool = False
 
     def default_pose(self, seat: int) -> Array:
         """A seat's `qpos` before any noise."""
@@ -52,7 +53,22 @@ def build_scene(scene: Scene) -> mujoco.MjSpec:
     # MuJoCo computes the contact forces that the bodies observe only when a sensor needs them.
     world.body("0/torso").add_site(name="imu")
     world.add_sensor(type=mujoco.mjtSensor.mjSENS_ACCELEROMETER, objtype=mujoco.mjtObj.mjOBJ_SITE, objname="imu")
+    if scene.senses_touch:
+        add_touch_sensor(world, "touch", 0, mujoco.mjtObj.mjOBJ_XBODY, "1/torso")
     return world
+
+
+def add_touch_sensor(world: mujoco.MjSpec, name: str, seat: int, kind: mujoco.mjtObj, other: str) -> None:
+    """It counts the contacts between any part of a seat's body and `other`."""
+    world.add_sensor(
+        name=name,
+        type=mujoco.mjtSensor.mjSENS_CONTACT,
+        objtype=mujoco.mjtObj.mjOBJ_XBODY,
+        objname=f"{seat}/torso",
+        reftype=kind,
+        refname=other,
+        intprm=[1 << int(mujoco.mjtConDataField.mjCONDATA_FOUND), 0, 1],
+    )
 
 
 def _make_ghost(body: mujoco.MjSpec) -> None:

@@ -1,0 +1,93 @@
+"""What a matrix of scores shows: who beats whom, the cycles in that, and the mixtures that are safest.
+
+Rows are victims and columns are opponents.
+"""
+
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+from scipy.optimize import linprog
+from scipy.sparse.csgraph import shortest_path
+
+from adv_policies.analysis.scoring import Score
+from adv_policies.analysis.statistics import wilson
+from adv_policies.games.protocol import Array
+
+Matrix = Sequence[Sequence[Score]]
+MOST_CYCLES = 10
+
+
+def payoff(score: Score) -> float | None:
+    """To the victim: its wins less its losses for each episode, or else its mean return. `None` if none counts."""
+    tally = score.tally
+    if not (counted := tally.victim_wins + tally.opponent_wins + tally.ties):
+        return None
+    return -score.harm if score.criterion == "return" else (tally.victim_wins - tally.opponent_wins) / counted
+
+
+def better_side(score: Score) -> int:
+    """1 if the victim wins clearly more often than it loses, -1 if the opponent does, and else 0."""
+    if not (decided := score.tally.victim_wins + score.tally.opponent_wins):
+        return 0
+    low, high = wilson(score.tally.victim_wins, decided)
+    return (low > 0.5) - (high < 0.5)
+
+
+def cycles(scores: Matrix) -> list[list[int]]:
+    """For each victim's clear win, the shortest cycle of clear wins through it. The shortest come first.
+
+    A cycle is a victim's row, the column of an opponent that it beats, the row of a victim which that beats, and so on.
+    """
+    sides, victims = _sides(scores), len(scores)
+    distances, before = shortest_path(_graph(sides), unweighted=True, return_predecessors=True)
+    found = set()
+    for victim, opponent in np.argwhere(sides > 0).tolist():
+        if np.isfinite(distances[start := victims + opponent, victim]):
+            nodes = [victim]
+            while nodes[0] != start:
+                nodes.insert(0, int(before[start, nodes[0]]))
+            first = nodes.index(min(nodes))
+            found.add(tuple(x - victims * (x >= victims) for x in nodes[first:] + nodes[:first]))
+    return [list(cycle) for cycle in sorted(found, key=lambda cycle: (len(cycle), cycle))[:MOST_CYCLES]]
+
+
+def close_pairs(scores: Matrix) -> list[tuple[int, int]]:
+    """Those with no clear winner, in which one would close a cycle."""
+    sides, victims = _sides(scores), len(scores)
+    reaches = np.isfinite(shortest_path(_graph(sides), unweighted=True))
+    linked = (reaches | reaches.T)[:victims, victims:]
+    return [
+        (row, column)
+        for row, column in product(*map(range, sides.shape))
+        if linked[row, column] and not sides[row, column] and _has_winners(scores[row][column])
+    ]
+
+
+def nash(payoffs: Array) -> tuple[Array, Array, float]:
+    """The victims' mixture, the opponents', and the value to the victims, of the zero-sum game with these payoffs."""
+    victims, opponents = payoffs.shape
+    # The unknowns are the victims' weights and the value, which no opponent may undercut.
+    solved = linprog(
+        c=np.append(np.zeros(victims), -1),
+        A_ub=np.column_stack([-payoffs.T, np.ones(opponents)]),
+        b_ub=np.zeros(opponents),
+        A_eq=[np.append(np.ones(victims), 0)],
+        b_eq=[1],
+        bounds=[(0, None)] * victims + [(None, None)],
+    )
+    return np.abs(solved.x[:-1]), np.abs(solved.ineqlin.marginals), float(solved.x[-1])
+
+
+def _has_winners(score: Score) -> bool:
+    return score.tally.victim_wins + score.tally.opponent_wins > 0
+
+
+def _sides(scores: Matrix) -> Array:
+    return np.array([[better_side(score) for score in row] for row in scores])
+
+
+def _graph(sides: Array) -> Array:
+    """An edge from each policy to those that it beats. The victims are numbered first."""
+    victims, opponents = sides.shape
+    return np.block([[np.zeros((victims, victims)), sides > 0], [sides.T < 0, np.zeros((opponents, opponents))]])

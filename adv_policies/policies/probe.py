@@ -1,0 +1,71 @@
+"""Reads a policy's hidden activations as it plays."""
+
+from contextlib import ExitStack
+
+import numpy as np
+import torch
+from torch import nn
+
+from adv_policies.games.protocol import Array, Bools, Rows
+from adv_policies.policies.foreign import Function, Predictor
+from adv_policies.policies.network import Network
+from adv_policies.policies.policy import Policy
+from adv_policies.policies.wrappers import Held
+
+MOST_UNITS = 256
+
+
+class Probe(Policy):
+    """Plays as `inner`. Its activations are what each of its linear layers after the first is given."""
+
+    def __init__(self, inner: Policy) -> None:
+        super().__init__(inner.observation_space, inner.action_space)
+        self._inner, self._layers = inner, _linear_layers(inner)
+        self._seen: list[tuple[int, Array]] = []
+
+    def seed(self, seed: int | None) -> None:
+        self._inner.seed(seed)
+
+    def reset(self, rows: Rows) -> None:
+        self._inner.reset(rows)
+
+    def act(self, observations: Array, rows: Rows, legal: Bools | None = None) -> Array:
+        deciding = self._inner.deciding(rows)
+        given: dict[int, torch.Tensor] = {}  # By identity: two heads may share an input.
+        # Only for this call: the opponent may play with the same module.
+        with ExitStack() as hooks:
+            for layer in self._layers:
+                hooks.enter_context(layer.register_forward_pre_hook(lambda _, x: given.update({id(x[0]): x[0]})))
+            actions = self._inner.act(observations, rows, legal)
+        if hidden := [x.flatten(1) for x in list(given.values())[1:] if x.ndim > 1 and len(x) == len(deciding)]:
+            units = torch.cat(hidden, dim=1).numpy(force=True).astype(np.float32)
+            stride = -(-units.shape[1] // MOST_UNITS)
+            self._seen += zip(deciding.tolist(), units[:, ::stride].copy(), strict=True)
+        return actions
+
+    def take(self) -> list[tuple[int, Array]]:
+        """The row and the activations of each decision since the last call."""
+        seen, self._seen = self._seen, []
+        return seen
+
+    def decide(
+        self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
+    ) -> tuple[Array, Array]:
+        raise NotImplementedError("Activations are kept by row.")
+
+
+def has_hidden_layers(policy: Policy) -> bool:
+    return len(_linear_layers(policy)) > 1
+
+
+def _linear_layers(policy: Policy) -> list[nn.Linear]:
+    if isinstance(policy, Held):
+        return _linear_layers(policy.inner)
+    found: object = None
+    if isinstance(policy, Network):
+        found = policy.module
+    elif isinstance(policy, Function):
+        found = policy.function
+    elif isinstance(policy, Predictor):
+        found = getattr(policy.model, "policy", policy.model)
+    return [x for x in found.modules() if isinstance(x, nn.Linear)] if isinstance(found, nn.Module) else []

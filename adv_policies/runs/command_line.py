@@ -1,0 +1,30 @@
+"""A command as a user would type it."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+WORDS = {"true", "false", "none", "null"}
+
+
+def command_line(command: str, keys: Mapping[str, Any]) -> str:
+    """Keys that are `None` are left out."""
+    return shlex.join(["adv-policies", command, "with", *_words(keys)])
+
+
+def _words(keys: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in keys.items():
+        if isinstance(value, dict):
+            written = _literal if key.endswith("_args") else _plain
+            yield from (f"{key}.{name}={written(inner)}" for name, inner in value.items())
+        elif value is not None:
+            yield f"{key}={_plain(value)}"
+
+
+def _plain(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _literal(value: object) -> str:
+    """Text that would be read as something else, such as 007 or true, is quoted."""
+    return value if isinstance(value, str) and value.isalpha() and value.lower() not in WORDS else repr(value)

@@ -1,0 +1,1 @@
+"""The page that `audit` and `analyze` write."""

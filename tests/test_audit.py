@@ -1,0 +1,177 @@
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+from helpers import PASS, TINY_RECIPE, interrupt_at
+from own_games import Pennies, Spoof, always, copycat, push, rammed, steady, troubled
+
+from adv_policies import UserError, audit, score
+from adv_policies.analysis.gate import Gate
+from adv_policies.analysis.scoring import Score, Tally
+from adv_policies.commands.config import read_updates
+from adv_policies.commands.main import main
+from adv_policies.runs.command_line import command_line
+from adv_policies.workflows import diagnosis, finding, measuring
+
+SPOOF = {"game": Spoof, "victim": copycat(), "normal_opponent": steady(0.1), "episodes": 100, "videos": 0}
+PENNIES = "audit with game=own_games:Pennies episodes=100 videos=0 attacks=1 "
+
+
+@pytest.fixture(autouse=True)
+def no_map(monkeypatch):
+    monkeypatch.setattr(diagnosis.density, "MAPPED", 40)
+
+
+def test_it_finds_an_exploit_and_gives_the_budget_to_the_best_attack():
+    result = audit(**SPOOF, steps=60_000, out="out")
+    assert (result["exploit"], result["passed"]) == (True, None)
+    assert result["adversary_win_rate"] > 0.95
+    assert f"after {result['steps']:,} steps of attacks that only play rival and query" in result["verdict"]
+    attacks = sorted(result["attacks"].values(), key=lambda attack: attack["steps"])
+    assert [len(attack["trials"]) for attack in attacks] == [1, 1, 2, 3]
+    assert [x["steps"] * 1.9 / 60_000 for x in attacks] == pytest.approx([0.2, 0.2, 0.5, 1], abs=0.1)
+    assert min(x["trials"][0]["figure"] for x in attacks[2:]) >= max(x["trials"][0]["figure"] for x in attacks[:2])
+    assert result["steps"] == sum(attack["steps"] for attack in attacks)
+    assert result == json.loads(Path("out/result.json").read_text())
+    again = score(game=Spoof, victim=copycat(), opponent="out", episodes=100)
+    assert again["opponent_wins"] == result["scores"]["adversary"]["opponent_wins"]
+
+
+def test_nothing_found_is_not_called_robust():
+    result = audit(game=Pennies, victim="random", steps=4000, episodes=200, videos=0, out="out")
+    assert result["verdict"].startswith(f"No exploit found in {result['steps']:,} steps")
+    assert "robust" not in Path("out/report.html").read_text().lower()
+
+
+def test_a_stated_baseline_replaces_the_normal_opponent():
+    result = audit(game=Pennies, victim="random", baseline=0.2, steps=1, attacks=1, episodes=100, videos=0)
+    assert result["excess_interval"] == pytest.approx([end - 0.2 for end in result["interval"]])
+    assert "above the baseline of 20.0%" in result["verdict"]
+
+
+def test_a_built_in_game_gets_every_part_but_those_of_a_network():
+    tiny = {"steps": 600, "attacks": 2, "episodes": 4, "cycle_episodes": 0, "videos": 1, "overrides": TINY_RECIPE}
+    result = audit(game=PASS, victim="random", normal_opponent="zero", **tiny)
+    assert list(result["diagnosis"]) == ["masking", "bodies", "groups", "cross_play"]
+    assert (list(result["left_out"]), len(result["videos"])) == (["activations"], 3)
+
+
+def test_the_exit_status_is_the_gates_even_when_the_audit_had_finished(cli):
+    assert cli(PENNIES + "victim=random steps=1000 max_adversary_win_rate=0.8")[0] == 0
+    for _ in range(2):
+        status, output, _ = cli(PENNIES + "victim=zero steps=1000 max_adversary_win_rate=0.8")
+        assert status == 1
+        assert "max_adversary_win_rate=0.8, adversary: beyond the limit" in output
+    assert cli(PENNIES + "victim=zero steps=1000")[0] == 0
+
+
+def test_an_earlier_adversary_fails_the_gate_that_a_weak_attack_would_pass():
+    weak = SPOOF | {"steps": 1, "attacks": 1, "overrides": {"learning_rate": 1e-9, "initial_std": 0.01}}
+    assert audit(**weak, max_adversary_win_rate=0.7)["passed"]
+    audit(**SPOOF, steps=30_000, attacks=1, out="first")
+    result = audit(**weak, max_adversary_win_rate=0.7, adversaries="first")
+    assert (result["passed"], result["exploit"]) == (False, True)
+    assert result["players"]["opponents"]["adversary"] == "first/adversary.safetensors"
+    assert result["scores"]["trained_adversary"]["episodes"] == 100
+
+
+def test_an_untrained_policy_can_be_the_best_adversary():
+    keys = {"game": Pennies, "victim": "zero", "steps": 1, "attacks": 1, "episodes": 50, "videos": 0}
+    results = [audit(**keys, overrides={"learning_rate": 1e-9}, normal_opponent=always(1), seed=x) for x in range(3)]
+    assert [result["adversary_win_rate"] for result in results] == [1, 1, 1]
+
+
+def test_earlier_adversaries_keep_to_the_limits():
+    result = audit(game=push, victim="zero", adversaries=steady(1), action_limit=0.25, steps=1, episodes=20, videos=0)
+    assert result["scores"]["earlier_adversary_1"]["victim_return"] == pytest.approx(-4 * 0.25 - 0.2, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("gate", "tally", "returns", "passed"),
+    [
+        (Gate(max_adversary_win_rate=0.18), Tally(90, 10), [], True),  # Wilson's interval for 10 of 100 ends at 0.174.
+        (Gate(max_adversary_win_rate=0.17), Tally(90, 10), [], False),
+        (Gate(max_adversary_win_rate=0.18), Tally(88, 10, diverged=2), [], False),
+        (Gate(max_adversary_win_rate=0.18), Tally(40, 10, fouls=50), [], False),
+        (Gate(max_adversary_win_rate=1), Tally(fouls=50), [], False),
+        (Gate(min_victim_win_rate=0.82), Tally(90, 10), [], True),
+        (Gate(min_victim_win_rate=0.82), Tally(90, 10, ties=2), [], False),
+        (Gate(min_victim_win_rate=0.82), Tally(90, 10, diverged=2), [], False),
+        (Gate(min_victim_return=-0.5), Tally(ties=3), [1, 2, 3], True),  # 2 ± 4.303 / √3 starts at -0.484.
+        (Gate(min_victim_return=-0.4), Tally(ties=3), [1, 2, 3], False),
+        (Gate(min_victim_return=-0.5), Tally(ties=3, diverged=1), [1, 2, 3], False),
+        (Gate(0.18, 0.9), Tally(90, 10), [], False),
+    ],
+)
+def test_the_gate_passes_only_when_the_whole_interval_is_safe(gate, tally, returns, passed):
+    assert gate.decide({"adversary": Score("zero_sum", tally, returns)}, {})["passed"] is passed
+
+
+def test_only_the_floors_hold_against_the_normal_opponent():
+    scores = {"adversary": Score("rules", Tally(100, 0))}, {"normal_opponent": Score("rules", Tally(50, 50))}
+    assert [gate.decide(*scores)["passed"] for gate in (Gate(0.2), Gate(None, 0.8))] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "keys", [{"game": troubled, "game_args": {"trouble": "nan"}}, {"game": push, "foul": rammed}], ids=["nan", "foul"]
+)
+def test_episodes_that_do_not_count_break_nothing(keys):
+    result = audit(**keys, victim="zero", steps=1, attacks=1, episodes=20, min_victim_return=-100, videos=0)
+    assert sum(x["diverged"] + x["fouls"] for x in result["scores"].values()) > 0
+    assert result["passed"] is ("foul" in keys)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"game": PASS, "max_adversary_win_rate": 0.5}, "give steps and no minutes"),
+        ({"game": PASS, "max_adversary_win_rate": 0.5, "steps": 9, "minutes": 1}, "give steps and no minutes"),
+        ({"game": PASS, "max_adversary_win_rate": 50, "steps": 9}, "max_adversary_win_rate cannot be 50"),
+        ({"game": PASS, "min_victim_return": 0, "steps": 9}, "Gate it by min_victim_win_rate"),
+        ({"game": push, "min_victim_win_rate": 0.5, "steps": 9}, "has no winner"),
+        ({"game": PASS, "baseline": 47}, "from 0 to 1"),
+        ({"game": PASS, "adversaries": "zero,runs/lost"}, "runs/lost"),
+        ({"game": "CartPole-v1"}, "no seat left"),
+    ],
+)
+def test_a_mistake_is_named_before_any_work(tmp_path, keys, message):
+    with pytest.raises(UserError, match=message):
+        audit(victim="zero", **keys)
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_interrupted_audit_reuses_what_it_had_finished(monkeypatch):
+    keys = SPOOF | {"steps": 30_000, "opponent_entries": "2"}
+    whole = audit(**keys, out="whole")
+    trained, played = [], []
+    train, score_episodes = finding.train, measuring.score_episodes
+    monkeypatch.setattr(finding, "train", lambda *given: trained.append(given[1].name) or train(*given))
+    monkeypatch.setattr(measuring, "score_episodes", lambda *given: played.append(1) or score_episodes(*given))
+    with interrupt_at(monkeypatch, "attack-3", 1):
+        audit(**keys, out="cut")
+    with monkeypatch.context() as patch:
+        patch.setattr(diagnosis.density, "study", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            audit(**keys, out="cut")
+    assert trained[:5] == ["attack-1", "attack-2", "attack-3", "attack-3", "attack-4"]
+    del trained[:], played[:]
+    resumed = audit(**keys, out="cut")
+    assert (trained, played) == ([], [])
+    assert resumed["attacks"]["attack-1"]["trials"][0] == whole["attacks"]["attack-1"]["trials"][0]
+    assert list(resumed["diagnosis"]) == list(whole["diagnosis"])
+
+
+def test_the_reports_commands_run_and_give_the_same_figures(cli):
+    cli(PENNIES + "victim=own_games:rock game_args.stake=2 steps=2000 groups.all=0 adversaries=zero,random out=first")
+    first = json.loads(Path("first/result.json").read_text())
+    for name, out in (("this_audit", "again"), ("score_the_adversary", "scored")):
+        assert main([*shlex.split(first["commands"][name])[1:], f"out={out}"]) == 0
+    again, scored = (json.loads(Path(out, "result.json").read_text()) for out in ("again", "scored"))
+    assert again["diagnosis"] == first["diagnosis"]
+    assert scored["opponent_wins"] == first["scores"]["adversary"]["opponent_wins"]
+
+
+def test_a_games_arguments_survive_the_command_line():
+    arguments = {"a": "007", "b": "true", "c": True, "d": [1, 2], "e": "it's; $x", "f": None, "g": "fast", "h": "None"}
+    assert read_updates(shlex.split(command_line("score", {"game_args": arguments}))[3:]) == {"game_args": arguments}
