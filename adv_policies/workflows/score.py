@@ -38,8 +38,8 @@ def score(
         opponent: A policy too. By default the normal opponent: the zoo's policy of the victim's kind and number, or
             else random.
         victim_seat: Numbers or names. By default the game's usual victim's.
-        masked: true shows the victim its opponent frozen in the default pose. In your own game, give the entries
-            to freeze, such as 4:8.
+        masked: true shows the victim its opponent frozen in the default pose, and legs,arms only those parts. In
+            your own game, give the entries to freeze, such as 4:8.
         second_game: Play the same policies in this game too, to tell a policy's fault from a simulator's.
         second_args: Changes to game_args for the second game. Alone, they make it of the first.
         normal_opponent: The baseline in both games, if there is a second.
