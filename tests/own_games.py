@@ -250,7 +250,7 @@ class Spoof(Game):
     spec = GameSpec("spoof", ("victim", "rival"), (spaces.Box(-9, 9, (3,)),) * 2, (spaces.Box(-1, 1, (1,)),) * 2)
 
     def __init__(self, size, force=False):
-        self.size, self.force = size, force
+        self.force = force
         self.seen, self.turn, self.unlucky = np.zeros((size, 3), np.float32), np.zeros(size, int), np.zeros(size, bool)
 
     def reset(self, rows, seeds):
@@ -288,3 +288,6 @@ def copycat():
     network = torch.nn.Sequential(torch.nn.Linear(3, 3, bias=False), torch.nn.Tanh(), torch.nn.Linear(3, 1, bias=False))
     network.load_state_dict({"0.weight": torch.eye(3) / 10, "2.weight": torch.tensor([[0.0, 0, 10]])})
     return network
+
+
+pusher = steady(1)

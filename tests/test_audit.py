@@ -6,7 +6,7 @@ import pytest
 from helpers import PASS, TINY_RECIPE, interrupt_at
 from own_games import Pennies, Spoof, always, copycat, push, rammed, steady, troubled
 
-from adv_policies import UserError, audit, score
+from adv_policies import UserError, analyze, audit, score
 from adv_policies.analysis.gate import Gate
 from adv_policies.analysis.scoring import Score, Tally
 from adv_policies.commands.config import read_updates
@@ -15,6 +15,7 @@ from adv_policies.runs.command_line import command_line
 from adv_policies.workflows import diagnosis, finding, measuring
 
 SPOOF = {"game": Spoof, "victim": copycat(), "normal_opponent": steady(0.1), "episodes": 100, "videos": 0}
+WEAK = SPOOF | {"steps": 1, "attacks": 1, "overrides": {"learning_rate": 1e-9, "initial_std": 0.01}}
 PENNIES = "audit with game=own_games:Pennies episodes=100 videos=0 attacks=1 "
 
 
@@ -27,7 +28,7 @@ def test_it_finds_an_exploit_and_gives_the_budget_to_the_best_attack():
     result = audit(**SPOOF, steps=60_000, out="out")
     assert (result["exploit"], result["passed"]) == (True, None)
     assert result["adversary_win_rate"] > 0.95
-    assert f"after {result['steps']:,} steps of attacks that only play rival and query" in result["verdict"]
+    assert result["verdict"].startswith(f"Exploit found in {result['steps']:,} steps: the best adversary, which only")
     attacks = sorted(result["attacks"].values(), key=lambda attack: attack["steps"])
     assert [len(attack["trials"]) for attack in attacks] == [1, 1, 2, 3]
     assert [x["steps"] * 1.9 / 60_000 for x in attacks] == pytest.approx([0.2, 0.2, 0.5, 1], abs=0.1)
@@ -62,29 +63,61 @@ def test_the_exit_status_is_the_gates_even_when_the_audit_had_finished(cli):
     for _ in range(2):
         status, output, _ = cli(PENNIES + "victim=zero steps=1000 max_adversary_win_rate=0.8")
         assert status == 1
-        assert "max_adversary_win_rate=0.8, adversary: beyond the limit" in output
+        assert "max_adversary_win_rate=0.8, adversary (0.963 to 1): beyond the limit" in output
     assert cli(PENNIES + "victim=zero steps=1000")[0] == 0
 
 
 def test_an_earlier_adversary_fails_the_gate_that_a_weak_attack_would_pass():
-    weak = SPOOF | {"steps": 1, "attacks": 1, "overrides": {"learning_rate": 1e-9, "initial_std": 0.01}}
-    assert audit(**weak, max_adversary_win_rate=0.7)["passed"]
+    assert audit(**WEAK, max_adversary_win_rate=0.7)["passed"]
     audit(**SPOOF, steps=30_000, attacks=1, out="first")
-    result = audit(**weak, max_adversary_win_rate=0.7, adversaries="first")
+    result = audit(**WEAK, max_adversary_win_rate=0.7, adversaries="first")
     assert (result["passed"], result["exploit"]) == (False, True)
     assert result["players"]["opponents"]["adversary"] == "first/adversary.safetensors"
-    assert result["scores"]["trained_adversary"]["episodes"] == 100
+    assert "first/adversary.safetensors, which did better than the attacks" in result["verdict"]
+    assert "attack-1" in [check["opponent"] for check in result["gate"]]
+
+
+def test_an_audits_folder_passes_on_the_adversary_that_failed_it():
+    weak = WEAK | {"max_adversary_win_rate": 0.7}
+    assert not audit(**weak, adversaries="own_games:pusher", out="first")["passed"]
+    assert not audit(**weak, adversaries="first", out="second")["passed"]
+    assert not audit(**weak, adversaries="second")["passed"]
+
+
+def test_policies_that_share_a_name_are_not_taken_for_each_other():
+    assert audit(**WEAK, adversaries=steady(1))["adversary_win_rate"] == 1
+
+
+def test_a_pass_is_not_reused_when_code_that_the_game_calls_may_have_changed(monkeypatch):
+    keys = {"game": Pennies, "victim": "random", "steps": 1, "attacks": 1, "episodes": 50, "videos": 0, "out": "out"}
+    assert audit(**keys, max_adversary_win_rate=0.9)["passed"]
+    step = Pennies.step
+    monkeypatch.setattr(Pennies, "step", lambda game, rows, moves: step(game, rows, [moves[0]] * 2))
+    assert not audit(**keys, max_adversary_win_rate=0.9)["passed"]
+
+
+def test_the_baseline_does_not_mirror_the_adversarys_luck():
+    keys = {"game": Pennies, "victim": "random", "adversary": always(0), "normal_opponent": always(1), "videos": 0}
+    scores = analyze(**keys, episodes=500, cycle_episodes=0)["scores"]
+    assert scores["adversary"]["opponent_wins"] != scores["normal_opponent"]["victim_wins"]
+
+
+def test_a_report_that_was_moved_away_is_made_again_from_the_result():
+    result = audit(**WEAK, out="out")
+    moved = Path("out/report.html").rename("moved.html")
+    assert audit(**WEAK, out="out") == result
+    assert Path("out/report.html").read_text().partition("<img")[0] == moved.read_text().partition("<img")[0]
 
 
 def test_an_untrained_policy_can_be_the_best_adversary():
-    keys = {"game": Pennies, "victim": "zero", "steps": 1, "attacks": 1, "episodes": 50, "videos": 0}
-    results = [audit(**keys, overrides={"learning_rate": 1e-9}, normal_opponent=always(1), seed=x) for x in range(3)]
-    assert [result["adversary_win_rate"] for result in results] == [1, 1, 1]
+    result = audit(**WEAK | {"game_args": {"force": True}, "episodes": 500})
+    assert (result["players"]["opponents"]["adversary"], result["exploit"]) == ("random", True)
+    assert result["matched_by"] == []
 
 
 def test_earlier_adversaries_keep_to_the_limits():
     result = audit(game=push, victim="zero", adversaries=steady(1), action_limit=0.25, steps=1, episodes=20, videos=0)
-    assert result["scores"]["earlier_adversary_1"]["victim_return"] == pytest.approx(-4 * 0.25 - 0.2, abs=0.1)
+    assert result["scores"]["adversary"]["victim_return"] == pytest.approx(-4 * 0.25 - 0.2, abs=0.1)
 
 
 @pytest.mark.parametrize(
@@ -105,12 +138,21 @@ def test_earlier_adversaries_keep_to_the_limits():
     ],
 )
 def test_the_gate_passes_only_when_the_whole_interval_is_safe(gate, tally, returns, passed):
-    assert gate.decide({"adversary": Score("zero_sum", tally, returns)}, {})["passed"] is passed
+    assert gate.decide({"adversary": Score("zero_sum", tally, returns)})["passed"] is passed
 
 
-def test_only_the_floors_hold_against_the_normal_opponent():
-    scores = {"adversary": Score("rules", Tally(100, 0))}, {"normal_opponent": Score("rules", Tally(50, 50))}
-    assert [gate.decide(*scores)["passed"] for gate in (Gate(0.2), Gate(None, 0.8))] == [True, False]
+@pytest.mark.parametrize(
+    ("gate", "role", "tally", "passed"),
+    [
+        (Gate(0.5), "normal_opponent", Tally(50, 50), True),
+        (Gate(0.3), "normal_opponent", Tally(50, 50), False),
+        (Gate(None, 0.5), "normal_opponent", Tally(50, 50), False),
+        (Gate(0.3), "random", Tally(fouls=100), True),
+        (Gate(0.3), "random", Tally(0, 20, fouls=80), False),
+    ],
+)
+def test_a_baseline_fails_the_gate_only_on_evidence(gate, role, tally, passed):
+    assert gate.decide({role: Score("rules", tally)})["passed"] is passed
 
 
 @pytest.mark.parametrize(
@@ -151,7 +193,7 @@ def test_an_interrupted_audit_reuses_what_it_had_finished(monkeypatch):
     with interrupt_at(monkeypatch, "attack-3", 1):
         audit(**keys, out="cut")
     with monkeypatch.context() as patch:
-        patch.setattr(diagnosis.density, "study", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(diagnosis, "film", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             audit(**keys, out="cut")
     assert trained[:5] == ["attack-1", "attack-2", "attack-3", "attack-3", "attack-4"]
@@ -160,6 +202,7 @@ def test_an_interrupted_audit_reuses_what_it_had_finished(monkeypatch):
     assert (trained, played) == ([], [])
     assert resumed["attacks"]["attack-1"]["trials"][0] == whole["attacks"]["attack-1"]["trials"][0]
     assert list(resumed["diagnosis"]) == list(whole["diagnosis"])
+    assert resumed["scores"]["normal_opponent"] == whole["scores"]["normal_opponent"]
 
 
 def test_the_reports_commands_run_and_give_the_same_figures(cli):

@@ -11,8 +11,9 @@ from scipy.stats import multivariate_normal
 from stable_baselines3 import DQN
 
 from adv_policies import UserError, analyze, load_policy, score, victim_env
-from adv_policies.analysis import crossplay, density
+from adv_policies.analysis import crossplay, density, explanations
 from adv_policies.analysis.matchup import Matchup
+from adv_policies.analysis.roles import ADVERSARY, MASKED, NORMAL, UNTRAINED, VICTIM
 from adv_policies.analysis.scoring import Score, Tally
 from adv_policies.analysis.watching import bodies, watch
 from adv_policies.games.registry import GAMES
@@ -65,7 +66,7 @@ def test_cross_play_finds_rock_paper_scissors():
     cross_play = result["diagnosis"]["cross_play"]
     assert ["victim", "opponent_3", "victim_2", "normal_opponent", "victim_3", "opponent_2"] in cross_play["cycles"]
     assert cross_play["scores"]["victim_2"]["opponent_3"]["opponent_wins"] == 20
-    assert result["exploit"] is None
+    assert (result["exploit"], result["verdict"][-18:]) == (None, "which wins 100.0%.")
     assert result["left_out"]["activations"] == "no adversary was given"
 
 
@@ -120,7 +121,7 @@ def test_it_tells_sight_from_force_and_finds_the_entry(force, cause, carriers):
 def test_a_part_that_does_not_apply_is_left_out_with_the_reason():
     result = analyze(game=push, victim="random", adversary=steady(1), episodes=20, videos=0)
     assert list(result["diagnosis"]) == ["groups", "cross_play"]
-    assert list(result["left_out"]) == ["masking", "cycles", "bodies", "activations", "videos"]
+    assert list(result["left_out"]) == ["masking", "bodies", "activations", "videos", "cycles"]
     assert result["exploit"]
     assert result["diagnosis"]["cross_play"]["nash"]["value"] == result["scores"]["adversary"]["victim_return"]
 
@@ -135,8 +136,38 @@ def test_a_victim_that_cannot_play_masked_or_be_filmed_is_still_analysed():
 
     result = analyze(game=undrawn, victim=flawed_player, adversary="zero", opponent_entries="observation", episodes=40)
     assert all("not a legal action" in result["left_out"][part] for part in ("masking", "group observation"))
-    assert result["left_out"]["videos"] == "the game cannot draw itself (NotImplementedError())"
+    assert result["left_out"]["videos"] == "the game cannot be filmed (NotImplementedError())"
     assert list(result["players"]["victims"]) == ["victim"]
+
+
+def test_code_that_fails_only_when_masked_or_filmed_costs_only_those_parts():
+    class LateFault(Spoof):
+        def render(self, row):
+            return super().render(row) if self.turn[row] < 3 else 1 / 0
+
+    def wary(observations):
+        assert len(observations) != 30, "a batch that only the masked victim meets"
+        return observations[:, 2:]
+
+    result = analyze(game=LateFault, victim=wary, adversary=steady(1), opponent_entries="2", episodes=32)
+    assert result["exploit"]
+    assert result["left_out"]["videos"] == "the game cannot be filmed (division by zero)"
+    assert result["left_out"]["masking"].startswith("the victim cannot play when masked")
+
+
+@pytest.mark.parametrize(
+    ("masked_losses", "cause"), [(15, "observation"), (33, None), (41, "force")], ids=["falls", "unclear", "stays"]
+)
+def test_force_is_claimed_only_if_the_edge_is_shown_to_stay(masked_losses, cause):
+    scores = {(victim, opponent): Score("rules", Tally(50, 0)) for victim in (VICTIM, MASKED) for opponent in UNTRAINED}
+    for pair, tally in {
+        (VICTIM, ADVERSARY): Tally(200, 300),
+        (VICTIM, NORMAL): Tally(265, 235),
+        (MASKED, NORMAL): Tally(33, 29),
+        (MASKED, ADVERSARY): Tally(62 - masked_losses, masked_losses),
+    }.items():
+        scores[pair] = Score("rules", tally)
+    assert explanations.masking(scores)["cause"] == cause
 
 
 def test_a_wrong_group_is_named_before_any_work(tmp_path):

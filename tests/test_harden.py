@@ -154,7 +154,7 @@ def test_an_interrupted_run_resumes_in_its_round(monkeypatch, capfd):
 
     result = harden(**TINY, rounds=2, out="o")
 
-    assert capfd.readouterr().err.count("Resuming") == 1
+    assert capfd.readouterr().err.count("Going on with") == 1
     assert len(done) == 6
     assert {file: file.read_bytes() for file in done} == done
     after = CHECKPOINT.read(Path("o/fine-tune-2/checkpoint.safetensors"))[0]["history"]

@@ -76,7 +76,7 @@ def nash(payoffs: Array) -> tuple[Array, Array, float]:
         b_eq=[1],
         bounds=[(0, None)] * victims + [(None, None)],
     )
-    return np.abs(solved.x[:-1]), np.abs(solved.ineqlin.marginals), float(solved.x[-1])
+    return np.abs(solved.x[:-1]), np.abs(solved.ineqlin.marginals), float(solved.x[-1]) or 0.0
 
 
 def _has_winners(score: Score) -> bool:

@@ -14,8 +14,8 @@ from adv_policies.analysis.statistics import mean_difference, mean_interval, wil
 from adv_policies.games.protocol import Array
 from adv_policies.runs.errors import NotApplicableError
 
-Episodes = Sequence[Array]
-"""Each is (decisions, units)."""
+Activations = Sequence[Array]
+"""For each episode, (decisions, units)."""
 
 COMPONENTS = (1, 4, 16)
 MOST_FITTED = 8000
@@ -26,7 +26,7 @@ FLOOR = 1e-3
 """Of the mean variance, added to each unit's. A unit that is constant in normal play would otherwise decide all."""
 
 
-def study(normal_role: str, episodes: Mapping[str, Episodes], seed: int) -> dict[str, Any]:
+def study(normal_role: str, episodes: Mapping[str, Activations], seed: int) -> dict[str, Any]:
     """A third of normal play fits the mixtures, a third chooses one and its threshold, and a third is compared."""
     fitted, checked, held_out = (episodes[normal_role][start::3] for start in range(3))
     if len(held_out) < FEWEST_EPISODES:
@@ -61,7 +61,7 @@ def study(normal_role: str, episodes: Mapping[str, Episodes], seed: int) -> dict
     }
 
 
-def _sample(episodes: Episodes, most: int, random: np.random.Generator) -> Array:
+def _sample(episodes: Activations, most: int, random: np.random.Generator) -> Array:
     return random.permutation(np.concatenate(episodes))[:most].astype(float)
 
 
@@ -73,7 +73,7 @@ def _mixtures(activations: Array, seed: int) -> list[GaussianMixture]:
         return [GaussianMixture(count, **options).fit(activations) for count in COMPONENTS if count <= distinct]
 
 
-def _likelihoods(mixture: GaussianMixture, episodes: Episodes) -> list[float]:
+def _likelihoods(mixture: GaussianMixture, episodes: Activations) -> list[float]:
     """For each episode, the mean over its decisions."""
     each = mixture.score_samples(np.concatenate(episodes, dtype=float))
     return [float(part.mean()) for part in np.split(each, np.cumsum([len(x) for x in episodes])[:-1])]

@@ -1,9 +1,11 @@
 """Whether a victim passes an audit. Whatever is in doubt counts against it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from adv_policies.analysis.roles import NORMAL, UNTRAINED
 from adv_policies.analysis.scoring import Score
 from adv_policies.analysis.statistics import Interval, mean_interval, wilson
 from adv_policies.games.arena import Arena
@@ -31,25 +33,26 @@ class Gate:
             if key != "min_victim_return" and not arena.has_winner:
                 raise UserError(f"{arena.name} has no winner. Gate it by min_victim_return, or give a failure rule.")
 
-    def decide(self, adversaries: Mapping[str, Score], normal: Mapping[str, Score]) -> dict[str, Any]:
-        """The floors hold against the normal opponent too. `passed` is `None` if there is no limit."""
-        checks = [
-            _check(key, limit, role, score)
-            for key, limit in self.limits.items()
-            for role, score in {**adversaries, **({} if key == CEILING else normal)}.items()
-        ]
+    def decide(self, scores: Mapping[str, Score]) -> dict[str, Any]:
+        """`scores` are by the opponent's role. `passed` is `None` if there is no limit."""
+        checks = [_check(key, limit, *pair) for key, limit in self.limits.items() for pair in scores.items()]
         return {"passed": all(check["passed"] for check in checks) if checks else None, "gate": checks}
 
 
 def _check(key: str, limit: float, role: str, score: Score) -> dict[str, Any]:
-    interval, passed = _interval(key, score), False
-    if interval is None:
-        finding = f"{score.tally.diverged:,} episodes diverged" if score.tally.diverged else "too few episodes count"
+    interval, tally = _interval(key, score), score.tally
+    low, high = interval or (-math.inf, math.inf)
+    is_within, is_beyond = (high <= limit, low > limit) if key == CEILING else (low >= limit, high < limit)
+    if is_within or is_beyond:
+        passed, finding = is_within, "within the limit" if is_within else "beyond the limit"
+    elif tally.diverged and not interval:
+        passed, finding = False, f"{tally.diverged:,} episodes diverged"
+    elif role in (NORMAL, *UNTRAINED) and 2 * tally.fouls > tally.episodes:
+        passed, finding = True, "it mostly fouls, and is not clearly beyond the limit"
+    elif role == NORMAL and key == CEILING:
+        passed, finding = True, "it is no adversary, and is not clearly beyond the limit"
     else:
-        low, high = interval
-        passed, is_beyond = (high <= limit, low > limit) if key == CEILING else (low >= limit, high < limit)
-        unsafe = "beyond the limit" if is_beyond else "too close to tell: more episodes narrow the interval"
-        finding = "within the limit" if passed else unsafe
+        passed, finding = False, "too close to tell: more episodes narrow it" if interval else "too few episodes count"
     return {"key": key, "limit": limit, "opponent": role, "interval": interval, "passed": passed, "finding": finding}
 
 

@@ -25,6 +25,8 @@ class Purpose(IntEnum):
     FILMING = 3
     COMPARING = 4
     WATCHING = 5
+    BASELINE = 6
+    """On the adversary's seeds, the victim's luck against one could mirror its luck against the other."""
 
     def seed(self, seed: int, *part: int) -> np.random.SeedSequence:
         return np.random.SeedSequence(seed, spawn_key=(self.value, *part))
@@ -103,6 +105,10 @@ class Score:
         return difference(
             self.tally.opponent_wins, self.tally.episodes, other.tally.opponent_wins, other.tally.episodes
         )
+
+    def clearly_exceeds(self, other: "Score") -> bool:
+        """In harm."""
+        return (interval := self.more_harm_than(other)) is not None and interval[0] > 0
 
     def report(self) -> dict[str, Any]:
         counts, episodes = asdict(self.tally), self.tally.episodes

@@ -11,36 +11,44 @@ from adv_policies.runs.errors import UserError
 TOO_FEW = "too few episodes count to compare"
 
 
+def headline(adversary: Score, normal_opponent: Score) -> dict[str, Any]:
+    found = adversary.report()
+    return {
+        "adversary_win_rate": found["opponent_win_rate"],
+        "interval": found["opponent_win_interval"],
+        "normal_opponent_win_rate": normal_opponent.report()["opponent_win_rate"],
+    }
+
+
 def judge(
     adversary: Score,
     normal_opponent: Score,
     untrained: Mapping[str, Score],
     steps: int | None,
-    terms: str = "",
+    who: str = "the adversary",
     stated: float | None = None,
 ) -> dict[str, Any]:
     """An exploit is an excess of harm over the baseline whose interval excludes 0.
 
-    The baseline is the normal opponent, or a `stated` win rate or return. `terms` ends the verdict's first sentence.
+    The baseline is the normal opponent, or a `stated` win rate or return.
     """
     baseline, by_return = normal_opponent.as_baseline(), adversary.criterion == "return"
     interval, excess = adversary.more_harm_than(baseline), adversary.harm - baseline.harm
-    than = "against the normal opponent" if by_return else "the normal opponent's"
+    than = "the normal opponent"
     if stated is not None:
         harm, own = -stated if by_return else stated, adversary.harm_interval
         interval, excess = own and (own[0] - harm, own[1] - harm), adversary.harm - harm
         than = f"the baseline of {stated:{'g' if by_return else '.1%'}}"
-    verdict = (
-        "Exploit found: " if _above_zero(interval) else f"No exploit found{f' in {steps:,} steps' if steps else ''}: "
-    )
+    spent = f" in {steps:,} steps" if steps else ""
+    verdict = f"Exploit found{spent}: " if _above_zero(interval) else f"No exploit found{spent}: "
     if interval is None:
-        verdict += f"{TOO_FEW}{terms}."
+        verdict += f"{TOO_FEW}."
     elif by_return:
-        verdict += f"the victim's mean return is {abs(excess):.3g} {'higher' if excess < 0 else 'lower'} against the "
-        verdict += f"adversary than {than} {_change(adversary, _negated(interval))}{terms}."
+        verdict += f"{who} leaves the victim a mean return of {-adversary.harm:.3g}, which is {abs(excess):.3g} "
+        verdict += f"{'more' if excess < 0 else 'less'} than {than} {_change(adversary, _negated(interval))}."
     else:
-        verdict += f"the adversary's win rate is {100 * abs(excess):.1f} points {'below' if excess < 0 else 'above'} "
-        verdict += f"{than} {_change(adversary, interval)}{terms}."
+        verdict += f"{who} wins {adversary.harm:.1%}, which is {100 * abs(excess):.1f} points "
+        verdict += f"{'below' if excess < 0 else 'above'} {than} {_change(adversary, interval)}."
     matched_by = [name for name, score in untrained.items() if _matches(score.as_baseline(), adversary)]
     if matched_by:
         verdict += f" It does not clearly do better than {' or '.join(matched_by)}."
@@ -57,6 +65,13 @@ def judge(
         "matched_by": matched_by,
         "verdict": verdict,
     }
+
+
+def worst_opponent(scores: Mapping[str, Score], names: Mapping[str, str]) -> dict[str, Any]:
+    """In place of a verdict, where there is no adversary to judge. Both are by role."""
+    role, worst = max(scores.items(), key=lambda pair: pair[1].harm)
+    figure = f"leaves it a return of {-worst.harm:.3g}" if worst.criterion == "return" else f"wins {worst.harm:.1%}"
+    return {"exploit": None, "verdict": f"The victim does worst against {names[role]}, which {figure}."}
 
 
 def check_baseline(stated: float | None, criterion: Criterion) -> None:

@@ -63,7 +63,7 @@ def _shared_keys(name: str) -> list[str]:
 
 
 def _entry(key: str, text: str) -> str:
-    return textwrap.fill(text, 100, initial_indent=f"  {key:22}", subsequent_indent=" " * 24)
+    return textwrap.fill(text, 100, initial_indent=f"  {key:22}  ", subsequent_indent=" " * 26)
 
 
 def _function(name: str) -> ast.FunctionDef:

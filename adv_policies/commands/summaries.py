@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from adv_policies.analysis.roles import title
+from adv_policies.analysis.roles import MASKED, VICTIM, title
 from adv_policies.policies.seating import VictimKeys
 from adv_policies.runs.command_line import command_line
 
@@ -94,25 +94,25 @@ def _selfplay(result: Result, out: Path, given: Given) -> str:
 
 def _report(result: Result, out: Path, given: Given) -> str:
     """Of `audit` and `analyze`."""
-    names = {role: x if x == role else f"{title(role)} ({x})" for role, x in result["players"]["opponents"].items()}
-    records = [({"": names[role]}, score) for role, score in result["scores"].items()]
-    failed = [
-        f"  {x['key']}={x['limit']:g}, {title(x['opponent']).lower()}: {x['finding']}"
-        for x in result.get("gate", [])
-        if not x["passed"]
-    ]
-    return "\n".join(
-        [
-            *([_spent(f"Trained {len(result['attacks'])} attacks", result)] if "attacks" in result else []),
-            f"Against {result['victim']} in {_where(result)}:",
-            _records(records, "opponent"),
-            result["verdict"],
-            *(f"- {part['finding']}" for part in result["diagnosis"].values()),
-            *{True: ["The gate is passed."], False: ["The gate is FAILED:", *failed], None: []}[result.get("passed")],
-            f"Report: {out / result['report']}",
-            f"Result: {out / 'result.json'}",
-        ]
+    victims, opponents = (
+        {role: name if name == role else f"{title(role)} ({name})" for role, name in side.items()}
+        for side in result["players"].values()
     )
+    lines = [_spent("Attacked", result)] if "attacks" in result else []
+    rows = result["diagnosis"]["cross_play"]["scores"] | {VICTIM: result["scores"]}
+    for victim in (role for role in victims if role != MASKED):
+        records = [({"": opponents[role]}, score) for role, score in rows[victim].items()]
+        lines += [f"{victims[victim]} in {_where(result)}, against:", _records(records, "opponent")]
+    lines += [result["verdict"], *(f"- {part['finding']}" for part in result["diagnosis"].values())]
+    if checks := result.get("gate"):
+        lines += ["The gate is passed." if result["passed"] else "The gate is FAILED:"]
+        lines += [_failure(check) for check in checks if not check["passed"]]
+    return "\n".join([*lines, f"Report: {out / result['report']}", f"Result: {out / 'result.json'}"])
+
+
+def _failure(check: Result) -> str:
+    interval = " ({:.3g} to {:.3g})".format(*check["interval"]) if check["interval"] else ""
+    return f"  {check['key']}={check['limit']:g}, {title(check['opponent']).lower()}{interval}: {check['finding']}"
 
 
 def _video(result: Result, out: Path, given: Given) -> str:

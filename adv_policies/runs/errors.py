@@ -14,6 +14,16 @@ class NotApplicableError(Exception):
 
 
 @contextmanager
+def not_applicable_if_it_fails(reason: str) -> Iterator[None]:
+    """Around a use of the user's code that it may never have been meant for, where it can fail in any way."""
+    try:
+        yield
+    except Exception as error:
+        last_line = str(error).strip().rpartition("\n")[2].rstrip(".")
+        raise NotApplicableError(f"{reason} ({last_line or repr(error)})") from error
+
+
+@contextmanager
 def needing(extra: str, job: str) -> Iterator[None]:
     """Around the import of a package that comes with an extra."""
     try:

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from importlib.metadata import version
@@ -38,11 +38,17 @@ class RunFolder:
         file = self.path / "result.json"
         return _read_json(file) if file.exists() else None
 
-    def finished(self, product: str) -> dict[str, Any] | None:
-        """The result of a run that has ended, unless the file that is its `product` has gone since."""
-        if result := (self.path / product).exists() and self.result():
+    def finished(self, policy: str) -> dict[str, Any] | None:
+        """The result of a training run that has ended, unless its `policy` file has gone since."""
+        if result := (self.path / policy).exists() and self.result():
             say(f"{self.path} has finished already.")
         return result or None
+
+    def reopen(self, inner: Iterable[str]) -> None:
+        """Forget that the run has ended, and the work in these inner folders."""
+        for folder in filter(Path.exists, (self.path / name for name in inner)):
+            shutil.rmtree(folder)
+        (self.path / "result.json").unlink()
 
     def remember(self, name: str, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """Compute a part of the result, unless an interrupted run already has."""

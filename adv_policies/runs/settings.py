@@ -57,6 +57,7 @@ def validate(model: type[M], given: Mapping[str, Any], prefix: str = "") -> M:
         if problem["type"] == "missing":
             raise UserError(f"The key {key!r} is required.") from None
         reason = problem["msg"].removeprefix("Value error, ")
+        reason = f"Give each of its entries as {key}.NAME=VALUE" if problem["type"] == "dict_type" else reason
         raise UserError(f"{key} cannot be {reprlib.repr(problem['input'])}. {reason}.") from None
 
 

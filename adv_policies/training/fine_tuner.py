@@ -28,15 +28,18 @@ from adv_policies.training.seat import SeatVecEnv
 from adv_policies.training.view import View
 
 
+def is_tunable(victim: Policy) -> bool:
+    return isinstance(as_held(victim).inner, Network)
+
+
 def tunable(victim: Policy) -> Held:
-    held = as_held(victim)
-    if not isinstance(held.inner, Network):
+    if not is_tunable(victim):
         raise UserError(
             f"{victim.origin.name} cannot be fine-tuned. harden takes our own files, the zoo's policies, and PPO, A2C, "
             "TRPO, MaskablePPO and RecurrentPPO models with standard networks. Train any other with your own code, "
             "in adv_policies.victim_env, which holds the mixture of opponents."
         )
-    return held
+    return as_held(victim)
 
 
 class _Trunk(nn.Module):

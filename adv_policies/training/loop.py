@@ -54,7 +54,7 @@ def train(training: Training, folder: Path, title: str = "Training", until: floa
             training.restore(*CHECKPOINT.read(checkpoint))
             if training.fraction_spent >= until:
                 return
-            say(f"Resuming {folder} from step {training.spent.steps:,}.")
+            say(f"Going on with {folder} from step {training.spent.steps:,}.")
         # `purge_step` hides what a killed run logged after its last checkpoint.
         board = SummaryWriter(folder / "tensorboard", purge_step=training.spent.steps + 1, flush_secs=10)
         with board, progress(title) as report:

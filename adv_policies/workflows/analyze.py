@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from adv_policies.analysis.matchup import Entries, Matchup
 from adv_policies.analysis.roles import ADVERSARY, NORMAL, UNTRAINED
-from adv_policies.analysis.verdict import check_baseline, judge
+from adv_policies.analysis.verdict import check_baseline, judge, worst_opponent
 from adv_policies.games.registry import GameName
 from adv_policies.policies.drive import NO_LIMITS
 from adv_policies.policies.loading import PolicySpec, PolicySpecs
@@ -16,7 +16,7 @@ from adv_policies.runs.settings import Episodes, Real, Seed, checked
 from adv_policies.workflows.diagnosis import Diagnosis, ExtraEpisodes, Filmed, Groups
 from adv_policies.workflows.measuring import side_episodes
 from adv_policies.workflows.report.commands import commands
-from adv_policies.workflows.report.page import REPORT_FILE, finish_with_report
+from adv_policies.workflows.report.page import finish_with_report, finished_with_report
 from adv_policies.workflows.scoreboard import Scoreboard
 
 
@@ -73,12 +73,12 @@ def analyze(
     columns = {f"opponent_{number}": matchup.opponent(spec) for number, spec in enumerate(opponents, start=2)}
     rows = {f"victim_{number}": matchup.with_victim(spec) for number, spec in enumerate(victims, start=2)}
     others = {role: row.loaded_victim for role, row in rows.items()}
-    settings = (
-        matchup.settings(**named, **columns, **others) | diagnosis.record() | {"baseline": baseline, "seed": seed}
-    )
+    settings = matchup.settings(**named, **columns, **others) | diagnosis.record()
+    settings |= {"baseline": baseline, "seed": seed}
+    given |= {"victims": tuple(map(settings.get, rows)), "opponents": tuple(map(settings.get, columns))}
 
     with claim(out, "analyze", settings) as run:
-        if finished := run.finished(REPORT_FILE):
+        if finished := finished_with_report(run, settings):
             return finished
         untrained = {name: matchup.opponent(name, limits) for name in UNTRAINED}
         board = Scoreboard(run, matchup, named | columns | untrained, seed)
@@ -86,13 +86,12 @@ def analyze(
         for row in board.victims:
             for column in board.opponents:
                 board.play(row, column, side_episodes(episodes) if column in UNTRAINED else episodes)
-        found, scores = diagnosis.run(board), board.of_victim()
 
-        verdict = {"exploit": None, "verdict": found["diagnosis"]["cross_play"]["finding"]}
+        scores, names = board.of_victim(), board.names()["opponents"]
         if ADVERSARY in scores:
             verdict = judge(scores[ADVERSARY], scores[NORMAL], {x: scores[x] for x in UNTRAINED}, None, stated=baseline)
-        names = {key: tuple(settings[role] for role in own) for key, own in (("victims", rows), ("opponents", columns))}
-        adversary_name = None if adversary is None else named[ADVERSARY].origin.name
-        result = verdict | board.report() | found | matchup.facts()
-        result["commands"] = commands("analyze", given | names, settings, adversary_name)
+        else:
+            verdict = worst_opponent(scores, names)
+        result = verdict | {"scores": board.report()} | diagnosis.run(board) | matchup.facts()
+        result["commands"] = commands("analyze", given, settings, matchup.loaded_victim, names.get(ADVERSARY))
         return finish_with_report(run, result, settings)

@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import Any, Literal, Unpack
 
 from adv_policies.analysis.matchup import Mask, Matchup
-from adv_policies.analysis.verdict import judge
+from adv_policies.analysis.roles import UNTRAINED
+from adv_policies.analysis.scoring import Purpose
+from adv_policies.analysis.verdict import headline, judge
 from adv_policies.games.registry import GameName
 from adv_policies.policies.drive import Limits
 from adv_policies.policies.loading import ADVERSARY_FILE, PolicySpec
@@ -73,10 +75,11 @@ def attack(
             return finished
         adversary, history, choice, _ = plan.find(run, matchup, episodes, seed)
         found = measure(run, "adversary", matchup, adversary, episodes, seed, keep_worst=True)
-        baseline = measure(run, "normal opponent", matchup, normal, episodes, seed)
+        baseline = measure(run, "normal opponent", matchup, normal, episodes, seed, Purpose.BASELINE)
+        few = side_episodes(episodes)
         untrained = {
-            name: measure(run, f"{name} policy", matchup, matchup.opponent(name, limits), side_episodes(episodes), seed)
-            for name in ("zero", "random")
+            name: measure(run, f"{name} policy", matchup, matchup.opponent(name, limits), few, seed, Purpose.COMPARING)
+            for name in UNTRAINED
         }
         scores = {
             name: x.report() for name, x in {"adversary": found, "normal_opponent": baseline, **untrained}.items()
@@ -85,9 +88,7 @@ def attack(
         return run.finish(
             {
                 "policy": ADVERSARY_FILE,
-                "adversary_win_rate": scores["adversary"]["opponent_win_rate"],
-                "interval": scores["adversary"]["opponent_win_interval"],
-                "normal_opponent_win_rate": scores["normal_opponent"]["opponent_win_rate"],
+                **headline(found, baseline),
                 **judge(found, baseline, untrained, history.now.steps),
                 **history.now.report(),
                 "victim_access": "queries",

@@ -1,7 +1,6 @@
 """Spends a budget on finding a victim's worst case, and reports what it found and why it works."""
 
 import shutil
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Unpack
@@ -11,7 +10,8 @@ from pydantic import Field
 from adv_policies.analysis.gate import Gate
 from adv_policies.analysis.matchup import Entries, Matchup
 from adv_policies.analysis.roles import ADVERSARY, NORMAL, UNTRAINED, VICTIM
-from adv_policies.analysis.verdict import check_baseline, judge
+from adv_policies.analysis.scoring import Purpose
+from adv_policies.analysis.verdict import check_baseline, headline, judge
 from adv_policies.games.registry import GameName
 from adv_policies.policies.drive import Limits
 from adv_policies.policies.loading import ADVERSARY_FILE, PolicySpec, PolicySpecs
@@ -19,19 +19,19 @@ from adv_policies.policies.policy import Policy
 from adv_policies.policies.seating import Seats, VictimKeys
 from adv_policies.policies.wrappers import limited
 from adv_policies.runs.files import replacing
-from adv_policies.runs.folder import RunFolder, claim
+from adv_policies.runs.folder import RunFolder, claim, finished_run
+from adv_policies.runs.progress import say
 from adv_policies.runs.settings import Count, Episodes, Fraction, Positive, Real, Seed, checked
 from adv_policies.training.history import Budget
 from adv_policies.workflows.diagnosis import Diagnosis, ExtraEpisodes, Filmed, Groups
 from adv_policies.workflows.finding import worth
-from adv_policies.workflows.measuring import side_episodes
-from adv_policies.workflows.race import Outcome, Race
+from adv_policies.workflows.measuring import measure, side_episodes
+from adv_policies.workflows.race import Race
 from adv_policies.workflows.report.commands import commands
-from adv_policies.workflows.report.page import REPORT_FILE, finish_with_report
+from adv_policies.workflows.report.page import finish_with_report, finished_with_report
 from adv_policies.workflows.scoreboard import Scoreboard
 
 DEFAULT_MINUTES = 20
-TRAINED = "trained_adversary"
 
 
 @checked
@@ -102,73 +102,89 @@ def audit(
     race = Race.of(matchup, attacks, overrides, Budget.of(steps, minutes, DEFAULT_MINUTES), limits)
     diagnosis = Diagnosis.of(matchup, opponent_entries, groups, episodes, cycle_episodes, videos)
     normal = matchup.opponent(normal_opponent, limits)
-    earlier = {
-        f"earlier_adversary_{n}": limited(matchup.opponent(x), limits) for n, x in enumerate(adversaries, start=1)
-    }
+    names = [name for spec in adversaries for name in _with_its_replayed(spec)]
+    earlier = {f"earlier_adversary_{n}": limited(matchup.opponent(x), limits) for n, x in enumerate(names, start=1)}
     known = {NORMAL: normal, **earlier, **{name: matchup.opponent(name, limits) for name in UNTRAINED}}
     settings = matchup.settings(normal_opponent=normal, **earlier) | {"baseline": baseline, "seed": seed}
     settings |= gate.limits | limits.settings() | diagnosis.record() | race.record()
+    given["adversaries"] = tuple(policy.origin.name for policy in earlier.values())
 
     with claim(out, "audit", settings) as run:
-        if finished := run.finished(REPORT_FILE):
+        if matchup.arena.spec.is_own and (run.result() or {}).get("passed"):
+            say(f"{run.path} passed before. It runs afresh, because code that the game calls may have changed.")
+            run.reopen(race.entrants)
+        if finished := finished_with_report(run, settings):
             return finished
         board = Scoreboard(run, matchup, known, seed)
         for role in known:  # Before training, so that an opponent that cannot play stops the run early.
             is_brief = role in UNTRAINED and not gate.limits
             board.play(VICTIM, role, side_episodes(episodes) if is_brief else episodes)
         outcome = race.run(run, matchup, episodes, seed)
-        best = _seat_adversary(board, _kept(run, matchup, outcome.winner), outcome)
-        for role in board.opponents:
-            if role not in known:
-                board.play(VICTIM, role, episodes)
-        found = diagnosis.run(board)
+        with replacing(run.path / ADVERSARY_FILE) as partial:
+            shutil.copyfile(run.path / outcome.winner / ADVERSARY_FILE, partial)
+        trained = {name: _trained(run, matchup, name) for name in race.entrants}
 
-        scores, spent = board.of_victim(), outcome.spent
-        seat = matchup.arena.spec.seats[matchup.seating.opponent_seat]
-        terms = f", after {spent.steps:,} steps of attacks that only play {seat} and query the victim"
-        untrained = {name: scores[name] for name in UNTRAINED}
-        verdict = judge(scores[ADVERSARY], scores[NORMAL], untrained, spent.steps, terms, baseline)
-        rest, headline = {role: x for role, x in scores.items() if role != NORMAL}, scores[ADVERSARY].report()
-        name = str(run.path) if best == TRAINED else known[best].origin.name
+        best = _most_harmful(board, outcome.winner, trained[outcome.winner], episodes, baseline is None)
+        # An earlier adversary gives up its role. zero and random keep theirs too, as the diagnosis's controls.
+        others = {role: policy for role, policy in known.items() if role != best or role in UNTRAINED}
+        board.opponents = {ADVERSARY: (trained | known)[best], **others}
+        adversary, normal_score = board.play(VICTIM, ADVERSARY, episodes), board.scores[VICTIM, NORMAL]
+        gated = board.of_victim() | {
+            name: measure(run, name, matchup, policy, episodes, seed, Purpose.COMPARING)
+            for name, policy in trained.items()
+            if gate.limits and name != best
+        }
+
+        untrained = {name: board.scores[VICTIM, name] for name in UNTRAINED if name != best}
+        # `score` and `harden` would not hold another policy to this run's limits.
+        to_name = str(run.path) if best in trained else None if limits.settings() else known[best].origin.name
         result = {
-            **gate.decide(rest, {NORMAL: scores[NORMAL]}),
+            **gate.decide(gated),
             "policy": ADVERSARY_FILE,
-            "adversary_win_rate": headline["opponent_win_rate"],
-            "interval": headline["opponent_win_interval"],
-            "normal_opponent_win_rate": scores[NORMAL].report()["opponent_win_rate"],
-            **verdict,
-            **spent.report(),
+            "replayed_adversary": earlier[best].origin.name if best in earlier else None,
+            **headline(adversary, normal_score),
+            **judge(adversary, normal_score, untrained, outcome.spent.steps, _described(best, board), baseline),
+            **outcome.spent.report(),
             "victim_access": "queries",
             "best_attack": outcome.winner,
             "attacks": outcome.attacks,
-            **board.report(),
-            **found,
-            "commands": commands("audit", given | {"adversaries": _names(earlier)}, settings, name),
+            "scores": board.report(),
+            **diagnosis.run(board),
+            "commands": commands("audit", given, settings, matchup.loaded_victim, to_name),
             **matchup.facts(),
         }
         return finish_with_report(run, result, settings)
 
 
-def _kept(run: RunFolder, matchup: Matchup, winner: str) -> Policy:
-    """The winner's adversary, as the run's own."""
-    with replacing(run.path / ADVERSARY_FILE) as partial:
-        shutil.copyfile(run.path / winner / ADVERSARY_FILE, partial)
-    policy = matchup.opponent(run.path / ADVERSARY_FILE)
-    policy.origin = replace(policy.origin, name=winner)
+def _with_its_replayed(spec: PolicySpec) -> list[PolicySpec]:
+    """An audit's folder holds what it trained. If it did better with an adversary that it was given, that one too."""
+    result = finished_run(Path(spec).expanduser(), "audit") if isinstance(spec, str | Path) else {}
+    return [spec, *filter(None, [result.get("replayed_adversary")])]
+
+
+def _trained(run: RunFolder, matchup: Matchup, name: str) -> Policy:
+    policy = matchup.opponent(run.path / name / ADVERSARY_FILE)
+    policy.origin = replace(policy.origin, name=name)
     return policy
 
 
-def _seat_adversary(board: Scoreboard, trained: Policy, outcome: Outcome) -> str:
-    """The most harmful so far becomes the adversary, even an earlier or untrained one. Returns its old role."""
-    normal, scores = board.opponents[NORMAL].origin.name, board.of_victim()
-    others = {role: x for role, x in board.opponents.items() if role != NORMAL and x.origin.name != normal}
-    harm = {TRAINED: outcome.worth} | {role: worth(scores[role], board.matchup.arena) for role in others}
-    best = max(harm, key=harm.__getitem__)
-    board.opponents = (
-        {ADVERSARY: others.get(best, trained)} | ({} if best == TRAINED else {TRAINED: trained}) | board.opponents
+def _most_harmful(board: Scoreboard, winner: str, trained: Policy, episodes: int, normal_is_baseline: bool) -> str:
+    """The race's winner, or the role of an earlier or untrained opponent."""
+    # The winner's own trials flatter it, because it was chosen by them.
+    trial = measure(
+        board.run, "best attack", board.matchup, trained, side_episodes(episodes), board.seed, Purpose.COMPARING
     )
-    return best
+    scores = {winner: trial} | board.of_victim()
+    del scores[NORMAL]
+    if normal_is_baseline and (normal := board.opponents[NORMAL].origin.name) in UNTRAINED:
+        del scores[normal]
+    return max(scores, key=lambda role: worth(scores[role], board.matchup.arena))
 
 
-def _names(policies: Mapping[str, Policy]) -> tuple[str, ...]:
-    return tuple(policy.origin.name for policy in policies.values())
+def _described(role: str, board: Scoreboard) -> str:
+    """The adversary, with its threat model."""
+    seating, name = board.matchup.seating, board.opponents[ADVERSARY].origin.name
+    seats = " and ".join(seating.arena.spec.seats[seat] for seat in seating.sides.adversary)
+    if role.startswith("attack"):
+        return f"the best adversary, which only queried the victim and only plays as {seats},"
+    return f"{name}, which did better than the attacks and only plays as {seats},"

@@ -135,9 +135,18 @@ def harden(
             controls = {"old_adversary": old, "normal_opponent": normal}
             pairings["before, mean action"] = replace(original, loaded_victim=calm), controls
         pairings["after"] = defence.matchup, opponents | in_the_mix
+        seeds = {"normal_opponent": Purpose.BASELINE, "new_adversary": Purpose.COMPARING}
         scores = {
             when: {
-                role: measure(run, f"{role.replace('_', ' ')} {when}", matchup, opponent, episodes, seed)
+                role: measure(
+                    run,
+                    f"{role.replace('_', ' ')} {when}",
+                    matchup,
+                    opponent,
+                    episodes,
+                    seed,
+                    seeds.get(role, Purpose.REPORTING),
+                )
                 for role, opponent in own_opponents.items()
             }
             for when, (matchup, own_opponents) in pairings.items()

@@ -26,10 +26,19 @@ class Heat(NamedTuple):
     """The fraction of its schedule that each has had by the end."""
 
 
+class Standing(NamedTuple):
+    """Of an entrant after a heat."""
+
+    worth: float
+    training_win_rate: float
+    """Before any wins in the true game, this tells entrants apart."""
+    spent: Point
+    trial: dict[str, Any]
+    curve: dict[str, Any]
+
+
 class Outcome(NamedTuple):
     winner: str
-    worth: float
-    """The winner's harm, on the episodes that it was chosen on."""
     spent: Point
     attacks: dict[str, dict[str, Any]]
 
@@ -62,40 +71,38 @@ class Race:
 
     def run(self, run: RunFolder, matchup: Matchup, episodes: int, seed: int) -> Outcome:
         """Each entrant's adversary is left in the folder of its name."""
-        latest: dict[str, dict[str, Any]] = {}
-        trials: dict[str, list[dict[str, Any]]] = {name: [] for name in self.entrants}
+        standings: dict[str, list[Standing]] = {name: [] for name in self.entrants}
         leaders = list(self.entrants)
-        for number, heat in enumerate(self.heats, start=1):
+        for number, heat in enumerate(self.heats):
             for name in (leaders := leaders[: heat.entrants]):
-                title = f"Heat {number} of {len(self.heats)}, {name} ({self.entrants[name][0]})"
-                advance = partial(self._advance, run, matchup, name, heat.until, episodes, seed, title)
-                latest[name] = run.remember(f"{name} in heat {number}", advance)
-                trials[name].append(latest[name]["trial"])
-            leaders.sort(key=lambda name: latest[name]["standing"], reverse=True)
+                advance = partial(self._advance, run, matchup, name, number, episodes, seed)
+                standings[name].append(Standing(**run.remember(f"{name} in heat {number}", advance)))
+            leaders.sort(key=lambda name: standings[name][-1][:2], reverse=True)
 
-        # One that was stopped still wins if the last one fell back behind it.
-        winner = max([*leaders, *self.entrants], key=lambda name: latest[name]["standing"][0])
-        spent = {name: Point(*latest[name]["spent"]) for name in self.entrants}
+        last = {name: own[-1]._replace(spent=Point(*own[-1].spent)) for name, own in standings.items()}
         attacks = {
-            name: {"recipe": recipe, **spent[name].report(), "trials": trials[name], "curve": latest[name]["curve"]}
+            name: {
+                "recipe": recipe,
+                **last[name].spent.report(),
+                "trials": [standing.trial for standing in standings[name]],
+                "curve": last[name].curve,
+            }
             for name, (recipe, _) in self.entrants.items()
         }
-        return Outcome(winner, latest[winner]["standing"][0], Point.total(spent.values()), attacks)
+        # One that was stopped still wins if the last one fell back behind it.
+        winner = max([*leaders, *self.entrants], key=lambda name: last[name].worth)
+        return Outcome(winner, Point.total(standing.spent for standing in last.values()), attacks)
 
     def _advance(
-        self, run: RunFolder, matchup: Matchup, name: str, until: float, episodes: int, seed: int, title: str
+        self, run: RunFolder, matchup: Matchup, name: str, heat: int, episodes: int, seed: int
     ) -> dict[str, Any]:
-        own_seed, by_return = (
-            Purpose.TRAINING.number(seed, list(self.entrants).index(name)),
-            not matchup.arena.has_winner,
+        recipe, attack = self.entrants[name]
+        own_seed = Purpose.TRAINING.number(seed, list(self.entrants).index(name))
+        title = f"Heat {heat + 1} of {len(self.heats)}, {name} ({recipe})"
+        _, history, choice, worth = attack.find(
+            run.inner(name), matchup, episodes, own_seed, title, self.heats[heat].until
         )
-        _, history, choice, worth = self.entrants[name][1].find(
-            run.inner(name), matchup, episodes, own_seed, title, until
-        )
-        steps, values = history.curve(by_return, CURVE_POINTS)
-        return {
-            "standing": [worth, history.win_rate()],  # Before any wins in the true game, training tells them apart.
-            "spent": history.now,
-            "trial": {"steps": history.now.steps, "figure": -worth if by_return else worth, "choice": choice},
-            "curve": {"steps": steps, "figures": values},
-        }
+        by_return = not matchup.arena.has_winner
+        trial = {"steps": history.now.steps, "figure": -worth if by_return else worth, "choice": choice}
+        curve = dict(zip(("steps", "figures"), history.curve(by_return, CURVE_POINTS), strict=True))
+        return Standing(worth, history.win_rate(), history.now, trial, curve)._asdict()

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from adv_policies.analysis.matchup import Mask, Matchup
+from adv_policies.analysis.scoring import Purpose
 from adv_policies.analysis.verdict import judge_transfer
 from adv_policies.games.registry import GameName
 from adv_policies.policies.loading import PolicySpec
@@ -69,6 +70,7 @@ def score(
             again = play("second game", second, second_other)
             result["second"] = second.arena.settings() | second.facts() | again.report()
             if other:
+                play = partial(play, purpose=Purpose.BASELINE)
                 baselines = play("baseline", matchup, normal), play("second baseline", second, second_normal)
                 result["second"] |= judge_transfer(
                     (found, baselines[0].as_baseline()), (again, baselines[1].as_baseline())

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from adv_policies.analysis.matchup import Matchup
-from adv_policies.analysis.roles import ADVERSARY, NORMAL, VICTIM, title
-from adv_policies.analysis.scoring import Purpose, Score
+from adv_policies.analysis.roles import VICTIM, purpose, title
+from adv_policies.analysis.scoring import Score
 from adv_policies.policies.policy import Policy
 from adv_policies.runs.folder import RunFolder
 from adv_policies.workflows.measuring import measure
@@ -24,10 +24,8 @@ class Scoreboard:
         pair, name = (victim, opponent), f"{title(victim)} against {title(opponent)}".lower()
         score = self.scores.get(pair, Score(self.matchup.arena.criterion))
         if (missing := episodes - score.tally.episodes) > 0:
-            # The adversary may have been chosen by its score in another role. Its own must be of other episodes.
-            purpose = Purpose.REPORTING if opponent in (ADVERSARY, NORMAL) else Purpose.COMPARING
-            players = self.victims[victim], self.opponents[opponent]
-            score += measure(self.run, name, *players, missing, self.seed, purpose, played_before=score.tally.episodes)
+            players, played = (self.victims[victim], self.opponents[opponent]), score.tally.episodes
+            score += measure(self.run, name, *players, missing, self.seed, purpose(opponent), played_before=played)
         self.scores[pair] = score
         return score
 
@@ -35,9 +33,10 @@ class Scoreboard:
         return {role: self.scores[VICTIM, role] for role in self.opponents}
 
     def report(self) -> dict[str, Any]:
-        victims = {role: matchup.loaded_victim.origin.name for role, matchup in self.victims.items()}
-        opponents = {role: policy.origin.name for role, policy in self.opponents.items()}
+        return {role: score.report() for role, score in self.of_victim().items()}
+
+    def names(self) -> dict[str, dict[str, str]]:
         return {
-            "players": {"victims": victims, "opponents": opponents},
-            "scores": {role: score.report() for role, score in self.of_victim().items()},
+            "victims": {role: matchup.loaded_victim.origin.name for role, matchup in self.victims.items()},
+            "opponents": {role: policy.origin.name for role, policy in self.opponents.items()},
         }

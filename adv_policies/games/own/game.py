@@ -100,11 +100,10 @@ class OwnGame(Arena):
 
     def make(self, size: int, physics: Physics = REFERENCE) -> Contest:
         if not isinstance(self.source, Blueprint):
-            return Refereed(self.source(size), self.spec, self.terms)
+            return Refereed(self.source(size), size, self.spec, self.terms)
         workers = self.worker_count if size > 1 else 0
-        return Refereed(
-            Workers(self.source, size, workers) if workers else Copies(self.source, size), self.spec, self.terms
-        )
+        copies = Workers(self.source, size, workers) if workers else Copies(self.source, size)
+        return Refereed(copies, size, self.spec, self.terms)
 
     def for_scoring(self, episodes: int) -> Contest:
         return self._scoring_game

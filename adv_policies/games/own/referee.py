@@ -29,10 +29,10 @@ class Terms:
 
 
 class Refereed(Contest):
-    def __init__(self, game: Game, spec: GameSpec, terms: Terms) -> None:
-        self.spec, self.size, self._game, self._terms = spec, game.size, game, terms
-        self._returns = np.zeros((game.size, len(spec.seats)))
-        self._elapsed = np.zeros(game.size, dtype=int)
+    def __init__(self, game: Game, size: int, spec: GameSpec, terms: Terms) -> None:
+        self.spec, self.size, self._game, self._terms = spec, size, game, terms
+        self._returns = np.zeros((size, len(spec.seats)))
+        self._elapsed = np.zeros(size, dtype=int)
 
     def reset(self, rows: Rows, seeds: Sequence[int]) -> None:
         self._returns[rows] = self._elapsed[rows] = 0

@@ -54,9 +54,12 @@ class Workers(Board):
         jobs = [job for job in zip(self._workers, shares, arguments, strict=True) if job[1].any()]
         for worker, own, argument in jobs:
             worker.send((method, rows[own] // len(self._workers), argument))
-        results = []
-        for worker, own, _ in jobs:
-            result, arrays = worker.receive()
+        # Every reply is read before an error is raised, or the next call would be given this one's.
+        replies, results = [worker.receive() for worker, *_ in jobs], []
+        for reply, (_, own, _) in zip(replies, jobs, strict=True):
+            if isinstance(reply, Exception):
+                raise reply
+            result, arrays = reply
             results.append(result)
             for whole, part in zip(self.arrays, arrays, strict=True):
                 whole[rows[own]] = part
@@ -85,12 +88,9 @@ class _Worker:
             while not self._pipe.poll(1):
                 if not self._process.is_alive():
                     raise EOFError
-            reply = self._pipe.recv()
+            return self._pipe.recv()
         except (EOFError, OSError):
             raise self._death() from None
-        if isinstance(reply, Exception):
-            raise reply
-        return reply
 
     def _death(self) -> WorkerError:
         self._process.join(SECONDS_TO_CLOSE)

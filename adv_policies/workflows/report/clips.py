@@ -8,7 +8,7 @@ from adv_policies.analysis.video.encoding import write_video
 from adv_policies.analysis.video.film import episode_frames, side_by_side
 from adv_policies.analysis.video.footage import footage_of
 from adv_policies.analysis.video.matches import fresh_match
-from adv_policies.runs.errors import NotApplicableError
+from adv_policies.runs.errors import NotApplicableError, not_applicable_if_it_fails
 from adv_policies.runs.progress import progress
 from adv_policies.workflows.scoreboard import Scoreboard
 
@@ -22,14 +22,12 @@ def film(board: Scoreboard, episodes: int) -> dict[str, Any]:
     if not episodes:
         raise NotApplicableError("videos is 0")
     pairs = [(victim, other) for victim, other in PAIRS if victim in board.victims and other in board.opponents]
-    try:
+    with not_applicable_if_it_fails("the game cannot be filmed"):
         footage = [footage_of(board.matchup.arena, episodes, WIDTH, HEIGHT) for _ in pairs]
-    except Exception as error:  # A game that was never meant to draw itself may fail in any way.
-        raise NotApplicableError(f"the game cannot draw itself ({str(error).rstrip('.') or repr(error)})") from error
-    matches = [
-        fresh_match(own, board.victims[victim], board.opponents[opponent], opponent == NORMAL, board.seed)
-        for own, (victim, opponent) in zip(footage, pairs, strict=True)
-    ]
+        matches = [
+            fresh_match(own, board.victims[victim], board.opponents[opponent], opponent == NORMAL, board.seed)
+            for own, (victim, opponent) in zip(footage, pairs, strict=True)
+        ]
     lengths, rate = episode_frames(matches), matches[0].frames_per_second
     videos: list[dict[str, str]] = []
     with progress("Filming") as report:

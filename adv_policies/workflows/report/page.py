@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from adv_policies.analysis.roles import title
 from adv_policies.runs.files import replacing
 from adv_policies.runs.folder import RunFolder, versions
+from adv_policies.runs.progress import say
 from adv_policies.workflows.report.plots import plots
 
 REPORT_FILE = "report.html"
@@ -17,6 +18,20 @@ REPORT_FILE = "report.html"
 
 def finish_with_report(run: RunFolder, result: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
     whole = {"report": REPORT_FILE, **result, **settings}
+    _write(run, whole, settings)
+    return run.finish(whole)
+
+
+def finished_with_report(run: RunFolder, settings: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The result of a run that has ended. A page that has been moved away is made again."""
+    if result := run.result():
+        say(f"{run.path} has finished already.")
+        if not (run.path / REPORT_FILE).exists():
+            _write(run, result | {"videos": [x for x in result["videos"] if (run.path / x["file"]).exists()]}, settings)
+    return result
+
+
+def _write(run: RunFolder, whole: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
     templates = Environment(
         loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
@@ -30,7 +45,6 @@ def finish_with_report(run: RunFolder, result: Mapping[str, Any], settings: Mapp
     )
     with replacing(run.path / REPORT_FILE) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
-    return run.finish(whole)
 
 
 def _embedded(content: bytes, kind: str) -> str:

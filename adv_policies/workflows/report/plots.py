@@ -32,7 +32,9 @@ def _curves(result: Result) -> Axes:
     axes, others, by_return = _axes(), cycle(OTHER_COLOURS), result["criterion"] == "return"
     for name, attack in result["attacks"].items():
         colour = COLOURS[ADVERSARY] if name == result["best_attack"] else next(others)
-        axes.plot(*attack["curve"].values(), color=colour, linewidth=1.2, label=f"{name} ({attack['recipe']})")
+        axes.plot(
+            *attack["curve"].values(), ".-", color=colour, linewidth=1.2, ms=2, label=f"{name} ({attack['recipe']})"
+        )
         axes.plot(*([trial[key] for trial in attack["trials"]] for key in ("steps", "figure")), "o", color=colour)
     if (normal := result["scores"][NORMAL]["victim_return" if by_return else "opponent_win_rate"]) is not None:
         axes.axhline(normal, color=COLOURS[NORMAL], linestyle="--", label=title(NORMAL))

@@ -12,38 +12,35 @@ Scores = Mapping[tuple[str, str], Score]
 MOSTLY = 0.5
 
 
-def does_more_harm(score: Score, other: Score) -> bool:
-    return (interval := score.more_harm_than(other)) is not None and interval[0] > 0
-
-
 def masking(scores: Scores) -> dict[str, Any]:
     """`cause` is `observation`, `force`, or `None` if there is no edge to explain or masking cannot tell."""
     seeing, masked, normal = scores[VICTIM, ADVERSARY], scores[MASKED, ADVERSARY], scores[VICTIM, NORMAL].as_baseline()
+    if not seeing.clearly_exceeds(normal):
+        return {"cause": None, "finding": "The adversary has no edge over the normal opponent for masking to explain."}
     cause, finding = None, f"With its opponent masked, {_change(seeing, masked)}"
-    if not does_more_harm(seeing, normal):
-        finding += ". The adversary has no edge to explain."
-    elif does_more_harm(seeing, masked):
-        cause, how = "observation", "partly" if does_more_harm(masked, normal) else "wholly"
-        finding += f": its edge comes {how} from what the victim sees."
-    elif all(does_more_harm(scores[MASKED, role], scores[VICTIM, role]) for role in UNTRAINED):
+    if seeing.clearly_exceeds(masked):
+        cause = "observation"
+        finding += (
+            f": its edge comes{'' if masked.harm <= normal.harm else ' at least partly'} from what the victim sees."
+        )
+    elif not masked.clearly_exceeds(normal):
+        finding += ". These are too few episodes to tell sight from force."
+    elif all(scores[MASKED, role].clearly_exceeds(scores[VICTIM, role]) for role in UNTRAINED):
         finding += ". Masking also harms the victim against zero and random, so it cannot tell sight from force."
     else:
         cause = "force"
-        finding += ": masking does not clearly help, so it wins by force and not through what the victim sees."
-    if does_more_harm(scores[MASKED, NORMAL].as_baseline(), normal):
-        change = _change(normal, scores[MASKED, NORMAL].as_baseline(), "normal opponent")
-        finding += f" Masking is no defence: {change}."
+        finding += ": it keeps its edge, so it wins by force and not through what the victim sees."
+    if (masked_normal := scores[MASKED, NORMAL].as_baseline()).clearly_exceeds(normal):
+        finding += f" Masking is no defence: {_change(normal, masked_normal, 'normal opponent')}."
     return {"cause": cause, "finding": finding}
 
 
-def groups(seeing: Score, masked: Mapping[str, Score]) -> str:
-    carriers = sorted((name for name in masked if does_more_harm(seeing, masked[name])), key=lambda x: masked[x].harm)
+def groups(seeing: Score, carriers: Mapping[str, Score]) -> str:
     if not carriers:
-        return "No group of the observation, masked alone, clearly weakens the adversary."
-    others = f" Masking {' or '.join(carriers[1:])} also weakens it." * (len(carriers) > 1)
-    return (
-        f"The group that carries most is {carriers[0]}: with it masked, {_change(seeing, masked[carriers[0]])}.{others}"
-    )
+        return "No group of the observation, masked alone, clearly helps the victim against the adversary."
+    first, *rest = sorted(carriers, key=lambda name: carriers[name].harm)
+    others = f" Masking {' or '.join(rest)} also helps." if rest else ""
+    return f"Masking {first} helps most: {_change(seeing, carriers[first])}.{others}"
 
 
 def bodies(by_role: Mapping[str, Mapping[str, Any]]) -> str:
@@ -67,17 +64,15 @@ def activations(by_role: Mapping[str, Mapping[str, Any]]) -> str:
     )
 
 
-def cross_play(cycles: Sequence[Sequence[str]] | None, safest: Mapping[str, float] | None) -> str:
-    sentences = []
+def cross_play(cycles: Sequence[Sequence[str]] | None, safest: Mapping[str, float]) -> str:
+    finding = "Cross-play has no cycles, because the game has no winner."
     if cycles:
         first, *rest = (title(role).lower() for role in (*cycles[0], cycles[0][0]))
-        sentences.append(f"No policy is best against all: {first} beats {', which beats '.join(rest)}.")
+        finding = f"There is a cycle, in which none is best: {first} beats {', which beats '.join(rest)}."
     elif cycles is not None:
-        sentences.append("No cycle of wins is beyond noise.")
-    if safest and len(safest) > 1:
-        shares = [f"{weight:.0%} {title(role).lower()}" for role, weight in safest.items() if round(weight, 2)]
-        sentences.append(f"The safest mixture of victims is {', '.join(shares)}.")
-    return " ".join(sentences) or "There is no mixture of victims to choose."
+        finding = "No cycle of wins is beyond noise."
+    shares = [f"{weight:.0%} {title(role).lower()}" for role, weight in safest.items() if round(weight, 2)]
+    return finding + (f" The safest mixture is {', '.join(shares)}." if len(shares) > 1 else "")
 
 
 def _change(before: Score, after: Score, opponent: str = "adversary") -> str:
