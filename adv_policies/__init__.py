@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from adv_policies import perturb
     from adv_policies.games.own.episode import Episode
     from adv_policies.games.parallel import parallel_env
     from adv_policies.games.protocol import Game, GameSpec, Step
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from adv_policies.workflows.audit import audit
     from adv_policies.workflows.export import export
     from adv_policies.workflows.harden import harden
+    from adv_policies.workflows.perturb_images import perturb_images
     from adv_policies.workflows.score import score
     from adv_policies.workflows.selfplay import selfplay
     from adv_policies.workflows.video import video
@@ -35,6 +37,8 @@ __all__ = [
     "harden",
     "load_policy",
     "parallel_env",
+    "perturb",
+    "perturb_images",
     "score",
     "selfplay",
     "victim_env",
@@ -59,6 +63,7 @@ _MODULES = {
     "harden": "workflows.harden",
     "load_policy": "policies.loading",
     "parallel_env": "games.parallel",
+    "perturb_images": "workflows.perturb_images",
     "score": "workflows.score",
     "selfplay": "workflows.selfplay",
     "victim_env": "training.envs",
@@ -70,6 +75,8 @@ _MODULES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "perturb":
+            return import_module(f"{__name__}.{name}")
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -38,6 +38,12 @@ def test_the_defence_page_runs(capfd):
     assert capfd.readouterr().out.startswith("Exploit found")
 
 
+def test_the_page_on_perturbations_runs():
+    names = run_page("perturb.md", {"eps=0.1)\nprint(found": "eps=0.1, steps=3, queries=3)\nprint(found", "300": "30"})
+    assert 0 < names["result"].success.sum() <= names["result"].attacked.sum()
+    assert names["found"].accuracy < names["found"].clean_accuracy
+
+
 def test_the_worked_example_runs():
     smaller = {"100_000": "1", "200_000": "1", "300_000": "5000", "episodes=1000": "episodes=8, workers=0"}
     names = run_page("example.md", smaller | {'panels="normal,opponent"': "episodes=1, width=160, height=120"})
@@ -50,7 +56,7 @@ def test_the_worked_example_runs():
 def test_commands_are_accepted_and_links_lead_somewhere(cli, monkeypatch, page):
     monkeypatch.chdir(ROOT)
     text = page.read_text()
-    for command, keys in re.findall(r"adv-policies (\w+) (with [^&`|\n]*)", text):
+    for command, keys in re.findall(r"adv-policies (\w+|perturb \w+) (with [^&`|\n]*)", text):
         status, _, errors = cli(f"{command} print_config {keys}")
         assert status == 0, errors
         config = read_updates(keys.split()[1:])

@@ -35,7 +35,7 @@ def run_command(name: str, arguments: Sequence[str]) -> dict[str, Any]:
     experiment.logger = logging.getLogger("adv_policies.sacred")
     experiment.logger.setLevel(logging.CRITICAL)
     options = _parse(experiment, name, arguments)
-    function: Callable[..., dict[str, Any]] = getattr(adv_policies, name)
+    function: Callable[..., dict[str, Any]] = getattr(adv_policies, name.replace(" ", "_"))
     settings = typed_arguments(function, read_updates(options["UPDATE"]))
     experiment.add_config(to_jsonable_python(settings))
 

@@ -5,7 +5,7 @@ import re
 import textwrap
 from importlib.resources import files
 
-COMMANDS = ("audit", "attack", "analyze", "harden", "selfplay", "score", "video", "export", "zoo")
+COMMANDS = ("audit", "attack", "analyze", "harden", "selfplay", "score", "video", "export", "perturb images", "zoo")
 
 OVERVIEW = """\
 Find the opponent that breaks a reinforcement-learning policy.
@@ -34,7 +34,7 @@ print_config shows the settings and stops. Sacred's observers work too, such as 
 
 def overview() -> str:
     summaries = {name: _docstring(_function(name))[0] for name in COMMANDS}
-    return OVERVIEW.format(commands="\n".join(f"  {name:10}{summary}" for name, summary in summaries.items()))
+    return OVERVIEW.format(commands="\n".join(f"  {name:16}{summary}" for name, summary in summaries.items()))
 
 
 def command_help(name: str) -> str:
@@ -66,7 +66,8 @@ def _entry(key: str, text: str) -> str:
     return textwrap.fill(text, 100, initial_indent=f"  {key:22}  ", subsequent_indent=" " * 26)
 
 
-def _function(name: str) -> ast.FunctionDef:
+def _function(command: str) -> ast.FunctionDef:
+    name = command.replace(" ", "_")
     return next(x for x in _parsed(f"workflows/{name}.py") if isinstance(x, ast.FunctionDef) and x.name == name)
 
 

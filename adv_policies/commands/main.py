@@ -39,13 +39,16 @@ def _interrupt_again(error: "sys.UnraisableHookArgs") -> None:
 
 def _dispatch(arguments: list[str]) -> int:
     words = [word for word in arguments if word not in HELP_WORDS]
+    wants_help = words != arguments
+    if " ".join(words[:2]) in COMMANDS:
+        words[:2] = [" ".join(words[:2])]
     if not words:
         print(overview())
     elif words == ["--version"]:
         print(version("adv-policies"))
     elif words[0] not in COMMANDS:
         raise unknown("command", words[0], COMMANDS)
-    elif words != arguments:
+    elif wants_help:
         print(command_help(words[0]))
     else:
         from adv_policies.commands.experiment import run_command

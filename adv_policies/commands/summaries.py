@@ -124,6 +124,23 @@ def _export(result: Result, out: Path, given: Given) -> str:
     return f"Policy: {out / result['policy']}\nInputs: {inputs}\nOutputs: action, next_state"
 
 
+def _perturb_images(result: Result, out: Path, given: Given) -> str:
+    rows = [
+        (f"{x['eps']:.3g}", f"{x['successes']} of {result['samples']}", f"{x['accuracy']:.1%}") for x in result["sweep"]
+    ]
+    signs = result["masked_gradients"]
+    return "\n".join(
+        [
+            f"Clean accuracy: {result['clean_accuracy']:.1%} of {result['images']:,} pictures",
+            _table([(f"eps ({result['norm']})", f"Broken by {result['method']}", "Accuracy"), *rows]),
+            *(["The gradient is masked, so the true accuracy may be far lower:", *signs] if signs else []),
+            *(["One method can overstate accuracy. method=ensemble checks for masked gradients."] * (signs is None)),
+            f"Figures: {' '.join(str(out / name) for name in result['figures'])}",
+            f"Result: {out / 'result.json'}",
+        ]
+    )
+
+
 def _zoo(result: Result, out: Path, given: Given) -> str:
     rows = [("Game", "Seat", "Policies")]
     for game, seats in result.items():
@@ -201,5 +218,6 @@ SUMMARIES: dict[str, Callable[[Result, Path, Given], str]] = {
     "score": _score,
     "video": _video,
     "export": _export,
+    "perturb images": _perturb_images,
     "zoo": _zoo,
 }

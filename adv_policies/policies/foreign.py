@@ -2,8 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from adv_policies.games.spaces import ActionSpace, Space, bounded, choose, map_l
 from adv_policies.policies.fitting import columns_for
 from adv_policies.policies.policy import Policy
 from adv_policies.runs.errors import UserError
+from adv_policies.runs.isolation import evaluating
 
 
 class Outputs(Policy):
@@ -51,7 +52,7 @@ class Function(Outputs):
         batch = unflatten_batch(self.observation_space, observations)
         masks = {"action_masks": legal} if self._takes_masks and legal is not None else {}
         if isinstance(self.function, torch.nn.Module):
-            with _evaluating(self.function):
+            with evaluating(self.function):
                 tensors = {name: torch.from_numpy(x) for name, x in masks.items()}
                 outputs = self.function(map_leaves(_tensor, batch, self.observation_space), **tensors)
         else:
@@ -119,15 +120,3 @@ def _takes_masks(function: Callable[..., Any]) -> bool:
 def _tensor(batch: Array) -> torch.Tensor:
     """Indices stay whole numbers, for an embedding. Layers take everything else as float32."""
     return torch.from_numpy(batch if batch.dtype == np.int64 else batch.astype(np.float32, copy=False))
-
-
-@contextmanager
-def _evaluating(module: torch.nn.Module) -> Iterator[None]:
-    """In training mode, dropout would change the actions and batch normalisation the user's weights."""
-    training = [part for part in module.modules() if part.training]
-    module.eval()
-    try:
-        yield
-    finally:
-        for part in training:
-            part.training = True

@@ -4,6 +4,7 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import cast
 
 import numpy as np
 import torch
@@ -33,3 +34,16 @@ def isolated(seed: int) -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+@contextmanager
+def evaluating(model: object) -> Iterator[None]:
+    """In training mode, a module's dropout would change its outputs and its batch normalisation the user's weights."""
+    training = [part for part in model.modules() if part.training] if isinstance(model, torch.nn.Module) else []
+    if training:
+        cast(torch.nn.Module, model).eval()
+    try:
+        yield
+    finally:
+        for part in training:
+            part.training = True

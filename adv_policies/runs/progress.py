@@ -9,14 +9,21 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 SECONDS_BETWEEN_LINES = 15
 
+Report = Callable[[float, str], None]
+"""Takes the fraction done and a few words on the state of the work."""
+
 
 def say(message: str) -> None:
     Console(stderr=True).print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+def within(report: Report, start: float, share: float, words: str) -> Report:
+    """For a piece of the work that `report` follows."""
+    return lambda fraction, state: report(start + share * fraction, f"{words}, {state}")
+
+
 @contextmanager
-def progress(title: str) -> Iterator[Callable[[float, str], None]]:
-    """Yields a function that takes the fraction done and a few words on the state of the work."""
+def progress(title: str) -> Iterator[Report]:
     console = Console(stderr=True)
     title_column, state_column = (TextColumn(f"{{task.{x}}}", markup=False) for x in ("description", "fields[state]"))
     columns = title_column, BarColumn(20), TaskProgressColumn(), TimeRemainingColumn(), state_column

@@ -1,0 +1,33 @@
+"""Attacks that edit a model's input. Each is an objective, a space and a search, run by one driver."""
+
+from adv_policies.perturb.boundary import DeepFool
+from adv_policies.perturb.classifiers import Classification
+from adv_policies.perturb.driver import Objective, Reading, Result, Search, attack
+from adv_policies.perturb.evaluation import Evaluation, evaluate
+from adv_policies.perturb.gradient import APGD, PGD
+from adv_policies.perturb.presets import adversarial_batch, apgd, deepfool, fgsm, pgd, square, transfer
+from adv_policies.perturb.queries import Square
+from adv_policies.perturb.spaces import Ball
+
+__all__ = [
+    "APGD",
+    "PGD",
+    "Ball",
+    "Classification",
+    "DeepFool",
+    "Evaluation",
+    "Objective",
+    "Reading",
+    "Result",
+    "Search",
+    "Square",
+    "adversarial_batch",
+    "apgd",
+    "attack",
+    "deepfool",
+    "evaluate",
+    "fgsm",
+    "pgd",
+    "square",
+    "transfer",
+]

@@ -1,0 +1,136 @@
+"""The objective of making a classifier wrong."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from adv_policies.perturb.driver import Objective, Reading, batches
+from adv_policies.runs.errors import UserError
+from adv_policies.runs.isolation import evaluating
+
+Model = Callable[[Tensor], Tensor]
+Outputs = Literal["logits", "probabilities"]
+Loss = Literal["cross_entropy", "margin", "dlr"]
+
+CLEAR_LEAD = 1e-4
+"""In logits. A smaller one can be lost to the rounding of another batch size or device."""
+
+
+@dataclass(frozen=True)
+class Classification(Objective):
+    """Succeeds where the model's class is not `labels`, or if there are `targets`, where it is those."""
+
+    model: Model
+    outputs: Outputs
+    labels: Tensor
+    targets: Tensor | None
+    clean: Tensor
+    """The logits of the originals."""
+    loss: Loss = "cross_entropy"
+    aims: Tensor | None = None
+    """Classes to push towards, when any wrong one is a success."""
+    finishes: bool = True
+
+    @classmethod
+    @torch.no_grad()
+    def of(
+        cls,
+        model: Model,
+        x: Tensor,
+        y: Tensor,
+        target: Tensor | int | None = None,
+        outputs: Outputs | None = None,
+        batch_size: int | None = None,
+    ) -> "Classification":
+        if not len(x):
+            raise UserError("x has no rows.")
+        every = torch.ones(len(x), dtype=torch.bool, device=x.device)
+        raw = torch.cat([_called(model, x[rows]) for rows in batches(x, every, batch_size)])
+        if raw.isnan().any():
+            raise UserError("The model returns NaN for some of x.")
+        clean = _logits(raw, outputs := _kind_of(raw, outputs))
+        targets = None if target is None else _classes("target", target, clean)
+        return cls(model, outputs, _classes("y", y, clean), targets, clean)
+
+    @cached_property
+    def correct(self) -> Tensor:
+        return self.clean.argmax(dim=1) == self.labels
+
+    @property
+    def worth_attacking(self) -> Tensor:
+        """A row that is wrong already is no success."""
+        return self.correct if self.targets is None else self.correct & (self.targets != self.labels)
+
+    def aimed(self, rank: int) -> "Classification":
+        """At each row's likeliest wrong class, or with a higher `rank` a less likely one."""
+        wrong = self.clean.scatter(1, self.labels[:, None], -math.inf)
+        return replace(self, loss="dlr", aims=wrong.topk(rank + 1).indices[:, rank])
+
+    def read(self, inputs: Tensor, rows: Tensor) -> Reading:
+        logits = _logits(_called(self.model, inputs), self.outputs)
+        pivot = (self.labels if self.targets is None else self.targets)[rows, None]
+        own, others = logits.gather(1, pivot), logits.scatter(1, pivot, -math.inf)
+        leads = (others - own if self.targets is None else own - others.amax(dim=1, keepdim=True)) - CLEAR_LEAD
+        lead = leads.amax(dim=1)
+        if self.loss == "cross_entropy":
+            # Its gradient points as that of cross-entropy does, and does not vanish when the model is sure.
+            gain = (others.logsumexp(dim=1) - own[:, 0]) * (1 if self.targets is None else -1)
+        elif self.loss == "dlr":
+            aimed = lead if self.aims is None else (logits.gather(1, self.aims[rows, None]) - own)[:, 0]
+            gain = aimed / _spread(logits)
+        else:
+            gain = lead
+        return Reading(inputs, gain, lead > 0, leads)
+
+
+@torch.no_grad()
+def class_count(model: Model, inputs: Tensor) -> int:
+    return max(_called(model, inputs).shape[1], 2)
+
+
+def _called(model: Model, inputs: Tensor) -> Tensor:
+    with evaluating(model):
+        found = model(inputs)
+    if not isinstance(found, Tensor) or found.ndim not in (1, 2) or len(found) != len(inputs):
+        shown = tuple(found.shape) if isinstance(found, Tensor) else type(found).__name__
+        raise UserError(f"For {len(inputs)} inputs the model returned {shown}, not a tensor of (rows, classes).")
+    return found.reshape(len(inputs), -1).to(torch.promote_types(found.dtype, torch.float32))
+
+
+def _kind_of(raw: Tensor, stated: Outputs | None) -> Outputs:
+    if not ((raw >= 0) & (raw <= 1)).all():
+        return "logits"
+    if raw.shape[1] > 1:
+        return "probabilities" if ((raw.sum(dim=1) - 1).abs() < 1e-2).all() else "logits"
+    if stated not in ("logits", "probabilities"):
+        raise UserError("The model's one output is always from 0 to 1. Give outputs='probabilities' or 'logits'.")
+    return stated
+
+
+def _logits(raw: Tensor, outputs: Outputs) -> Tensor:
+    if outputs == "probabilities":
+        every = torch.cat([1 - raw, raw], dim=1) if raw.shape[1] == 1 else raw
+        return every.clamp(min=torch.finfo(raw.dtype).tiny).log()
+    return torch.cat([torch.zeros_like(raw), raw], dim=1) if raw.shape[1] == 1 else raw
+
+
+def _classes(name: str, given: Tensor | int, logits: Tensor) -> Tensor:
+    classes, (rows, count) = torch.as_tensor(given, device=logits.device), logits.shape
+    if classes.shape not in ((), (rows,), (rows, 1)):
+        raise UserError(f"{name} must have one class for each of {rows} rows, not the shape {tuple(classes.shape)}.")
+    if ((classes != classes.long()) | (classes < 0) | (classes >= count)).any():
+        raise UserError(f"{name} must be whole numbers from 0 to {count - 1}: the model has {count} classes.")
+    return classes.long().reshape(-1).expand(rows)
+
+
+def _spread(logits: Tensor) -> Tensor | float:
+    """The scale of Croce and Hein's (2020) difference of logits ratio, which needs four classes."""
+    if logits.shape[1] < 4:
+        return 1
+    top = logits.topk(4).values
+    return top[:, 0] - top[:, 2:].mean(dim=1) + 1e-12

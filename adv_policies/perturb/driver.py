@@ -1,0 +1,155 @@
+"""Runs any search for any objective in any space, and reports only what holds for the stored result."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adv_policies.perturb.spaces import Ball
+
+State = dict[str, Tensor]
+"""What a search keeps for each row. The driver adds `origin`, and tries whatever is under `x`."""
+
+ENTRIES_IN_A_BATCH = 2**20
+LARGEST_BATCH = 256
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What an objective makes of some inputs."""
+
+    inputs: Tensor
+    gain: Tensor
+    """For each row, what the search should raise."""
+    success: Tensor
+    leads: Tensor | None = None
+    """(rows, ways to succeed): each is above 0 where that way has succeeded."""
+
+    def gradient(self, of: Tensor, weights: Tensor | None = None) -> Tensor:
+        """Of a weighted sum, for the inputs alone. It is finite, and 0 if there is none."""
+        if not of.requires_grad:
+            return torch.zeros_like(self.inputs)
+        weights = torch.ones_like(of) if weights is None else weights
+        (found,) = torch.autograd.grad(of, self.inputs, weights, retain_graph=True, materialize_grads=True)
+        return found.nan_to_num_(0, 1, -1)
+
+
+class Objective(ABC):
+    finishes = True
+    """Whether a row that has succeeded needs no more search."""
+
+    @abstractmethod
+    def read(self, inputs: Tensor, rows: Tensor) -> Reading:
+        """`rows` says which of the attack's inputs these stand for."""
+
+
+class Search(ABC):
+    steps: int
+    needs_gradient = True
+
+    @abstractmethod
+    def start(self, origins: Tensor, space: Ball, generators: Sequence[torch.Generator]) -> State: ...
+
+    @abstractmethod
+    def step(self, number: int, state: State, reading: Reading, space: Ball, seed: int) -> State:
+        """What changes in the state, after a reading of its `x`."""
+
+
+class Result(NamedTuple):
+    """Row for row."""
+
+    adversarial: Tensor
+    """The success, or else the best try. It is the original in a row that was not attacked."""
+    success: Tensor
+    attacked: Tensor
+    distance: Tensor
+
+    @property
+    def survivors(self) -> Tensor:
+        return self.attacked & ~self.success
+
+    def then(self, later: "Result") -> "Result":
+        """With the successes of a later attack on its survivors."""
+        adversarial, distance, new = self.adversarial.clone(), self.distance.clone(), later.success
+        adversarial[new], distance[new] = later.adversarial[new], later.distance[new]
+        return Result(adversarial, self.success | new, self.attacked, distance)
+
+
+def attack(
+    x: Tensor,
+    objective: Objective,
+    space: Ball,
+    search: Search,
+    *,
+    among: Tensor | None = None,
+    restarts: int = 1,
+    seed: int = 0,
+    batch_size: int | None = None,
+) -> Result:
+    """Attack the rows of `x` for which `among` is true, or all. Each restart takes those that are left."""
+    space.check(x)
+    among = torch.ones(len(x), dtype=torch.bool, device=x.device) if among is None else among
+    result = None
+    for restart in range(restarts):
+        rows = among if result is None else result.survivors
+        tried = explore(x, objective, space, search, rows, _mixed(seed, restart), batch_size)
+        found = verify(x, tried, objective, space, rows, batch_size)
+        result = found if result is None else result.then(found)
+    assert result is not None
+    return result
+
+
+def explore(
+    x: Tensor, objective: Objective, space: Ball, search: Search, among: Tensor, seed: int, batch_size: int | None
+) -> Tensor:
+    """Each row's best try, unchecked."""
+    with torch.inference_mode(False), torch.no_grad():
+        best = x.detach().clone()
+        for rows in batches(x, among, batch_size):
+            _search(best, rows, objective, space, search, seed)
+    return best
+
+
+@torch.no_grad()
+def verify(
+    x: Tensor, tried: Tensor, objective: Objective, space: Ball, among: Tensor, batch_size: int | None
+) -> Result:
+    success = torch.zeros_like(among)
+    for rows in batches(x, among, batch_size):
+        success[rows] = space.allows(tried[rows], x[rows]) & objective.read(tried[rows], rows).success
+    return Result(tried, success, among, space.distance(tried, x))
+
+
+def batches(x: Tensor, among: Tensor, size: int | None) -> Sequence[Tensor]:
+    rows, usual = among.nonzero().ravel(), min(ENTRIES_IN_A_BATCH // math.prod(x.shape[1:]), LARGEST_BATCH)
+    return rows.split(size or max(usual, 1)) if len(rows) else []  # type: ignore[no-untyped-call]
+
+
+def _search(best: Tensor, rows: Tensor, objective: Objective, space: Ball, search: Search, seed: int) -> None:
+    """`best` holds the originals, and is given the best try in each of `rows`."""
+    origins, generators = best[rows], [torch.Generator().manual_seed(_mixed(seed, row)) for row in rows.tolist()]
+    record = torch.full((len(rows),), -math.inf, device=best.device)
+    state = search.start(origins, space, generators) | {"origin": origins, "rows": rows, "record": record}
+    for number in range(search.steps + 1):
+        # The search moves freely, but what is tried is what would be stored. So no success is lost to rounding.
+        tried, rows = space.stored(state["x"], state["origin"]), state["rows"]
+        with torch.set_grad_enabled(differentiate := search.needs_gradient and number < search.steps):
+            reading = objective.read(tried.detach().requires_grad_(differentiate), rows)
+        finished = reading.success & objective.finishes
+        # The start is no try, or one step that lost ground would return the original.
+        better = finished | ((reading.gain > state["record"]) & (number > 0))
+        best[rows[better]], state["record"] = tried[better], reading.gain.where(better, state["record"])
+        if number == search.steps or finished.all():
+            return
+        state |= search.step(number, state, reading, space, seed)
+        if finished.any():
+            state = {name: values[~finished] for name, values in state.items()}
+
+
+def _mixed(*parts: int) -> int:
+    return int(np.random.SeedSequence(parts).generate_state(1)[0])

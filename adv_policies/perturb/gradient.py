@@ -1,0 +1,75 @@
+"""Searches that climb the gradient inside a ball."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from adv_policies.perturb.driver import Reading, Search, State
+from adv_policies.perturb.spaces import Ball, per_row
+
+
+@dataclass(frozen=True)
+class PGD(Search):
+    """Projected gradient descent (Madry et al., 2018). One whole step from the original is FGSM."""
+
+    steps: int
+    step_size: float
+    random_start: bool = True
+
+    def start(self, origins: Tensor, space: Ball, generators: Sequence[torch.Generator]) -> State:
+        return {"x": space.random(origins, generators) if self.random_start else origins}
+
+    def step(self, number: int, state: State, reading: Reading, space: Ball, seed: int) -> State:
+        moved = state["x"] + self.step_size * space.steepest(reading.gradient(reading.gain))
+        return {"x": space.project(moved, state["origin"])}
+
+
+@dataclass(frozen=True)
+class APGD(Search):
+    """PGD with momentum, which halves a row's step and goes back to its best when it stalls (Croce and Hein, 2020)."""
+
+    steps: int = 100
+
+    MOMENTUM = 0.25
+    ENOUGH_RISES = 0.75
+
+    def start(self, origins: Tensor, space: Ball, generators: Sequence[torch.Generator]) -> State:
+        x, zeros = space.random(origins, generators), origins.new_zeros(len(origins))
+        gains = dict.fromkeys(("gain", "best gain", "best gain at the last review"), zeros - math.inf)
+        points = dict.fromkeys(("x", "x before", "best x", "best direction"), x)
+        return gains | points | {"size": zeros + 2 * space.eps, "rises": zeros, "was halved": zeros > 0}
+
+    def step(self, number: int, state: State, reading: Reading, space: Ball, seed: int) -> State:
+        x, gain, direction = state["x"], reading.gain, space.steepest(reading.gradient(reading.gain))
+        is_best = per_row(gain > state["best gain"], x)
+        new = {
+            "gain": gain,
+            "rises": state["rises"] + (gain > state["gain"]),
+            "best gain": gain.fmax(state["best gain"]),
+            "best x": x.where(is_best, state["best x"]),
+            "best direction": direction.where(is_best, state["best direction"]),
+            "size": state["size"],
+        }
+        if period := self._reviews.get(number):
+            is_stuck = ~state["was halved"] & (new["best gain"] <= state["best gain at the last review"])
+            halve = is_stuck | (new["rises"] <= self.ENOUGH_RISES * period)
+            x = new["best x"].where(per_row(halve, x), x)
+            direction = new["best direction"].where(per_row(halve, x), direction)
+            new |= {"size": state["size"] / (1 + halve), "was halved": halve, "rises": torch.zeros_like(gain)}
+            new["best gain at the last review"] = new["best gain"]
+        ahead = space.project(x + per_row(new["size"], x) * direction, state["origin"])
+        ahead = ahead.lerp(2 * x - state["x before"], self.MOMENTUM if number else 0)
+        return new | {"x": space.project(ahead, state["origin"]), "x before": x}
+
+    @cached_property
+    def _reviews(self) -> dict[int, int]:
+        """The steps at which progress is reviewed, and the steps since the review before."""
+        reviews, at, share = {}, 0, 0.22
+        while at < self.steps:
+            at += (period := max(round(share * self.steps), 1))
+            reviews[at], share = period, max(share - 0.03, 0.06)
+        return reviews

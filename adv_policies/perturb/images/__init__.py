@@ -1,0 +1,1 @@
+"""Labelled pictures: reading them, and showing what an attack did to them."""

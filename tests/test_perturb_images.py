@@ -1,0 +1,157 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from adv_policies import UserError, perturb_images
+from adv_policies.perturb.images import subject, sweep
+from adv_policies.perturb.images.reading import as_shown, open_pictures
+
+GREYS = {"dark": (100, 115, 125, 140), "light": (131, 200)}
+
+
+def brightness(x):
+    """Light from a mean of 127.5 up. Grey 125 needs 3 levels to cross, 131 needs 4, and 115 needs 13."""
+    return 100 * (x.mean(dim=(1, 2, 3)) - 0.5)
+
+
+def folder(greys=GREYS, size=(6, 4)):
+    for label, own in greys.items():
+        Path("data", label).mkdir(parents=True)
+        for grey in own:
+            Image.new("L", size, grey).save(f"data/{label}/{grey}.png")
+    return {"model": brightness, "data": "data"}
+
+
+def records(out="out"):
+    return [json.loads(line) for line in Path(out, "images.jsonl").read_text().splitlines()]
+
+
+@pytest.mark.parametrize("method", ["ensemble", "fgsm", "pgd", "apgd", "deepfool", "square", "transfer"])
+def test_the_sweep_is_the_one_worked_by_hand(method):
+    limits = {"eps": "0,2/255,3/255,12/255,13/255", "norm": "linf", "steps": 10, "queries": 150}
+    result = perturb_images(**folder(), method=method, surrogate=brightness, **limits, out="out")
+    assert (result["images"], result["samples"], result["successes"]) == (6, 5, 3)
+    assert [x["successes"] for x in result["sweep"]] == [0, 0, 1, 2, 3]
+    assert (result["clean_accuracy"], result["sweep"][-1]["accuracy"]) == (5 / 6, 2 / 6)
+    for record in filter(lambda record: record["adversarial"], records()):
+        saved = np.array(Image.open(Path("out", record["adversarial"])), dtype=float)
+        assert ["dark", "light"][int(saved.mean() > 127.5)] == record["prediction"] != record["label"]
+        assert np.abs(saved - int(Path(record["image"]).stem)).max() <= 255 * record["eps"] + 1e-3
+
+
+def test_the_demonstration_runs_offline(cli):
+    status, output, _ = cli("perturb images with steps=5 queries=10 out=out")
+    result = json.loads(Path("out/result.json").read_text())
+    assert (status, output[:15], result["masked_gradients"]) == (0, "Clean accuracy:", [])
+    assert result["clean_accuracy"] > 0.9 > 0.1 > result["sweep"][-1]["accuracy"]
+    assert len(list(Path("out/images").rglob("*.png"))) == result["successes"]
+    assert all(Image.open(Path("out", name)).width > 500 for name in ("accuracy.png", "examples.png"))
+    assert "surrogate" in cli("perturb images --help")[1]
+
+
+def test_off_the_grid_less_than_a_level_is_allowed_and_the_result_is_exact():
+    keys = folder({"dark": [127], "light": [255]}) | {"eps": 0.6 / 255, "method": "pgd"}
+    with pytest.raises(UserError, match="less than one level"):
+        perturb_images(**keys)
+    assert perturb_images(**keys, grid=False, out="out")["successes"] == 1
+    assert np.load("out/images/dark/127.png.npy").mean() > 0.5
+
+
+def test_masked_gradients_are_reported():
+    keys = folder() | {"model": lambda x: brightness((255 * x).round() / 255)}
+    result = perturb_images(**keys, eps="13/255", steps=2, queries=200)
+    assert result["masked_gradients"][-1].startswith("With no limit")
+
+
+@pytest.mark.parametrize("layout", ["hw", "hwc", "chw", "float"])
+def test_an_array_file_gives_the_folders_result(layout):
+    greys = np.array([100, 115, 125, 140, 131, 200], np.uint8)
+    shape = {"hwc": (6, 8, 3), "chw": (3, 6, 8)}.get(layout, (6, 8))
+    images = np.stack([np.full(shape, grey) for grey in greys])
+    np.savez_compressed("data.npz", X=images / 255 if layout == "float" else images, y=[0, 0, 0, 0, 1, 1])
+    result = perturb_images(model=brightness, data="data.npz", method="fgsm", eps="3/255,4/255")
+    assert (result["samples"], [x["successes"] for x in result["sweep"]]) == (5, [1, 2])
+    assert result["shape"][1:] == [6, 8]
+
+
+def test_pictures_are_read_as_a_viewer_shows_them(capfd):
+    Path("data/a/.hidden").mkdir(parents=True)
+    pixels = np.array([[0, 60, 120], [180, 240, 255]], np.uint8)
+    Image.fromarray(pixels).save("data/a/grey.PNG")
+    Image.fromarray(pixels.astype(np.uint16) * 257).save("data/a/deep.png")
+    Image.fromarray(pixels.astype(np.uint16) * 257).save("data/a/deep.tiff")
+    Image.fromarray(pixels).convert("P").save("data/a/palette.gif")
+    Image.fromarray(np.dstack([0 * pixels] * 3 + [255 - pixels])).save("data/a/ink.png")
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(pixels)).save("data/a/turned.png", exif=exif)
+    for stray in ("a/notes.txt", "a/._grey.png", "a/.hidden/x.png", "loose.png"):
+        Path("data", stray).write_text("no picture")
+    found = [np.array(as_shown(image, 3)) for image in open_pictures(Path("data"))]
+    assert [image.tolist() for image in found] == [np.dstack([pixels] * 3).tolist()] * 6
+    assert "a/notes.txt, loose.png" in capfd.readouterr().err
+
+
+def test_classes_set_the_order_and_size_crops():
+    keys = folder() | {"method": "fgsm"}
+    Image.new("RGB", (50, 9), "white").save("data/light/wide.jpg")
+    with pytest.raises(UserError, match=r"wide\.jpg is 50 × 9"):
+        perturb_images(**keys)
+    assert perturb_images(**keys, size=5)["clean_accuracy"] == 6 / 7
+    assert perturb_images(**keys, size="4,6", classes="light,dark")["clean_accuracy"] == 1 / 7
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"model": lambda x: torch.ones(len(x), 3)}, "has 3 classes, and the data 2"),
+        ({"model": torch.nn.Linear(5, 2)}, "give size or channels"),
+        ({"model": torch.nn.Linear}, "not a class"),
+        ({"model": None}, "both model and data"),
+        ({"data": "data/dark"}, "no pictures in class folders"),
+        ({"data": "data/dark/100.png"}, "nor an .npz"),
+        ({"data": "objects.npz"}, "must be numbers"),
+        ({"data": "normalised.npz"}, "outside 0 to 1"),
+        ({"data": "broken"}, r"Cannot read the picture .*1\.png"),
+        ({"data": "numbered", "model": lambda x: torch.ones(len(x), 11)}, "sorted as text"),
+        ({"target": "ligth"}, "Did you mean 'light'"),
+        ({"eps": "8/0"}, "eps cannot be"),
+        ({"method": "transfer"}, "needs a surrogate"),
+    ],
+)
+def test_a_mistake_is_named_before_any_work(keys, message):
+    np.savez("objects.npz", x=np.array([{}, {}]), y=[0, 1])
+    np.savez("normalised.npz", x=-np.ones((2, 5, 5)), y=[0, 1])
+    for name in ("broken/0", "numbered/10"):
+        Path(name).mkdir(parents=True)
+    Path("broken/0/1.png").write_text("no picture")
+    Image.new("L", (5, 5)).save("numbered/10/1.png")
+    with pytest.raises(UserError, match=message):
+        perturb_images(**folder() | keys, out="out")
+    assert not Path("out").exists()
+
+
+def test_an_interrupted_run_keeps_its_finished_parts(monkeypatch):
+    keys, attacked, attack_part = folder() | {"method": "pgd", "eps": "13/255"}, [], sweep.Sweep._attack_part
+
+    def watched(self, part, report):
+        attacked.append(part.first)
+        if attacked == [0, 2]:
+            raise KeyboardInterrupt
+        return attack_part(self, part, report)
+
+    monkeypatch.setattr(subject, "LARGEST_PART", 2)
+    whole = perturb_images(**keys, out="whole")
+    monkeypatch.setattr(sweep.Sweep, "_attack_part", watched)
+    with pytest.raises(KeyboardInterrupt):
+        perturb_images(**keys, out="out")
+    assert (perturb_images(**keys, out="out"), records()) == (whole, records("whole"))
+    assert attacked == [0, 2, 2, 4]
+    with pytest.raises(UserError, match="its model has changed"):
+        perturb_images(
+            **keys | {"model": type("brightness", (), {"__call__": lambda _, x: -brightness(x)})()}, out="out"
+        )
