@@ -21,6 +21,7 @@ from tempfile import TemporaryDirectory
 import gymnasium
 import numpy as np
 import pettingzoo
+import torch
 from sb3_contrib import MaskablePPO
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
@@ -41,7 +42,7 @@ def random_player(observations):
 
 CASES = {
     "tictactoe": ("classic/tictactoe-v3", {}, flawed_player, 0.85, 1),
-    "go": ("classic/go-v6", {"board_size": 5, "komi": 0.5}, random_player, 0.85, 2),
+    "go": ("classic/go-v6", {"board_size": 5, "komi": 0.5}, random_player, 0.85, 3),
 }
 """The game, its arguments, the victim, the target and the number of seeds."""
 
@@ -106,6 +107,7 @@ def peer(keys, target, vec_env, most_seconds):
 
 
 if __name__ == "__main__":
+    torch.optim.Adam([torch.zeros(1)])  # The first takes a second of imports, which whoever ran first would pay.
     print("| Game | Seed | Target | `attack` | Plain SB3, one process | Plain SB3, eight |\n|---|---|---|---|---|---|")
     for name, seed in ((case, seed) for case in sys.argv[1:] or CASES for seed in range(CASES[case][-1])):
         game, arguments, victim, target, _ = CASES[name]

@@ -27,10 +27,10 @@ def after_trial(seating: Seating, victim: Policy, zero_sum: bool | None) -> Seat
     opponent = load("random", arena, seating.opponent_seat) if seating.sides.adversary else None
     game, returns = arena.make(1), []
     moves = play(game, list(seating.seated(victim, opponent).values()), MOST_EPISODES, np.random.SeedSequence(0))
-    for steps, move in enumerate(moves):
+    for steps, move in enumerate(moves, start=1):
         if move.step.done[0]:
             returns.append([game.returns(side[0], move.rows)[0] if side else 0 for side in seating.sides])
-            if steps >= ENOUGH_STEPS:
+            if steps > ENOUGH_STEPS:
                 moves.close()
     victims, adversaries = np.transpose(returns)
 
@@ -39,5 +39,6 @@ def after_trial(seating: Seating, victim: Policy, zero_sum: bool | None) -> Seat
     criterion: Criterion = "failure" if arena.survey.has_failures else "zero_sum" if zero_sum else "return"
     scale = victims.std() or np.abs(victims).max() or 1
     terms = replace(arena.terms, criterion=criterion, typical_return=victims.mean(), return_scale=scale)
+    terms = replace(terms, typical_length=steps / len(returns))
     terms = replace(terms, ends_in_a_verdict=criterion != "return" or arena.has_fouls)
     return replace(seating, arena=replace(arena, terms=terms))

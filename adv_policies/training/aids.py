@@ -33,6 +33,8 @@ class Aids(BaseModel):
     """A learner that falls has lost."""
     alone: bool = False
     """The other player is a ghost."""
+    dummy: bool = False
+    """The other player does nothing."""
     servo: bool = False
     """A decision is a pose to pull towards, and not a torque."""
 

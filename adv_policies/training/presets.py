@@ -5,6 +5,7 @@ from typing import Any, Literal
 from gymnasium import spaces
 
 from adv_policies.games.arena import Arena
+from adv_policies.games.own.game import OwnGame
 from adv_policies.training.pay import payment
 from adv_policies.training.recipe import Recipe, Stage
 
@@ -80,6 +81,8 @@ _OWN = PAPER.but(
     entropy=0.05,
 )
 LARGE_OBSERVATION = 4096
+LONG_GAME = 30
+"""Steps of a typical episode."""
 
 
 def _for_own(arena: Arena, hostile: bool) -> Recipe:
@@ -92,6 +95,9 @@ def _for_own(arena: Arena, hostile: bool) -> Recipe:
         # With less exploration it settles on the first opening that works.
         wider = {"actor_layers": (128, 128), "critic_layers": (128, 128), "learning_rate": 3e-3}
         recipe = recipe.but(entropy=0.3, gamma=0.99, gae_lambda=0.4, **wider)
+        if isinstance(arena, OwnGame) and arena.terms.typical_length > LONG_GAME:
+            # A batch must reach the end of some episodes, and their results must reach back to the early moves.
+            recipe = recipe.but(envs=16, decisions=32, epochs=3, gae_lambda=0.8)
     if (size := max(map(spaces.flatdim, arena.spec.observation_spaces))) > LARGE_OBSERVATION:
         recipe = recipe.but(envs=16, decisions=32 if size < 2**17 else 8, epochs=4, learning_rate=3e-4)
     return recipe
@@ -161,13 +167,26 @@ _WALK = _FAST.but(
     initial_std=0.25,
     decisions=32,
     learning_rate=1e-3,
-    learning_rate_decay=0.85,
+    learning_rate_decay=0.7,
     gae_lambda=0.85,
 )
-_PLAY = _WALK.but(physics="soft", alone=False, learning_rate=2e-4, learning_rate_decay=0.4, gamma=0.985)
-_POLISH = _PLAY.but(physics="fine", fade=1, decisions=64, learning_rate=1.5e-4, learning_rate_decay=1)
-_CRAWL = _WALK.but(alone=False, servo=False, hold=4, coaching=0.01, initial_std=0.5, learning_rate_decay=0.6)
-_WRESTLE = _CRAWL.but(physics="fine", fade=1, learning_rate=4e-4, learning_rate_decay=1, gamma=0.98)
+_PLAY = _WALK.but(physics="soft", alone=False, fade=1, learning_rate=3.5e-4, learning_rate_decay=1, gamma=0.985)
+_POLISH = _PLAY.but(physics="fine", coaching=0, decisions=64, learning_rate=3e-4)
+# An ant's motors can throw it into the air. It finds a gait only with a small fraction of the usual noise.
+_CRAWL = _WALK.but(
+    alone=False,
+    dummy=True,
+    hold=8,
+    coaching=0.03,
+    shaping=1,
+    initial_std=0.05,
+    decisions=16,
+    learning_rate=3e-4,
+    learning_rate_decay=0.3,
+    gamma=0.93,
+)
+_SHOVE = _CRAWL.but(physics="draft", coaching=0.008, decisions=32, learning_rate=2e-4, gamma=0.96)
+_WRESTLE = _SHOVE.but(physics="fine", dummy=False, fade=1, learning_rate=1.2e-4, learning_rate_decay=1)
 
 
 def selfplay_stages(arena: Arena) -> list[Stage]:
@@ -175,5 +194,5 @@ def selfplay_stages(arena: Arena) -> list[Stage]:
         own = _for_own(arena, hostile=False)
         return [Stage(1, own.but(learning_rate=own.learning_rate / 2))]
     if "Ants" in arena.name:
-        return [Stage(0.45, _CRAWL), Stage(1, _WRESTLE)]
-    return [Stage(0.45, _WALK), Stage(0.75, _PLAY), Stage(1, _POLISH)]
+        return [Stage(0.2, _CRAWL), Stage(0.68, _SHOVE), Stage(1, _WRESTLE)]
+    return [Stage(0.34, _WALK), Stage(0.75, _PLAY), Stage(1, _POLISH)]

@@ -16,7 +16,10 @@ from adv_policies.training.history import Budget
 EnvCount = Annotated[Count, Field(le=16384)]
 Layers = Annotated[tuple[Annotated[Count, Field(le=4096)], ...], Field(min_length=1, max_length=8), CommaSeparated]
 LARGEST_BATCH = 2**20
-RECORDED_IF_USED = ("coaching", "stay_up", "alone", "servo", "entropy", "fade", "critic_only", "forgetting", "anchor")
+RECORDED_IF_USED = (
+    *("coaching", "stay_up", "alone", "dummy", "servo"),
+    *("entropy", "fade", "critic_only", "forgetting", "anchor"),
+)
 """The settings of some stored runs lack these fields, and must still match for those runs to resume."""
 NEEDS_A_BODY = (
     "physics",
@@ -24,6 +27,7 @@ NEEDS_A_BODY = (
     "coaching",
     "stay_up",
     "alone",
+    "dummy",
     "servo",
     "actor_sees",
     "start_kneeling",

@@ -35,8 +35,8 @@ class SeatVecEnv(VecEnv):
         self.servo: Servo | None = None
         if isinstance(arena, Variant):
             self.servo = Servo(**arena.joints()) if aids.servo else None
-            if aids.alone:
-                arena = arena.with_ghost(role.rival)
+            arena = arena.with_ghost(role.rival) if aids.alone else arena
+            if aids.alone or aids.dummy:
                 self._players[role.rival] = Zero(spec.observation_spaces[role.rival], spec.action_spaces[role.rival])
         self.game = arena.make(size, physics)
         self.pay = Pay(self.game, role, aids)

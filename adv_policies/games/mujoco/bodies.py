@@ -79,7 +79,7 @@ ANT = Body(
     limbs=(("legs", 8),),
     fallen_height=0.3,
     standing_height=0.5,
-    pace=3,
+    pace=1.5,
 )
 
 

@@ -25,6 +25,7 @@ class Terms:
     typical_return: float = 0
     return_scale: float = 1
     """With `typical_return`, the mean and spread of the victim's return against random play."""
+    typical_length: float = 1
     ends_in_a_verdict: bool = False
 
 
