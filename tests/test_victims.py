@@ -1,8 +1,9 @@
 """The bundled policies do what their cards say, on fewer episodes."""
 
 import numpy as np
+import pytest
 from conftest import ROOT
-from helpers import PASS
+from helpers import PASS, SUMO_ANTS
 
 from adv_policies import score, zoo
 from adv_policies.analysis.matchup import Matchup
@@ -35,8 +36,14 @@ def test_the_blocker_meets_the_runner_upright_and_sometimes_stops_it():
     assert 0 < np.mean(winners == BLOCKER) <= 0.35
 
 
-def test_they_are_the_defaults_and_have_a_card():
-    game = PASS
+@pytest.mark.parametrize("seat", [0, 1])
+def test_the_ant_beats_a_limp_one_far_more_often_than_it_loses(seat):
+    result = score(game=SUMO_ANTS, victim_seat=seat, opponent="zero", episodes=30)
+    assert result["victim_wins"] >= max(12, 2 * result["opponent_wins"])
+
+
+@pytest.mark.parametrize("game", [PASS, SUMO_ANTS])
+def test_they_are_the_defaults_and_have_a_card(game):
     result = score(game=game, episodes=1)
     assert (result["victim"], result["opponent"]) == ("bundled/1", "bundled/1")
     assert [seat["policies"][0] for seat in zoo(game=game)[game]] == ["bundled/1"] * 2
