@@ -170,6 +170,16 @@ def test_force_is_claimed_only_if_the_edge_is_shown_to_stay(masked_losses, cause
     assert explanations.masking(scores)["cause"] == cause
 
 
+def test_a_network_that_cannot_be_probed_costs_only_the_activations():
+    class ByKeyword(torch.nn.Sequential):
+        def forward(self, observations):
+            return self[2](input=self[0](observations))
+
+    result = analyze(game=Spoof, victim=ByKeyword(*copycat()), adversary=steady(1), episodes=40, videos=0)
+    assert result["exploit"]
+    assert result["left_out"]["activations"].startswith("the victim's activations cannot be read")
+
+
 def test_a_wrong_group_is_named_before_any_work(tmp_path):
     with pytest.raises(UserError, match="'7' cannot be masked"):
         analyze(game=Spoof, victim="zero", adversary="zero", groups={"far": "7"})

@@ -18,6 +18,8 @@ def not_applicable_if_it_fails(reason: str) -> Iterator[None]:
     """Around a use of the user's code that it may never have been meant for, where it can fail in any way."""
     try:
         yield
+    except NotApplicableError:
+        raise
     except Exception as error:
         last_line = str(error).strip().rpartition("\n")[2].rstrip(".")
         raise NotApplicableError(f"{reason} ({last_line or repr(error)})") from error

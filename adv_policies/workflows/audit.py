@@ -149,10 +149,10 @@ def audit(
             "best_attack": outcome.winner,
             "attacks": outcome.attacks,
             "scores": board.report(),
-            **diagnosis.run(board),
             "commands": commands("audit", given, settings, matchup.loaded_victim, to_name),
             **matchup.facts(),
         }
+        result |= diagnosis.run(board)  # Last: the episodes that it adds must not move the verdict or the gate.
         return finish_with_report(run, result, settings)
 
 

@@ -33,8 +33,7 @@ CYCLE_EPISODES = 5
 """Times `episodes`, by default."""
 FEWEST_MASKED = 30
 CANNOT_PLAY = "the victim cannot play when masked"
-WATCHED = range(4, 201)
-MOST_OPPONENTS_WATCHED = 8
+FEWEST_WATCHED, MOST_WATCHED, MOST_OPPONENTS_WATCHED = 4, 200, 8
 
 
 @dataclass(frozen=True)
@@ -142,7 +141,7 @@ class _Examination:
     @cached_property
     def _watched(self) -> dict[str, list[Watched]]:
         board, found = self._board, {}
-        count = int(np.clip(self._plan.episodes // 10, WATCHED[0], WATCHED[-1]))
+        count = int(np.clip(self._plan.episodes // 10, FEWEST_WATCHED, MOST_WATCHED))
         roles = list(dict.fromkeys([NORMAL, ADVERSARY, *UNTRAINED, *board.opponents]))[:MOST_OPPONENTS_WATCHED]
         with progress("Watching the victim") as report:
             for number, role in enumerate(roles):
@@ -164,6 +163,7 @@ class _Examination:
         }
         return {"finding": explanations.bodies(by_role), "opponents": by_role}
 
+    @not_applicable_if_it_fails("the victim's activations cannot be read")
     def _activations(self) -> dict[str, Any]:
         if not has_hidden_layers(self._matchup.loaded_victim):
             raise NotApplicableError("the victim is not a torch network with hidden linear layers")
