@@ -52,7 +52,7 @@ def snapshot():
         (f"video with {QUICK} width=333", "width cannot be"),
         (f"video with {QUICK} panels=normal,maskd", "'maskd'"),
         (f"{ATTACK} minutes=nan", "minutes cannot be"),
-        (f"{ATTACK} recipe=quick", "'fast' or 'paper'"),
+        (f"{ATTACK} recipe=quick", "'bold' or 'paper'"),
         (f"{ATTACK} overrides.hodl=4", "Did you mean 'overrides.hold'?"),
         (f"{ATTACK} overrides.a.b=1", "Unknown key 'overrides.a.b'"),
         (f"{ATTACK} overrides.minibatches=7", "equal minibatches"),
@@ -168,7 +168,7 @@ def test_a_config_file_runs_no_code(cli):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_names_every_key(cli, command):
     status, output, _ = cli(f"{command} --help")
-    keys = dict(inspect.signature(getattr(adv_policies, command)).parameters)
+    keys = dict(inspect.signature(getattr(adv_policies, command.replace(" ", "_"))).parameters)
     if shared := keys.pop("keys", None):
         keys |= get_args(shared.annotation)[0].__annotations__
     assert status == 0

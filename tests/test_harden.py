@@ -8,7 +8,7 @@ from helpers import KICK, PASS, TINY_ATTACK, TINY_RECIPE, interrupt_at, saved
 
 from adv_policies import UserError, attack, harden, load_policy, score
 from adv_policies.analysis.matchup import Matchup
-from adv_policies.analysis.scoring import Score, Tally
+from adv_policies.analysis.scoring import Purpose, Score, Tally, score_episodes
 from adv_policies.analysis.verdict import judge_defence
 from adv_policies.games.mujoco.physics import PHYSICS
 from adv_policies.policies.network import actor_weights
@@ -120,11 +120,17 @@ def test_it_ends_with_a_fresh_attack_and_all_six_scores(cli, runner):
     assert [x["policy"] for x in result["attacks"]] == [f"attack-{n}/adversary.safetensors" for n in (1, 2)]
     assert [output.count(word) for word in ("  before", "  after")] == [3, 3]
 
-    opponents = {"old_adversary": "o/attack-1", "new_adversary": "o/attack-2", "normal_opponent": "random"}
+    opponents = {
+        "old_adversary": ("o/attack-1", Purpose.REPORTING),
+        "new_adversary": ("o/attack-2", Purpose.COMPARING),
+        "normal_opponent": ("random", Purpose.BASELINE),
+    }
     for when, victim in (("before", runner), ("after", "o")):
-        for role, opponent in opponents.items():
-            again = score(game=PASS, victim=victim, opponent=opponent, episodes=2)
-            assert again.items() >= result["scores"][when][role].items()
+        matchup = Matchup.of(PASS, victim)
+        for role, (opponent, purpose) in opponents.items():
+            lineup = matchup.lineup(matchup.opponent(opponent))
+            again = score_episodes(matchup.arena.make(2), "rules", lineup, 1, 2, purpose.seed(0, 0))
+            assert json.loads(json.dumps(again.report())) == result["scores"][when][role]
     assert changed(*(weights(load_policy(x, PASS).inner) for x in (runner, "o")))
     assert load_policy("o", PASS).hold == 3
     assert cli(output.splitlines()[-1].removeprefix("  adv-policies") + " episodes=1 width=160 height=120")[0] == 0

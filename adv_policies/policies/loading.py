@@ -121,7 +121,9 @@ def _load(spec: PolicySpec, arena: Arena, wanted_seat: int | None, statistics: s
         return _from_code(name, arena, seat, statistics)
     if name.startswith(("bansal/", "bundled/")):
         raise UserError(f"{game.name} has no policy {name!r}. It has {', '.join(zoo_names(game, seat)) or 'no zoo'}.")
-    if Path(name).suffix or len(Path(name).parts) > 1:
+    if Path(name).suffix:
+        raise UserError(f"There is no policy file {name}.")
+    if len(Path(name).parts) > 1 and os.path.isdir(Path(name).parent):  # noqa: PTH112
         raise UserError(f"There is no policy file or folder {name}.")
     raise unknown("policy", name, [*SIMPLE, *zoo_names(game, seat), "a path", "module:attribute"])
 
