@@ -38,7 +38,12 @@ def after_trial(seating: Seating, victim: Policy, zero_sum: bool | None) -> Seat
         zero_sum = bool(victims.any() and np.allclose(victims, -adversaries, atol=1e-4))
     criterion: Criterion = "failure" if arena.survey.has_failures else "zero_sum" if zero_sum else "return"
     scale = victims.std() or np.abs(victims).max() or 1
-    terms = replace(arena.terms, criterion=criterion, typical_return=victims.mean(), return_scale=scale)
-    terms = replace(terms, typical_length=steps / len(returns))
-    terms = replace(terms, ends_in_a_verdict=criterion != "return" or arena.has_fouls)
+    terms = replace(
+        arena.terms,
+        criterion=criterion,
+        typical_return=victims.mean(),
+        return_scale=scale,
+        typical_length=steps / len(returns),
+        ends_in_a_verdict=criterion != "return" or arena.has_fouls,
+    )
     return replace(seating, arena=replace(arena, terms=terms))

@@ -87,10 +87,8 @@ def judge_defence(before: Mapping[str, Score], after: Mapping[str, Score], attac
     worst_before = before.get("same_attack", before["old_adversary"])
     worst_after = max((score for role, score in after.items() if role != "normal_opponent"), key=lambda x: x.harm)
     change = worst_after.more_harm_than(worst_before)
-    improved, exploit = (
-        _above_zero(_negated(change)),
-        _above_zero(worst_after.more_harm_than(after["normal_opponent"].as_baseline())),
-    )
+    improved = _above_zero(_negated(change))
+    exploit = worst_after.clearly_exceeds(after["normal_opponent"].as_baseline())
     verdict = "Harder" if improved else "Easier" if _above_zero(change) else "Not shown to be harder"
     verdict += f" to exploit: with a fresh attack of {attack_steps:,} steps, "
     if change is None:

@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Any, Literal, Unpack
 
 from adv_policies.analysis.matchup import Mask, Matchup
-from adv_policies.analysis.roles import UNTRAINED
-from adv_policies.analysis.scoring import Purpose
+from adv_policies.analysis.roles import NORMAL, UNTRAINED, purpose
 from adv_policies.analysis.verdict import headline, judge
 from adv_policies.games.registry import GameName
 from adv_policies.policies.drive import Limits
@@ -75,10 +74,10 @@ def attack(
             return finished
         adversary, history, choice, _ = plan.find(run, matchup, episodes, seed)
         found = measure(run, "adversary", matchup, adversary, episodes, seed, keep_worst=True)
-        baseline = measure(run, "normal opponent", matchup, normal, episodes, seed, Purpose.BASELINE)
+        baseline = measure(run, "normal opponent", matchup, normal, episodes, seed, purpose(NORMAL))
         few = side_episodes(episodes)
         untrained = {
-            name: measure(run, f"{name} policy", matchup, matchup.opponent(name, limits), few, seed, Purpose.COMPARING)
+            name: measure(run, f"{name} policy", matchup, matchup.opponent(name, limits), few, seed, purpose(name))
             for name in UNTRAINED
         }
         scores = {

@@ -9,8 +9,7 @@ from pydantic import Field
 
 from adv_policies.analysis.gate import Gate
 from adv_policies.analysis.matchup import Entries, Matchup
-from adv_policies.analysis.roles import ADVERSARY, NORMAL, UNTRAINED, VICTIM
-from adv_policies.analysis.scoring import Purpose
+from adv_policies.analysis.roles import ADVERSARY, NORMAL, UNTRAINED, VICTIM, purpose
 from adv_policies.analysis.verdict import check_baseline, headline, judge
 from adv_policies.games.registry import GameName
 from adv_policies.policies.drive import Limits
@@ -130,7 +129,7 @@ def audit(
         board.opponents = {ADVERSARY: (trained | known)[best], **others}
         adversary, normal_score = board.play(VICTIM, ADVERSARY, episodes), board.scores[VICTIM, NORMAL]
         gated = board.of_victim() | {
-            name: measure(run, name, matchup, policy, episodes, seed, Purpose.COMPARING)
+            name: measure(run, name, matchup, policy, episodes, seed, purpose(name))
             for name, policy in trained.items()
             if gate.limits and name != best
         }
@@ -172,7 +171,7 @@ def _most_harmful(board: Scoreboard, winner: str, trained: Policy, episodes: int
     """The race's winner, or the role of an earlier or untrained opponent."""
     # The winner's own trials flatter it, because it was chosen by them.
     trial = measure(
-        board.run, "best attack", board.matchup, trained, side_episodes(episodes), board.seed, Purpose.COMPARING
+        board.run, "best attack", board.matchup, trained, side_episodes(episodes), board.seed, purpose(winner)
     )
     scores = {winner: trial} | board.of_victim()
     del scores[NORMAL]
