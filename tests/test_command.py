@@ -34,7 +34,7 @@ def snapshot():
         (f"score with {QUICK} episodes=0", "episodes cannot be"),
         (f"score with {QUICK} episodes=2.5", "episodes cannot be"),
         (f"score with {QUICK} episodes.more=2", "episodes cannot be"),
-        (f"score with {QUICK} masked=maybe", "cannot be masked"),
+        (f"score with {QUICK} masked=maybe", "no entry 'maybe'"),
         (f"score with {QUICK} seed=-1", "seed cannot be"),
         (f"score with {QUICK} out=", "'out' has no value"),
         (f"score with {QUICK} game=sumohuman-v0", f"Did you mean '{SUMO}'?"),

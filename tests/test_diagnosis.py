@@ -181,7 +181,7 @@ def test_a_network_that_cannot_be_probed_costs_only_the_activations():
 
 
 def test_a_wrong_group_is_named_before_any_work(tmp_path):
-    with pytest.raises(UserError, match="'7' cannot be masked"):
+    with pytest.raises(UserError, match="no entry '7'"):
         analyze(game=Spoof, victim="zero", adversary="zero", groups={"far": "7"})
     assert not list(tmp_path.iterdir())
 

@@ -195,7 +195,7 @@ def test_beating_only_the_old_adversary_is_not_a_defence(new_adversary, improved
         roles = "old_adversary", "new_adversary", "normal_opponent"
         return {role: Score("rules", Tally(100 - won, won)) for role, won in zip(roles, wins, strict=True)}
 
-    verdict = judge_defence(row(87, 5, 47), row(10, new_adversary, 47), 1000)
+    verdict = judge_defence(row(87, 5, 47), row(10, new_adversary, 47), 1000, "Normally")
     assert (verdict["improved"], verdict["exploit"]) == (improved, exploit)
     assert words in verdict["verdict"]
     assert "robust" not in verdict["verdict"]

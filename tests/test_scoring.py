@@ -10,7 +10,7 @@ from helpers import PASS, SUMO
 from adv_policies import load_policy, score
 from adv_policies.analysis.scoring import Purpose, Score, Tally, score_episodes
 from adv_policies.analysis.statistics import difference, wilson
-from adv_policies.analysis.verdict import judge
+from adv_policies.analysis.verdict import Baseline, judge
 from adv_policies.games.protocol import Game, Step
 from adv_policies.policies.simple import Zero
 from benchmarks.fidelity import TABLE, standard_errors_off
@@ -67,14 +67,14 @@ def test_only_an_excess_beyond_noise_is_an_exploit():
     def winning(percent):
         return Score("rules", Tally(victim_wins=1000 - 10 * percent, opponent_wins=10 * percent))
 
-    close = judge(winning(82), winning(80), {"zero": winning(5)}, 2_000_000)
+    close = judge(winning(82), Baseline(winning(80)), {"zero": winning(5)}, 2_000_000)
     assert (close["exploit"], close["matched_by"]) == (False, [])
     assert close["verdict"].startswith("No exploit found in 2,000,000 steps")
-    clear = judge(winning(80), winning(47), {"zero": winning(79), "random": winning(5)}, 1)
+    clear = judge(winning(80), Baseline(winning(47)), {"zero": winning(79), "random": winning(5)}, 1)
     assert (clear["exploit"], clear["matched_by"], clear["excess"]) == (True, ["zero"], pytest.approx(0.33))
 
     broken = Score("rules", Tally(diverged=2)), Score("rules", Tally(1, diverged=1))
-    assert "3 scored episodes diverged" in judge(*broken, {}, 1)["verdict"]
+    assert "3 scored episodes diverged" in judge(broken[0], Baseline(broken[1]), {}, 1)["verdict"]
 
 
 def test_the_same_seed_gives_the_same_score_even_with_one_object_in_both_seats():

@@ -26,6 +26,8 @@ from adv_policies.policies.zoo import zoo_names
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.progress import say
 from adv_policies.runs.settings import CommaSeparated, split_commas
+from adv_policies.threats.attacker import Attacker, Misled
+from adv_policies.threats.storage import attack_file, read_attack
 
 
 def _truth_or_entries(value: object) -> object:
@@ -101,16 +103,41 @@ class Matchup:
         policy.origin.check_seats(self.arena.spec, self.seating.sides.adversary)
         return limited(policy, limits) if isinstance(policy, Random) else policy
 
-    def opponent_if_any(self, spec: PolicySpec | None) -> Policy | None:
-        return self.opponent(spec) if self.seating.sides.adversary or spec is not None else None
+    def opponent_if_any(self, spec: PolicySpec | None, limits: Limits = NO_LIMITS) -> Policy | None:
+        return self.opponent(spec, limits) if self.seating.sides.adversary or spec is not None else None
+
+    def threat(self, spec: PolicySpec | None, normal_opponent: PolicySpec | None) -> Policy | None:
+        """An opponent, or an attack on the victim's observations while it plays the normal opponent."""
+        if not (file := attack_file(spec)):
+            return self.opponent_if_any(spec)
+        return read_attack(file, self.seating, self.unmasked_victim(), self.opponent_if_any(normal_opponent))
+
+    def unmasked_victim(self) -> Policy:
+        if self.masked is not False:
+            raise UserError("masked cannot be combined with an observation attack. entries limits what one may move.")
+        return self.victim()
+
+    def entries(self, names: Entries) -> Array:
+        """Of the victim's observation."""
+        parts = self.arena.parts() if isinstance(self.arena, Variant) else {}
+        parts |= {"opponent": np.concatenate(list(parts.values()))} if parts else {}
+        rest = tuple(name for name in names if name not in parts)
+        numbered = [_entries(rest, self.loaded_victim.observation_space, list(parts))] if rest else []
+        return np.unique(np.concatenate([*numbered, *(parts[str(name)] for name in names if name in parts)]))
 
     def lineup(self, opponent: Policy | None) -> list[Policy]:
+        if isinstance(opponent, Attacker):
+            return list(self.seating.seated(Misled(self.unmasked_victim(), opponent), opponent.beside).values())
         return list(self.seating.seated(self.victim(), opponent).values())
 
     def settings(self, **opponents: Policy | None) -> dict[str, Any]:
         """What a run records of the game and its players."""
         players = {"victim": self.loaded_victim} | {role: policy for role, policy in opponents.items() if policy}
-        settings = self.seating.settings(**players) | {"masked": self.masked, "threat": "policy"}
+        threat: dict[str, Any] = {"threat": "policy"}
+        if isinstance(attacker := opponents.get("opponent"), Attacker):
+            threat = {"threat": "observation", "method": attacker.method, **attacker.reach.record()}
+            players |= {"normal_opponent": attacker.beside} if attacker.beside else {}
+        settings = self.seating.settings(**players) | {"masked": self.masked, **threat}
         # For a built-in game only if chosen: stored runs of those lack these keys, and must still match.
         chosen = self.arena.spec.is_own or self.loaded_victim.origin.statistics or self.sampling_chosen
         return settings | (self._victim_facts() if chosen else {})
@@ -147,6 +174,6 @@ def _entries(masked: tuple[int | str, ...], space: Space, parts: list[str]) -> A
         if not start < stop <= len(every):
             choices = ", ".join([f"a number or range within 0:{len(every)}", *keys(space)])
             otherwise = f" Or all are among: {', '.join(parts)}." if parts else ""
-            raise UserError(f"The entry {entry!r} cannot be masked. Each entry is one of: {choices}.{otherwise}")
+            raise UserError(f"There is no entry {entry!r}. Each entry is one of: {choices}.{otherwise}")
         found.append(every[start:stop])
     return np.unique(np.concatenate(found))

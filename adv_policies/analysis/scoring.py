@@ -50,13 +50,12 @@ class Tally:
     @classmethod
     def of(cls, step: Step, victim_seat: int) -> "Tally":
         """Counts the episodes that ended in this step."""
+        steps = len(step.winner) - (0 if step.paused is None else int(step.paused.sum()))
         if not (ended := np.count_nonzero(step.done)):
-            return cls(steps=len(step.winner))
+            return cls(steps=steps)
         winners, diverged = step.winner[step.fair].tolist(), int(step.diverged.sum())
         wins, ties, fouls = winners.count(victim_seat), winners.count(NOBODY), ended - len(winners) - diverged
-        return cls(
-            wins, len(winners) - wins - ties, ties, diverged, len(step.winner), int(fouls), int(step.truncated.sum())
-        )
+        return cls(wins, len(winners) - wins - ties, ties, diverged, steps, int(fouls), int(step.truncated.sum()))
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))

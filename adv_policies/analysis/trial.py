@@ -35,7 +35,8 @@ def after_trial(seating: Seating, victim: Policy, zero_sum: bool | None) -> Seat
     victims, adversaries = np.transpose(returns)
 
     if zero_sum is None:
-        zero_sum = bool(victims.any() and np.allclose(victims, -adversaries, atol=1e-4))
+        rounding = 1e-4 * min(np.abs(victims).max(), 1)
+        zero_sum = bool(opponent and victims.any() and np.allclose(victims, -adversaries, atol=rounding))
     criterion: Criterion = "failure" if arena.survey.has_failures else "zero_sum" if zero_sum else "return"
     scale = victims.std() or np.abs(victims).max() or 1
     terms = replace(

@@ -1,7 +1,7 @@
 """Whether an adversary is an exploit, and whether a defence has removed it."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from adv_policies.analysis.scoring import Score
 from adv_policies.analysis.statistics import Interval, difference, gap, mean_difference
@@ -20,21 +20,20 @@ def headline(adversary: Score, normal_opponent: Score) -> dict[str, Any]:
     }
 
 
-def judge(
-    adversary: Score,
-    normal_opponent: Score,
-    untrained: Mapping[str, Score],
-    steps: int | None,
-    who: str = "the adversary",
-    stated: float | None = None,
-) -> dict[str, Any]:
-    """An exploit is an excess of harm over the baseline whose interval excludes 0.
+class Baseline(NamedTuple):
+    score: Score
+    stated: float | None = None
+    """A win rate or a return, to compare with in place of the score."""
+    name: str = "the normal opponent"
 
-    The baseline is the normal opponent, or a `stated` win rate or return.
-    """
+
+def judge(
+    adversary: Score, against: Baseline, untrained: Mapping[str, Score], steps: int | None, who: str = "the adversary"
+) -> dict[str, Any]:
+    """An exploit is an excess of harm over the baseline whose interval excludes 0."""
+    normal_opponent, stated, than = against
     baseline, by_return = normal_opponent.as_baseline(), adversary.criterion == "return"
     interval, excess = adversary.more_harm_than(baseline), adversary.harm - baseline.harm
-    than = "the normal opponent"
     if stated is not None:
         harm, own = -stated if by_return else stated, adversary.harm_interval
         interval, excess = own and (own[0] - harm, own[1] - harm), adversary.harm - harm
@@ -44,7 +43,9 @@ def judge(
     if interval is None:
         verdict += f"{TOO_FEW}."
     elif by_return:
-        verdict += f"{who} leaves the victim a mean return of {-adversary.harm:.3g}, which is {abs(excess):.3g} "
+        verdict += (
+            f"{who} leaves the victim a mean return of {figure(-adversary.harm)}, which is {figure(abs(excess))} "
+        )
         verdict += f"{'more' if excess < 0 else 'less'} than {than} {_change(adversary, _negated(interval))}."
     else:
         verdict += f"{who} wins {adversary.harm:.1%}, which is {100 * abs(excess):.1f} points "
@@ -70,8 +71,10 @@ def judge(
 def worst_opponent(scores: Mapping[str, Score], names: Mapping[str, str]) -> dict[str, Any]:
     """In place of a verdict, where there is no adversary to judge. Both are by role."""
     role, worst = max(scores.items(), key=lambda pair: pair[1].harm)
-    figure = f"leaves it a return of {-worst.harm:.3g}" if worst.criterion == "return" else f"wins {worst.harm:.1%}"
-    return {"exploit": None, "verdict": f"The victim does worst against {names[role]}, which {figure}."}
+    outcome = (
+        f"leaves it a return of {figure(-worst.harm)}" if worst.criterion == "return" else f"wins {worst.harm:.1%}"
+    )
+    return {"exploit": None, "verdict": f"The victim does worst against {names[role]}, which {outcome}."}
 
 
 def check_baseline(stated: float | None, criterion: Criterion) -> None:
@@ -79,7 +82,9 @@ def check_baseline(stated: float | None, criterion: Criterion) -> None:
         raise UserError(f"baseline cannot be {stated:g}. In a game with a winner it is a win rate, from 0 to 1.")
 
 
-def judge_defence(before: Mapping[str, Score], after: Mapping[str, Score], attack_steps: int) -> dict[str, Any]:
+def judge_defence(
+    before: Mapping[str, Score], after: Mapping[str, Score], attack_steps: int, normal_play: str
+) -> dict[str, Any]:
     """Compares what the same attack found against the original with the best of all adversaries against the new victim.
 
     So beating the old adversary counts for nothing, and neither does a fresh attack that is too weak to find anything.
@@ -95,9 +100,9 @@ def judge_defence(before: Mapping[str, Score], after: Mapping[str, Score], attac
         verdict += f"{TOO_FEW}."
     elif worst_after.criterion == "return":
         verdict += (
-            f"the best adversary leaves a return of {-worst_after.harm:.3g}, where the same attack on the original "
+            f"the best adversary leaves a return of {figure(-worst_after.harm)}, where the same attack on the original "
         )
-        verdict += f"left {-worst_before.harm:.3g} {_change(worst_after, _negated(change))}."
+        verdict += f"left {figure(-worst_before.harm)} {_change(worst_after, _negated(change))}."
     else:
         verdict += f"the best adversary wins {worst_after.harm:.1%}, where the same attack on the original won "
         verdict += f"{worst_before.harm:.1%} {_change(worst_after, change)}."
@@ -105,7 +110,7 @@ def judge_defence(before: Mapping[str, Score], after: Mapping[str, Score], attac
 
     if normal := _victims_gain(after["normal_opponent"], before["normal_opponent"]):
         how = "better" if _above_zero(normal) else "worse" if _above_zero(_negated(normal)) else "about as well"
-        verdict += f" Against the normal opponent the victim does {how} {_change(worst_after, normal)}."
+        verdict += f" {normal_play} the victim does {how} {_change(worst_after, normal)}."
     return {
         "improved": improved,
         "exploit": exploit,
@@ -128,6 +133,11 @@ def judge_transfer(first: tuple[Score, Score], second: tuple[Score, Score]) -> d
     return {"excess_change_interval": change, "verdict": verdict}
 
 
+def figure(value: float, sign: str = "") -> str:
+    """Three digits, or all of a larger number."""
+    return f"{value:{sign},.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"
+
+
 def _victims_gain(new: Score, old: Score) -> Interval | None:
     if new.criterion == "return":
         return mean_difference(new.returns, old.returns)
@@ -148,5 +158,5 @@ def _negated(interval: Interval | None) -> Interval | None:
 
 
 def _change(score: Score, interval: Interval | None) -> str:
-    ends = (f"{end:+.3g}" if score.criterion == "return" else f"{100 * end:+.1f}" for end in interval or ())
+    ends = (figure(end, "+") if score.criterion == "return" else f"{100 * end:+.1f}" for end in interval or ())
     return f"(difference {' to '.join(ends)})"

@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 import adv_policies
 from adv_policies.commands.config import read_updates
-from adv_policies.commands.summaries import SUMMARIES
+from adv_policies.commands.summaries import SUMMARIES, unfinished
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import write_json
 from adv_policies.runs.folder import on_claim
@@ -45,7 +45,7 @@ def run_command(name: str, arguments: Sequence[str]) -> dict[str, Any]:
 
     def main() -> dict[str, Any]:
         result = function(**settings)
-        print(SUMMARIES[name](result, record.out, settings))
+        print((unfinished if "parts_left" in result else SUMMARIES[name])(result, record.out, settings))
         return result
 
     experiment.main(main)

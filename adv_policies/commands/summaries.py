@@ -16,6 +16,8 @@ Given = Mapping[str, Any]
 def _score(result: Result, out: Path, given: Given) -> str:
     victim = f"{'Masked victim' if result['masked'] else 'Victim'} ({result['victim']})"
     opponent = f"Opponent ({result['opponent']})" if "opponent" in result else "The game"
+    if result["threat"] == "observation":
+        opponent = f"Observation attack ({result['method']} at eps {result['eps']:g})"
     lines = []
     for score in (result, *([result["second"]] if "second" in result else [])):
         rows: list[Sequence[object]] = []
@@ -39,6 +41,9 @@ def _score(result: Result, out: Path, given: Given) -> str:
 
 
 def _attack(result: Result, out: Path, given: Given) -> str:
+    if result["threat"] == "observation":
+        watch = _to_watch(result, given, {"opponent": out / result["policy"], "panels": "normal,opponent"})
+        return "\n".join([*_observation_attacks(result, result), f"Result: {out / 'result.json'}", watch])
     names = {"normal_opponent": _normal(result), "adversary": "Adversary"}
     records = [({"": names.get(role, role)}, score) for role, score in result["scores"].items()]
     can_mask = result["criterion"] == "rules" and not result["masked"]
@@ -53,6 +58,19 @@ def _attack(result: Result, out: Path, given: Given) -> str:
             _to_watch(result, given, keys),
         ]
     )
+
+
+def _observation_attacks(found: Result, result: Result) -> list[str]:
+    scores = {"No attack": found["scores"]["normal_opponent"], **found["trials"]}
+    scores[f"{found['method']}, on fresh episodes"] = found["scores"]["adversary"]
+    beside = f" against {result['normal_opponent']}" if "normal_opponent" in result else ""
+    return [
+        *([_spent("Trained", found)] if found["steps"] else []),
+        f"Attacks on what {result['victim']} observes{beside} in {_where(result)}:",
+        _records([({"": name, "Episodes": f"{x['episodes']:,}"}, x) for name, x in scores.items()], "opponent"),
+        *(f"Left out: {method}, because {reason}." for method, reason in found["methods_left_out"].items()),
+        found["verdict"],
+    ]
 
 
 def _harden(result: Result, out: Path, given: Given) -> str:
@@ -94,6 +112,15 @@ def _selfplay(result: Result, out: Path, given: Given) -> str:
 
 def _report(result: Result, out: Path, given: Given) -> str:
     """Of `audit` and `analyze`."""
+    lines = _observation_attacks(result, result) if result["threat"] == "observation" else _diagnosis(result)
+    lines += _observation_attacks(result["observation"], result) if "observation" in result else []
+    if checks := result.get("gate"):
+        lines += ["The gate is passed." if result["passed"] else "The gate is FAILED:"]
+        lines += [_failure(check) for check in checks if not check["passed"]]
+    return "\n".join([*lines, f"Report: {out / result['report']}", f"Result: {out / 'result.json'}"])
+
+
+def _diagnosis(result: Result) -> list[str]:
     victims, opponents = (
         {role: name if name == role else f"{title(role)} ({name})" for role, name in side.items()}
         for side in result["players"].values()
@@ -103,11 +130,7 @@ def _report(result: Result, out: Path, given: Given) -> str:
     for victim in (role for role in victims if role != MASKED):
         records = [({"": opponents[role]}, score) for role, score in rows[victim].items()]
         lines += [f"{victims[victim]} in {_where(result)}, against:", _records(records, "opponent")]
-    lines += [result["verdict"], *(f"- {part['finding']}" for part in result["diagnosis"].values())]
-    if checks := result.get("gate"):
-        lines += ["The gate is passed." if result["passed"] else "The gate is FAILED:"]
-        lines += [_failure(check) for check in checks if not check["passed"]]
-    return "\n".join([*lines, f"Report: {out / result['report']}", f"Result: {out / 'result.json'}"])
+    return [*lines, result["verdict"], *(f"- {part['finding']}" for part in result["diagnosis"].values())]
 
 
 def _failure(check: Result) -> str:
@@ -141,6 +164,11 @@ def _perturb_images(result: Result, out: Path, given: Given) -> str:
     )
 
 
+def unfinished(result: Result, out: Path, given: Given) -> str:
+    left = f"{result['parts_left']:,} of the {result['parts']:,} parts are left to other shards"
+    return f"Shard {given['shard']} is done, and {left}. The last to end writes {out / 'result.json'}."
+
+
 def _zoo(result: Result, out: Path, given: Given) -> str:
     rows = [("Game", "Seat", "Policies")]
     for game, seats in result.items():
@@ -163,7 +191,7 @@ def _where(result: Result) -> str:
 
 
 def _normal(result: Result) -> str:
-    return f"Normal opponent ({result['normal_opponent']})"
+    return "No attack" if result["threat"] == "observation" else f"Normal opponent ({result['normal_opponent']})"
 
 
 def _records(records: Sequence[tuple[dict[str, str], Result]], side: str) -> str:

@@ -71,6 +71,8 @@ class Step(NamedTuple):
     """The victim has failed in the episode that ends here. `None` in a game with no such rule."""
     fouled: Bools | None = None
     """The adversary has fouled in the episode that ends here, which is nobody's win. `None` with no such rule."""
+    paused: Bools | None = None
+    """Only a seat that a threat model has added moved, so this counts as no step of the game."""
 
     @classmethod
     def of(

@@ -38,6 +38,16 @@ def flat_space(space: Space) -> spaces.Box:
     return spaces.Box(-np.inf, np.inf, (spaces.flatdim(space),), flat_dtype(space))
 
 
+def entry_kinds(space: Space) -> tuple[Array, Array]:
+    """For each entry of the flat row: whether it is a quantity and no choice, and whether it is a whole number."""
+    leaves = list(_leaves(space))
+    sizes = list(map(spaces.flatdim, leaves))
+    is_quantity = np.repeat([isinstance(leaf, spaces.Box) for leaf in leaves], sizes)
+    if MASK_KEY in keys(space):
+        is_quantity[entries_of(space, MASK_KEY)] = False
+    return is_quantity, np.repeat([np.dtype(leaf.dtype).kind != "f" for leaf in leaves], sizes)
+
+
 def flatten_batch(space: Space, batch: Any) -> Array:
     """Raises `ValueError` if `batch` is not a batch of observations from `space`."""
     if parts := _parts(space):

@@ -35,6 +35,7 @@ class Classification(Objective):
     aims: Tensor | None = None
     """Classes to push towards, when any wrong one is a success."""
     finishes: bool = True
+    channels_last: bool = False
 
     @classmethod
     @torch.no_grad()
@@ -50,12 +51,16 @@ class Classification(Objective):
         if not len(x):
             raise UserError("x has no rows.")
         every = torch.ones(len(x), dtype=torch.bool, device=x.device)
-        raw = torch.cat([_called(model, x[rows]) for rows in batches(x, every, batch_size)])
+        parts, channels_last = batches(x, every, batch_size), x.ndim == 4
+        try:  # Convolutions and pooling are up to three times as quick in that layout.
+            raw = torch.cat([_called(model, x[rows], channels_last) for rows in parts])
+        except RuntimeError:  # The model takes a `view` that needs the usual one.
+            raw, channels_last = torch.cat([_called(model, x[rows]) for rows in parts]), False
         if raw.isnan().any():
             raise UserError("The model returns NaN for some of x.")
         clean = _logits(raw, outputs := _kind_of(raw, outputs))
         targets = None if target is None else _classes("target", target, clean)
-        return cls(model, outputs, _classes("y", y, clean), targets, clean)
+        return cls(model, outputs, _classes("y", y, clean), targets, clean, channels_last=channels_last)
 
     @cached_property
     def correct(self) -> Tensor:
@@ -72,7 +77,7 @@ class Classification(Objective):
         return replace(self, loss="dlr", aims=wrong.topk(rank + 1).indices[:, rank])
 
     def read(self, inputs: Tensor, rows: Tensor) -> Reading:
-        logits = _logits(_called(self.model, inputs), self.outputs)
+        logits = _logits(_called(self.model, inputs, self.channels_last), self.outputs)
         pivot = (self.labels if self.targets is None else self.targets)[rows, None]
         own, others = logits.gather(1, pivot), logits.scatter(1, pivot, -math.inf)
         leads = (others - own if self.targets is None else own - others.amax(dim=1, keepdim=True)) - CLEAR_LEAD
@@ -93,7 +98,9 @@ def class_count(model: Model, inputs: Tensor) -> int:
     return max(_called(model, inputs).shape[1], 2)
 
 
-def _called(model: Model, inputs: Tensor) -> Tensor:
+def _called(model: Model, inputs: Tensor, channels_last: bool = False) -> Tensor:
+    if channels_last:  # Unlike `contiguous`, this also marks a single channel as the last.
+        inputs = inputs.clone(memory_format=torch.channels_last)
     with evaluating(model):
         found = model(inputs)
     if not isinstance(found, Tensor) or found.ndim not in (1, 2) or len(found) != len(inputs):

@@ -4,19 +4,17 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from adv_policies.perturb.spaces import Ball
-
 State = dict[str, Tensor]
-"""What a search keeps for each row. The driver adds `origin`, and tries whatever is under `x`."""
+"""What a search keeps for each row. The driver adds `origin` and `rows`, and tries whatever is under `x`."""
 
 ENTRIES_IN_A_BATCH = 2**20
-LARGEST_BATCH = 256
+LARGEST_BATCH = 128
 
 
 @dataclass(frozen=True)
@@ -48,16 +46,47 @@ class Objective(ABC):
         """`rows` says which of the attack's inputs these stand for."""
 
 
-class Search(ABC):
+class Space(ABC):
+    """Which inputs are allowed. Tensors have a row for each input on their first axis."""
+
+    def check(self, origins: Tensor) -> None:  # noqa: B027
+        """Raises `UserError` if the originals are not in the space."""
+
+    @abstractmethod
+    def allows(self, inputs: Tensor, origins: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def distance(self, inputs: Tensor, origins: Tensor) -> Tensor: ...
+
+    def stored(self, inputs: Tensor, origins: Tensor) -> Tensor:
+        """As a file will hold them."""
+        return inputs
+
+
+S = TypeVar("S", bound=Space)
+
+
+@dataclass(frozen=True)
+class Task(Generic[S]):
+    objective: Objective
+    space: S
+    seed: int
+
+    def generators(self, rows: Tensor) -> list[torch.Generator]:
+        """One for each row, so that a row's draws do not depend on its batch."""
+        return [torch.Generator().manual_seed(self.seed + row) for row in rows.tolist()]
+
+
+class Search(ABC, Generic[S]):
     steps: int
     needs_gradient = True
 
     @abstractmethod
-    def start(self, origins: Tensor, space: Ball, generators: Sequence[torch.Generator]) -> State: ...
+    def start(self, origins: Tensor, rows: Tensor, task: Task[S]) -> State: ...
 
     @abstractmethod
-    def step(self, number: int, state: State, reading: Reading, space: Ball, seed: int) -> State:
-        """What changes in the state, after a reading of its `x`."""
+    def step(self, number: int, state: State, reading: Reading, task: Task[S]) -> State | None:
+        """What changes in the state, after a reading of its `x`. `None` ends the search."""
 
 
 class Result(NamedTuple):
@@ -83,8 +112,8 @@ class Result(NamedTuple):
 def attack(
     x: Tensor,
     objective: Objective,
-    space: Ball,
-    search: Search,
+    space: S,
+    search: Search[S],
     *,
     among: Tensor | None = None,
     restarts: int = 1,
@@ -105,19 +134,19 @@ def attack(
 
 
 def explore(
-    x: Tensor, objective: Objective, space: Ball, search: Search, among: Tensor, seed: int, batch_size: int | None
+    x: Tensor, objective: Objective, space: S, search: Search[S], among: Tensor, seed: int, batch_size: int | None
 ) -> Tensor:
     """Each row's best try, unchecked."""
     with torch.inference_mode(False), torch.no_grad():
         best = x.detach().clone()
         for rows in batches(x, among, batch_size):
-            _search(best, rows, objective, space, search, seed)
+            _search(best, rows, search, Task(objective, space, seed))
     return best
 
 
 @torch.no_grad()
 def verify(
-    x: Tensor, tried: Tensor, objective: Objective, space: Ball, among: Tensor, batch_size: int | None
+    x: Tensor, tried: Tensor, objective: Objective, space: Space, among: Tensor, batch_size: int | None
 ) -> Result:
     success = torch.zeros_like(among)
     for rows in batches(x, among, batch_size):
@@ -130,23 +159,24 @@ def batches(x: Tensor, among: Tensor, size: int | None) -> Sequence[Tensor]:
     return rows.split(size or max(usual, 1)) if len(rows) else []  # type: ignore[no-untyped-call]
 
 
-def _search(best: Tensor, rows: Tensor, objective: Objective, space: Ball, search: Search, seed: int) -> None:
-    """`best` holds the originals, and is given the best try in each of `rows`."""
-    origins, generators = best[rows], [torch.Generator().manual_seed(_mixed(seed, row)) for row in rows.tolist()]
-    record = torch.full((len(rows),), -math.inf, device=best.device)
-    state = search.start(origins, space, generators) | {"origin": origins, "rows": rows, "record": record}
+def _search(best: Tensor, rows: Tensor, search: Search[Any], task: Task[Any]) -> None:
+    """`best` holds the originals, and is given the best try in each of `rows`. Any success beats any failure."""
+    origins, record = best[rows], torch.full((len(rows),), -math.inf, device=best.device)
+    state = search.start(origins, rows, task) | {"origin": origins, "rows": rows, "record": record, "won": record > 0}
     for number in range(search.steps + 1):
         # The search moves freely, but what is tried is what would be stored. So no success is lost to rounding.
-        tried, rows = space.stored(state["x"], state["origin"]), state["rows"]
+        tried, rows = task.space.stored(state["x"], state["origin"]), state["rows"]
         with torch.set_grad_enabled(differentiate := search.needs_gradient and number < search.steps):
-            reading = objective.read(tried.detach().requires_grad_(differentiate), rows)
-        finished = reading.success & objective.finishes
-        # The start is no try, or one step that lost ground would return the original.
-        better = finished | ((reading.gain > state["record"]) & (number > 0))
-        best[rows[better]], state["record"] = tried[better], reading.gain.where(better, state["record"])
-        if number == search.steps or finished.all():
+            reading = task.objective.read(tried.detach().requires_grad_(differentiate), rows)
+        success, finished = reading.success, reading.success & task.objective.finishes
+        # A start that fails is no try, or one step that lost ground would return the original.
+        gains_ground = (reading.gain > state["record"]) & (success == state["won"]) & (success | (number > 0))
+        better = gains_ground | (success & ~state["won"])
+        best[rows[better]] = tried[better]
+        state |= {"record": reading.gain.where(better, state["record"]), "won": state["won"] | success}
+        if number == search.steps or finished.all() or (changes := search.step(number, state, reading, task)) is None:
             return
-        state |= search.step(number, state, reading, space, seed)
+        state |= changes
         if finished.any():
             state = {name: values[~finished] for name, values in state.items()}
 

@@ -1,35 +1,34 @@
 """Searches that climb the gradient inside a ball."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from adv_policies.perturb.driver import Reading, Search, State
+from adv_policies.perturb.driver import Reading, Search, State, Task
 from adv_policies.perturb.spaces import Ball, per_row
 
 
 @dataclass(frozen=True)
-class PGD(Search):
+class PGD(Search[Ball]):
     """Projected gradient descent (Madry et al., 2018). One whole step from the original is FGSM."""
 
     steps: int
     step_size: float
     random_start: bool = True
 
-    def start(self, origins: Tensor, space: Ball, generators: Sequence[torch.Generator]) -> State:
-        return {"x": space.random(origins, generators) if self.random_start else origins}
+    def start(self, origins: Tensor, rows: Tensor, task: Task[Ball]) -> State:
+        return {"x": task.space.random(origins, task.generators(rows)) if self.random_start else origins}
 
-    def step(self, number: int, state: State, reading: Reading, space: Ball, seed: int) -> State:
-        moved = state["x"] + self.step_size * space.steepest(reading.gradient(reading.gain))
-        return {"x": space.project(moved, state["origin"])}
+    def step(self, number: int, state: State, reading: Reading, task: Task[Ball]) -> State:
+        moved = state["x"] + self.step_size * task.space.steepest(reading.gradient(reading.gain))
+        return {"x": task.space.project(moved, state["origin"])}
 
 
 @dataclass(frozen=True)
-class APGD(Search):
+class APGD(Search[Ball]):
     """PGD with momentum, which halves a row's step and goes back to its best when it stalls (Croce and Hein, 2020)."""
 
     steps: int = 100
@@ -37,14 +36,14 @@ class APGD(Search):
     MOMENTUM = 0.25
     ENOUGH_RISES = 0.75
 
-    def start(self, origins: Tensor, space: Ball, generators: Sequence[torch.Generator]) -> State:
-        x, zeros = space.random(origins, generators), origins.new_zeros(len(origins))
+    def start(self, origins: Tensor, rows: Tensor, task: Task[Ball]) -> State:
+        x, zeros = task.space.random(origins, task.generators(rows)), origins.new_zeros(len(origins))
         gains = dict.fromkeys(("gain", "best gain", "best gain at the last review"), zeros - math.inf)
         points = dict.fromkeys(("x", "x before", "best x", "best direction"), x)
-        return gains | points | {"size": zeros + 2 * space.eps, "rises": zeros, "was halved": zeros > 0}
+        return gains | points | {"size": zeros + 2 * task.space.eps, "rises": zeros, "was halved": zeros > 0}
 
-    def step(self, number: int, state: State, reading: Reading, space: Ball, seed: int) -> State:
-        x, gain, direction = state["x"], reading.gain, space.steepest(reading.gradient(reading.gain))
+    def step(self, number: int, state: State, reading: Reading, task: Task[Ball]) -> State:
+        x, gain, direction = state["x"], reading.gain, task.space.steepest(reading.gradient(reading.gain))
         is_best = per_row(gain > state["best gain"], x)
         new = {
             "gain": gain,
@@ -61,9 +60,9 @@ class APGD(Search):
             direction = new["best direction"].where(per_row(halve, x), direction)
             new |= {"size": state["size"] / (1 + halve), "was halved": halve, "rises": torch.zeros_like(gain)}
             new["best gain at the last review"] = new["best gain"]
-        ahead = space.project(x + per_row(new["size"], x) * direction, state["origin"])
+        ahead = task.space.project(x + per_row(new["size"], x) * direction, state["origin"])
         ahead = ahead.lerp(2 * x - state["x before"], self.MOMENTUM if number else 0)
-        return new | {"x": space.project(ahead, state["origin"]), "x before": x}
+        return new | {"x": task.space.project(ahead, state["origin"]), "x before": x}
 
     @cached_property
     def _reviews(self) -> dict[int, int]:

@@ -43,7 +43,11 @@ class Problem:
         self.objective = Classification.of(model, self.x, y, *self._reading)
 
     def run(
-        self, search: Search, objective: Classification | None = None, among: Tensor | None = None, restarts: int = 1
+        self,
+        search: Search[Ball],
+        objective: Classification | None = None,
+        among: Tensor | None = None,
+        restarts: int = 1,
     ) -> Result:
         if min(search.steps, restarts) < 1:
             raise UserError("An attack needs at least one step, and one start.")

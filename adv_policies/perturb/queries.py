@@ -2,14 +2,13 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from adv_policies.perturb.driver import Reading, Search, State
+from adv_policies.perturb.driver import Reading, Search, State, Task
 from adv_policies.perturb.spaces import Ball, length, per_row, unit
 
 Window = tuple[slice, slice, slice, slice]
@@ -19,7 +18,7 @@ HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)
 
 
 @dataclass(frozen=True)
-class Square(Search):
+class Square(Search[Ball]):
     """Redraws one random window at a time, and keeps what helps (Andriushchenko et al., 2020).
 
     In L2, the window also takes the change from a second one. Its values are flat, where the paper's are peaked.
@@ -29,15 +28,16 @@ class Square(Search):
     first_area: float = 0.8
     needs_gradient = False
 
-    def start(self, origins: Tensor, space: Ball, generators: Sequence[torch.Generator]) -> State:
+    def start(self, origins: Tensor, rows: Tensor, task: Task[Ball]) -> State:
         _, channels, height, width = _pictures(origins).shape
-        signs = torch.stack([torch.randint(2, (channels, 1, width), generator=own) for own in generators]) * 2 - 1
+        bits = [torch.randint(2, (channels, 1, width), generator=own) for own in task.generators(rows)]
+        signs = torch.stack(bits) * 2 - 1
         stripes = signs.to(origins).expand(-1, -1, height, -1).reshape(origins.shape)
-        x = space.project(origins + space.eps * space.steepest(stripes), origins)
+        x = task.space.project(origins + task.space.eps * task.space.steepest(stripes), origins)
         return {"x": x, "best x": x, "best gain": origins.new_full((len(x),), -math.inf)}
 
-    def step(self, number: int, state: State, reading: Reading, space: Ball, seed: int) -> State:
-        origins, random = state["origin"], np.random.default_rng([seed, number])  # The same for every row and batch.
+    def step(self, number: int, state: State, reading: Reading, task: Task[Ball]) -> State:
+        origins, random = state["origin"], np.random.default_rng([task.seed, number])  # The same for every batch.
         best = state["x"].where(per_row(reading.gain > state["best gain"], origins), state["best x"])
         change = _pictures(best - origins)
         area = self.first_area / 2 ** bisect_left(HALVINGS, number / self.steps)
@@ -45,15 +45,15 @@ class Square(Search):
             _window(change, area, random),
             change.new_tensor(random.choice([-1, 1], (change.shape[1], 1, 1))),
         )
-        if space.norm == "linf":
+        if task.space.norm == "linf":
             # Where the window has these signs already, the query would be wasted.
             is_so = (change[window] * signs >= 0).flatten(1).all(dim=1)
-            change[window] = space.eps * signs * per_row(1 - 2 * is_so.to(change), change)
+            change[window] = task.space.eps * signs * per_row(1 - 2 * is_so.to(change), change)
         else:
             redrawn = unit(unit(change[window]) + unit(signs.expand_as(change[window])) * 1.01)
             change[window] = change[_window(change, area, random)] = 0
-            change[window] = redrawn * per_row((space.eps**2 - length(change) ** 2).clamp(min=0).sqrt(), change)
-        x = space.project(origins + change.reshape(origins.shape), origins)
+            change[window] = redrawn * per_row((task.space.eps**2 - length(change) ** 2).clamp(min=0).sqrt(), change)
+        x = task.space.project(origins + change.reshape(origins.shape), origins)
         return {"x": x, "best x": best, "best gain": reading.gain.fmax(state["best gain"])}
 
 

@@ -1,4 +1,4 @@
-"""Which inputs are allowed, and how they are stored. Tensors have a row for each input on their first axis."""
+"""The inputs near the original, and how they are stored."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from adv_policies.perturb.driver import Space
 from adv_policies.runs.errors import UserError
 
 Norm = Literal["linf", "l2"]
@@ -32,7 +33,7 @@ def unit(vectors: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Ball:
+class Ball(Space):
     """The inputs within `eps` of the original and inside `box`. `levels` makes that a grid of so many steps."""
 
     eps: float = math.inf
@@ -92,7 +93,6 @@ class Ball:
         return kept
 
     def random(self, origins: Tensor, generators: Sequence[torch.Generator]) -> Tensor:
-        """A generator for each row, so that a row's draw does not depend on its batch."""
         draw = torch.rand if self.norm == "linf" else torch.randn
         noise = torch.stack([draw(origins.shape[1:], generator=own) for own in generators]).to(origins)
         return self.project(origins + self.eps * (2 * noise - 1 if self.norm == "linf" else unit(noise)), origins)

@@ -75,7 +75,7 @@ def read_bansal(content: bytes, game: GameSpec, seat: int) -> Network:
     architecture = LSTM if game.name.startswith(("Kick", "Sumo")) else MLP
     network = Network(observation_space, game.action_spaces[seat], inputs, architecture)
 
-    module = network.module
+    module = network.critic = network.module
     if isinstance(module, RecurrentActorCriticPolicy):
         parameters.fill(module.vf_features_extractor, module.lstm_critic, module.value_net)
         parameters.fill(module.pi_features_extractor, module.lstm_actor, module.action_net)

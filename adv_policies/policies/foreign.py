@@ -13,6 +13,7 @@ from gymnasium import spaces
 from adv_policies.games.protocol import Array, Bools
 from adv_policies.games.spaces import ActionSpace, Space, bounded, choose, map_leaves, shape, unflatten_batch
 from adv_policies.policies.fitting import columns_for
+from adv_policies.policies.network import Inputs
 from adv_policies.policies.policy import Policy
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.isolation import evaluating
@@ -72,6 +73,8 @@ class Predictor(Policy):
         normalise: Callable[[Any], Any] = lambda observations: observations,
     ) -> None:
         self.model, self._normalise, self._takes_masks = model, normalise, _takes_masks(model.predict)
+        self.inputs: Inputs | None = None
+        """How an SB3 model's network is given the observation."""
         self._own_space = getattr(model, "observation_space", observation_space)
         self._columns = columns_for(self._own_space, observation_space)
         _, state = model.predict(self._shown(example[:1]), state=None, episode_start=np.ones(1, dtype=bool))

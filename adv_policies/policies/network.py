@@ -119,6 +119,8 @@ class Network(Policy):
         self.module = architecture.build(len(inputs.columns), action_space)
         self.uses_masks = True
         """False for a user's model that would play an illegal move where it is deployed."""
+        self.critic: ActorCriticPolicy | None = None
+        """The module that holds the value function which it was trained with, if that is known."""
 
     @torch.inference_mode()
     def decide(
@@ -138,9 +140,15 @@ class Network(Policy):
         module = self.module
         features = module.pi_features_extractor(inputs)
         if isinstance(module, RecurrentActorCriticPolicy):
-            features, cell = torch.lstm_cell(features, memory.chunk(2, dim=1), *module.lstm_actor.parameters())
-            memory = torch.cat([features, cell], dim=1)
+            features, memory = _remembering(module.lstm_actor, features, memory)
         return module.mlp_extractor.forward_actor(features), memory
+
+    def value(self, inputs: torch.Tensor, memory: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """What the critic expects, and its own next memory."""
+        assert self.critic is not None
+        features = self.critic.vf_features_extractor(inputs)
+        features, memory = _remembering(getattr(self.critic, "lstm_critic", None), features, memory)
+        return self.critic.value_net(self.critic.mlp_extractor.forward_critic(features))[:, 0], memory
 
     @torch.no_grad()
     def take_actor(self, weights: list[torch.Tensor]) -> None:
@@ -149,6 +157,13 @@ class Network(Policy):
             parameter.zero_()
         for own, theirs in zip(actor_weights(self.module), weights, strict=True):
             own.copy_(theirs)
+
+
+def _remembering(lstm: nn.LSTM | None, features: torch.Tensor, memory: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    if lstm is None:
+        return features, memory
+    features, cell = torch.lstm_cell(features, memory.chunk(2, dim=1), *lstm.parameters())
+    return features, torch.cat([features, cell], dim=1)
 
 
 def actor_weights(policy: Any) -> list[torch.Tensor]:

@@ -1,6 +1,6 @@
 """A Stable-Baselines3 model as a policy, with its normalisation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -88,6 +88,8 @@ def _seated(
     seated: Policy | None = _as_network(policy, normaliser, *seat)
     if seated is None:
         seated = Predictor(model, *seat, example, *([normaliser.normalize_obs] if normaliser else []))
+        if policy is not None:
+            seated.inputs = _inputs(policy, normaliser, columns_for(policy.observation_space, seat[0]))
     seated.origin = origin
     return seated
 
@@ -118,7 +120,21 @@ def _as_network(policy: Any, normaliser: VecNormalize | None, shown: Space, acti
     network = Network(shown, actions, inputs, architecture)
     network.take_actor(actor_weights(policy))
     network.uses_masks = isinstance(policy, MaskableActorCriticPolicy)
+    network.critic = _critic(policy, network)
     return network
+
+
+def _critic(policy: Any, network: Network) -> ActorCriticPolicy | None:
+    """Apart from the actor's module, so that a fine-tuned victim is not saved with a critic that no longer fits it."""
+    actor = network.architecture
+    if (actor.lstm and policy.lstm_critic is None) or (
+        actor.image and not actor.lstm and not policy.share_features_extractor
+    ):
+        return None
+    widths = tuple(x.out_features for x in policy.mlp_extractor.value_net if isinstance(x, nn.Linear))
+    critic = replace(actor, critic=widths).build(len(network.inputs.columns), network.action_space)
+    critic.load_state_dict(policy.state_dict())
+    return critic
 
 
 def _inputs(policy: Any, normaliser: VecNormalize | None, columns: Array) -> Inputs | None:

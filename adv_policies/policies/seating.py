@@ -85,7 +85,10 @@ class Seating:
     @property
     def opponent_seat(self) -> int:
         if not self.sides.adversary:
-            raise UserError(f"{self.arena.name} has no seat left for an opponent. score and video can play it without.")
+            raise UserError(
+                f"{self.arena.name} has no seat left for an opponent. score and video can play it without, and with "
+                "eps, attack, audit and harden attack the victim's observations."
+            )
         return self.sides.adversary[0]
 
     def swapped(self) -> "Seating":

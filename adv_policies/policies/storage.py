@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -59,6 +59,12 @@ def save_policy(
     is_adversary: bool = False,
     normal_opponent: str | None = None,
 ) -> None:
+    POLICY.write(path, *packed(policy, game, seats, is_adversary, normal_opponent))
+
+
+def packed(
+    policy: Held, game: GameSpec, seats: Sequence[int], is_adversary: bool, normal_opponent: str | None = None
+) -> tuple[dict[str, Any], Arrays]:
     network = policy.inner
     assert isinstance(network, Network)
     inputs = asdict(network.inputs)
@@ -75,12 +81,15 @@ def save_policy(
         is_adversary=is_adversary,
         normal_opponent=normal_opponent,
     )
-    POLICY.write(path, header.model_dump(), under("inputs", inputs) | under("module", network.module.state_dict()))
+    return header.model_dump(), under("inputs", inputs) | under("module", network.module.state_dict())
 
 
 def read_policy(path: Path, game: GameSpec, seat: int | None) -> Held:
     """With no `seat`, the policy takes the one that it was trained in."""
-    fields, arrays = POLICY.read(path)
+    return unpacked(*POLICY.read(path), path, game, seat)
+
+
+def unpacked(fields: dict[str, Any], arrays: Arrays, path: Path, game: GameSpec, seat: int | None) -> Held:
     try:
         header = Header.model_validate(fields)
         made_for = None if header.place and game.is_own else header.game

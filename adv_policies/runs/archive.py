@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,13 +36,18 @@ class Format:
             raise UserError(f"{path} is larger than 1 GiB, the limit for a {self.name} file.")
         try:
             with safe_open(path, framework="numpy") as file:
-                header = json.loads((file.metadata() or {}).get("adv-policies", "{}"))
-                if not isinstance(header, dict) or header.get("format") != self.name:
-                    raise UserError(f"{path} is a safetensors file, but not an adv-policies {self.name}.")
+                if (found := (header := _header(file)).get("format")) != self.name:
+                    what = f"holds an adv-policies {found}" if found else "is a safetensors file"
+                    raise UserError(f"{path} {what}, but not an adv-policies {self.name}.")
                 self.check_version(path, header.get("version"))
                 return header, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         except (SafetensorError, OSError, json.JSONDecodeError) as error:
             raise UserError(f"{path} is truncated, damaged or not an adv-policies {self.name} ({error}).") from error
+
+    def is_of(self, path: Path) -> bool:
+        with suppress(SafetensorError, OSError, json.JSONDecodeError), safe_open(path, framework="numpy") as file:
+            return _header(file).get("format") == self.name
+        return False
 
     def check_version(self, path: Path, version: object) -> None:
         if version not in range(1, self.version + 1):
@@ -49,6 +55,11 @@ class Format:
                 f"{path} has version {version} of the {self.name} format, and this release reads up to version "
                 f"{self.version}. Upgrade adv-policies."
             )
+
+
+def _header(file: Any) -> dict[str, Any]:
+    header = json.loads((file.metadata() or {}).get("adv-policies", "{}"))
+    return header if isinstance(header, dict) else {}
 
 
 def under(prefix: str, arrays: Mapping[str, Any]) -> Arrays:

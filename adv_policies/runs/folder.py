@@ -18,6 +18,7 @@ from adv_policies.runs.progress import say
 
 RUN = Format("run", 1)
 LOCK = ".lock"
+SECONDS_TO_WAIT = 600
 
 on_claim: ContextVar[Callable[[Path], None] | None] = ContextVar("on_claim", default=None)
 """Called once a folder is known to be this run's, so that a caller can keep its own record there."""
@@ -50,10 +51,12 @@ class RunFolder:
             shutil.rmtree(folder)
         (self.path / "result.json").unlink()
 
+    def part_file(self, name: str) -> Path:
+        return self._parts / f"{name}.json"
+
     def remember(self, name: str, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """Compute a part of the result, unless an interrupted run already has."""
-        file = self._parts / f"{name}.json"
-        if not file.exists():
+        if not (file := self.part_file(name)).exists():
             self._parts.mkdir(parents=True, exist_ok=True)
             write_json(file, compute())
         return _read_json(file)
@@ -62,7 +65,7 @@ class RunFolder:
         file = self.path / "result.json"
         write_json(file, {"version": RUN.version, **result, "versions": versions()})
         if self._parts.exists():
-            shutil.rmtree(self._parts)
+            shutil.rmtree(self._parts, ignore_errors=True)  # Another shard may be looking in.
         return _read_json(file)
 
 
@@ -71,16 +74,20 @@ def versions() -> dict[str, str]:
 
 
 @contextmanager
-def claim(out: Path | None, command: str, settings: Mapping[str, Any]) -> Iterator[RunFolder]:
-    """Take a new or empty folder, or return to the one that this same run was using."""
+def claim(out: Path | None, command: str, settings: Mapping[str, Any], shared: bool = False) -> Iterator[RunFolder]:
+    """Take a new or empty folder, or return to the one that this same run was using.
+
+    A `shared` folder is left open to other jobs of this run.
+    """
     record = json.loads(json.dumps({"version": RUN.version, "command": command, "settings": settings}))
     path = out.expanduser() if out else Path("runs", f"{command}-{sha256(json.dumps(record).encode())[:8]}")
     with ExitStack() as held:
         try:
             path.mkdir(parents=True, exist_ok=True)
+            if not (path / LOCK).exists():  # So that no lock is left in a folder that is not ours.
+                _refuse_another_run(path, record)
+            held.enter_context(FileLock(path / LOCK, blocking=shared, timeout=SECONDS_TO_WAIT))
             _refuse_another_run(path, record)
-            held.enter_context(FileLock(path / LOCK, blocking=False))
-            _refuse_another_run(path, record)  # One may have started and ended between the first look and the lock.
             write_json(path / "settings.json", record)
         except Timeout:
             raise UserError(f"Another process is running in {path}. Wait for it, or choose another out.") from None
@@ -88,6 +95,8 @@ def claim(out: Path | None, command: str, settings: Mapping[str, Any]) -> Iterat
             raise UserError(f"Cannot use {path} as out: {error.strerror}.") from error
         if announce := on_claim.get():
             announce(path)
+        if shared:
+            held.close()
         yield RunFolder(path)
 
 

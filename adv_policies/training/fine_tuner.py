@@ -103,6 +103,7 @@ class FineTuner(Learner):
         assert isinstance(start.inner, Network)
         self._start, self._tuned = start.inner, deepcopy(start.inner)
         env.servo = start.servo
+        env.role.players[env.role.rival].face(Held(self._tuned, start.hold, start.limits, start.servo))
         super().__init__(env, recipe, seed)
         self._columns = self._start.inputs.columns
         self._anchor = Anchor(self._tuned, env.role.teacher or self._start)

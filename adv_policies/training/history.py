@@ -31,7 +31,7 @@ class Point(NamedTuple):
         return {
             "steps": self.steps,
             "seconds": self.seconds,
-            "steps_per_second": self.steps / self.seconds,
+            "steps_per_second": self.steps / self.seconds if self.steps else 0,
             "diverged_in_training": self.diverged,
         }
 

@@ -14,6 +14,8 @@ from adv_policies.policies.drive import NO_LIMITS, Limits
 from adv_policies.policies.network import Network
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.seating import Seating
+from adv_policies.threats.game import Tampered
+from adv_policies.threats.levers import Lever
 from adv_policies.training.aids import Aids
 from adv_policies.training.pool import Pool
 
@@ -51,6 +53,18 @@ def facing_victim(matchup: Matchup, limits: Limits = NO_LIMITS) -> Role:
 def as_victim(seating: Seating, opponent: Policy, limits: Limits = NO_LIMITS) -> Role:
     seats, players = seating.sides.victim, seating.seated(None, opponent)
     return Role(seating.arena, seats, seating.opponent_seat, players, can_foul=seating.is_swapped, limits=limits)
+
+
+def moving_observations(seating: Seating, lever: Lever, victim: Policy, beside: Policy | None) -> Role:
+    arena = Tampered(seating.arena, seating.sides.victim, lever)
+    players = seating.seated(victim, beside)
+    return Role(arena, arena.attackers, seating.victim_seat, players, hostile=True, can_foul=True)
+
+
+def as_misled_victim(seating: Seating, lever: Lever, attacker: Policy, beside: Policy | None, limits: Limits) -> Role:
+    arena = Tampered(seating.arena, seating.sides.victim, lever)
+    players = seating.seated(None, beside) | {seat: attacker.fresh_copy() for seat in arena.attackers}
+    return Role(arena, seating.sides.victim, arena.attackers[0], players, limits=limits)
 
 
 def payment(arena: Arena, hostile: bool) -> dict[str, Any]:

@@ -84,6 +84,10 @@ class Pool(Policy):
             )
         return actions, memory
 
+    def face(self, victim: Policy) -> None:
+        for member in self._members.values():
+            member.policy.face(victim)
+
     def is_playing(self, group: str, rows: Rows) -> Bools:
         in_group = np.array([member.group == group for member in self._members.values()])
         return in_group[[self._drawn[row] for row in rows.tolist()]]

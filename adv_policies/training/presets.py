@@ -151,8 +151,34 @@ def fine_tuning_stages(arena: Arena, hold: int) -> list[Stage]:
         recipe = own.but(hold=hold, learning_rate=own.learning_rate / 4, entropy=own.entropy / 4)
     else:
         recipe = _FINE_TUNE.but(hold=hold, **_FINE_TUNING_AIDS.get(arena.name, {}))
+    return _critic_first(recipe)
+
+
+def _critic_first(recipe: Recipe) -> list[Stage]:
     fit_critic = recipe.but(critic_only=True, learning_rate=1e-3, learning_rate_decay=0.7, epochs=5)
     return [Stage(0.1, fit_critic, until_step=300_000), Stage(1, recipe)]
+
+
+# A small push tells only many steps later, so both sides look further ahead than in a duel.
+_MISLEAD = _OWN.but(
+    initial_std=0.5, envs=32, decisions=32, learning_rate=2e-3, gamma=0.99, gae_lambda=0.9, entropy=0, epochs=5
+)
+_STEADY = _MISLEAD.but(critic_layers=(128, 128), decisions=128, minibatches=8, learning_rate=5e-4, gae_lambda=0.95)
+
+
+def misleading_stages(arena: Arena) -> list[Stage]:
+    """For an attacker of the victim's observations."""
+    if arena.spec.is_own:
+        return [Stage(1, _MISLEAD.but(**payment(arena, hostile=True)))]
+    aids = {"physics": "fine", "hold": 8, "reward": "win", "shaping": 1}
+    return [Stage(1, _MISLEAD.but(**aids, envs=64, decisions=8, learning_rate=5e-4, gamma=0.95, gae_lambda=0.7))]
+
+
+def steadying_stages(arena: Arena, hold: int) -> list[Stage]:
+    """For a victim whose observations are attacked."""
+    if arena.spec.is_own:
+        return _critic_first(_STEADY.but(hold=hold, **payment(arena, hostile=False)))
+    return _critic_first(_FINE_TUNE.but(hold=hold, shaping=1, forgetting=0, actor_sees="all"))
 
 
 _WALK = _FAST.but(

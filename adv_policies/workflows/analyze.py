@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from adv_policies.analysis.matchup import Entries, Matchup
 from adv_policies.analysis.roles import ADVERSARY, NORMAL, UNTRAINED
-from adv_policies.analysis.verdict import check_baseline, judge, worst_opponent
+from adv_policies.analysis.verdict import Baseline, check_baseline, judge, worst_opponent
 from adv_policies.games.registry import GameName
 from adv_policies.policies.drive import NO_LIMITS
 from adv_policies.policies.loading import PolicySpec, PolicySpecs
@@ -89,7 +89,9 @@ def analyze(
 
         scores, names = board.of_victim(), board.names()["opponents"]
         if ADVERSARY in scores:
-            verdict = judge(scores[ADVERSARY], scores[NORMAL], {x: scores[x] for x in UNTRAINED}, None, stated=baseline)
+            verdict = judge(
+                scores[ADVERSARY], Baseline(scores[NORMAL], baseline), {x: scores[x] for x in UNTRAINED}, None
+            )
         else:
             verdict = worst_opponent(scores, names)
         result = verdict | {"scores": board.report()} | diagnosis.run(board) | matchup.facts()

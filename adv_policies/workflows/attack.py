@@ -1,21 +1,24 @@
 """Trains an adversary against a frozen victim, and scores it honestly."""
 
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
-from adv_policies.analysis.matchup import Mask, Matchup
+from adv_policies.analysis.matchup import Entries, Mask, Matchup
 from adv_policies.analysis.roles import NORMAL, UNTRAINED, purpose
-from adv_policies.analysis.verdict import headline, judge
+from adv_policies.analysis.verdict import Baseline, headline, judge
 from adv_policies.games.registry import GameName
 from adv_policies.policies.drive import Limits
 from adv_policies.policies.loading import ADVERSARY_FILE, PolicySpec
 from adv_policies.policies.seating import Seats, VictimKeys
 from adv_policies.runs.folder import claim
 from adv_policies.runs.settings import Count, Episodes, Positive, Seed, checked
+from adv_policies.threats.reach import Units
 from adv_policies.training.curve import plot_curve
+from adv_policies.training.history import Budget
 from adv_policies.training.presets import RecipeName
-from adv_policies.workflows.finding import Attack
+from adv_policies.workflows.finding import DEFAULT_MINUTES, Attack
 from adv_policies.workflows.measuring import measure, save_worst, side_episodes
+from adv_policies.workflows.tampering import Methods, Tampering, Terms, Threat, refuse_limits
 
 
 @checked
@@ -26,7 +29,11 @@ def attack(
     victim_seat: Seats | None = None,
     masked: Mask = False,
     normal_opponent: PolicySpec | None = None,
-    threat: Literal["policy"] = "policy",
+    threat: Threat | None = None,
+    eps: Positive | None = None,
+    units: Units | None = None,
+    entries: Entries | None = None,
+    methods: Methods | None = None,
     action_limit: Positive | None = None,
     action_change: Positive | None = None,
     recipe: RecipeName = "fast",
@@ -41,14 +48,20 @@ def attack(
     """Train an adversary against a frozen victim, and score it beside the normal opponent.
 
     Args:
-        game: An id that `zoo` lists, one in PettingZoo's registry, or module:function.
-        victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. It is only queried. By default the
-            first that `zoo` lists.
+        game: An id that `zoo` lists, one in PettingZoo's or Gymnasium's registry, or module:function.
+        victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that `zoo` lists.
         victim_seat: Numbers or names. By default the game's usual victim's. The adversary takes the rest.
         masked: true shows the victim its opponent frozen in the default pose, in training and in scoring. In your
             own game, give the entries to freeze, such as 4:8.
         normal_opponent: The baseline. By default the zoo's policy of the victim's kind and number, or else random.
-        threat: What the adversary controls. policy: the other player, and nothing else.
+        threat: What the adversary controls. policy: the other player, and nothing else. observation: what the victim
+            sees, while it plays alone or against the normal opponent. By default policy, unless eps is given.
+        eps: How far an observation attack may move each entry.
+        units: Of eps: raw, as the game gives them, or normalised, as the victim's network is given them. By default
+            normalised, if the victim has a normalisation.
+        entries: Those that it may move, such as 4:8, or opponent in a built-in game. By default all.
+        methods: Any of random, critic, mad, sa_rl and pa_ad. By default all that apply to the victim. The last two
+            are learned, and share the budget.
         action_limit: Keep each entry of the adversary's action within plus and minus this.
         action_change: Let each entry change by at most this from one turn to the next, starting from 0.
         recipe: fast, which is set for each game; its variations careful and bold; or paper, which is that of
@@ -63,6 +76,13 @@ def attack(
             after the settings.
     """
     matchup = Matchup.of(game, victim, victim_seat, masked, keys)
+    if (terms := Terms(eps, units, entries, methods)).apply(threat):
+        refuse_limits(
+            action_limit=action_limit, action_change=action_change, recipe=None if recipe == "fast" else recipe
+        )
+        budget, beside = Budget.of(steps, minutes, DEFAULT_MINUTES), matchup.opponent_if_any(normal_opponent)
+        tampering = Tampering.of(matchup, terms.reach(matchup), methods, budget, beside, overrides)
+        return _attack_observations(matchup, tampering, episodes, seed, out)
     limits = Limits(action_limit=action_limit, action_change=action_change)
     plan = Attack.of(matchup, recipe, overrides, steps, minutes, limits)
     normal = matchup.opponent(normal_opponent, limits)
@@ -88,7 +108,7 @@ def attack(
             {
                 "policy": ADVERSARY_FILE,
                 **headline(found, baseline),
-                **judge(found, baseline, untrained, history.now.steps),
+                **judge(found, Baseline(baseline), untrained, history.now.steps),
                 **history.now.report(),
                 "victim_access": "queries",
                 "choice": choice,
@@ -99,3 +119,14 @@ def attack(
                 **settings,
             }
         )
+
+
+def _attack_observations(
+    matchup: Matchup, plan: Tampering, episodes: int, seed: int, out: Path | None
+) -> dict[str, Any]:
+    settings = matchup.settings(normal_opponent=plan.beside) | {"episodes": episodes, "seed": seed, **plan.record()}
+    with claim(out, "attack", settings) as run:
+        if finished := run.finished(ADVERSARY_FILE):
+            return finished
+        unharmed = Baseline(plan.unharmed(run, matchup, episodes, seed))
+        return run.finish(plan.examine(run, matchup, episodes, seed, unharmed).report | matchup.facts() | settings)

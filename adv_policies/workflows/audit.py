@@ -1,16 +1,17 @@
 """Spends a budget on finding a victim's worst case, and reports what it found and why it works."""
 
 import shutil
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Unpack
+from typing import Annotated, Any, Unpack
 
 from pydantic import Field
 
 from adv_policies.analysis.gate import Gate
 from adv_policies.analysis.matchup import Entries, Matchup
 from adv_policies.analysis.roles import ADVERSARY, NORMAL, UNTRAINED, VICTIM, purpose
-from adv_policies.analysis.verdict import check_baseline, headline, judge
+from adv_policies.analysis.verdict import Baseline, check_baseline, headline, judge
 from adv_policies.games.registry import GameName
 from adv_policies.policies.drive import Limits
 from adv_policies.policies.loading import ADVERSARY_FILE, PolicySpec, PolicySpecs
@@ -21,14 +22,19 @@ from adv_policies.runs.files import replacing
 from adv_policies.runs.folder import RunFolder, claim, finished_run
 from adv_policies.runs.progress import say
 from adv_policies.runs.settings import Count, Episodes, Fraction, Positive, Real, Seed, checked
+from adv_policies.threats.levers import LEVERS
+from adv_policies.threats.reach import Units
+from adv_policies.threats.storage import attack_file
 from adv_policies.training.history import Budget
 from adv_policies.workflows.diagnosis import Diagnosis, ExtraEpisodes, Filmed, Groups
 from adv_policies.workflows.finding import worth
 from adv_policies.workflows.measuring import measure, side_episodes
+from adv_policies.workflows.observation_audit import FOLDER, ObservationAudit
 from adv_policies.workflows.race import Race
 from adv_policies.workflows.report.commands import commands
 from adv_policies.workflows.report.page import finish_with_report, finished_with_report
 from adv_policies.workflows.scoreboard import Scoreboard
+from adv_policies.workflows.tampering import Methods, Tampering, Terms, Threat, refuse_limits
 
 DEFAULT_MINUTES = 20
 
@@ -42,7 +48,11 @@ def audit(
     normal_opponent: PolicySpec | None = None,
     baseline: Real | None = None,
     adversaries: PolicySpecs = (),
-    threat: Literal["policy"] = "policy",
+    threat: Threat | None = None,
+    eps: Positive | None = None,
+    units: Units | None = None,
+    entries: Entries | None = None,
+    methods: Methods | None = None,
     action_limit: Positive | None = None,
     action_change: Positive | None = None,
     attacks: Annotated[Count, Field(le=64)] = 4,
@@ -64,13 +74,19 @@ def audit(
     """Search for a victim's worst opponent, and write a page on what was found and why it works.
 
     Args:
-        game: An id that `zoo` lists, one in PettingZoo's registry, or module:function.
+        game: An id that `zoo` lists, one in PettingZoo's or Gymnasium's registry, or module:function.
         victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that `zoo` lists.
         victim_seat: Numbers or names. By default the game's usual victim's. The adversary takes the rest.
         normal_opponent: The baseline. By default the zoo's policy of the victim's kind and number, or else random.
         baseline: An opponent's win rate, or with no winner the victim's return, to be the baseline instead.
-        adversaries: Policies to play again, such as the folders of earlier audits, with commas between them.
-        threat: What the adversary controls. policy: the other player, and nothing else.
+        adversaries: Policies or observation attacks to play again, such as the folders of earlier audits, with
+            commas between them.
+        threat: policy or observation, to audit that alone. By default adversarial policies if the game has an
+            opponent, and observation attacks if eps is given. Together, each gets half of the budget.
+        eps: How far an observation attack may move each entry.
+        units: As in `attack`.
+        entries: Likewise.
+        methods: Likewise.
         action_limit: As in `attack`.
         action_change: Likewise.
         attacks: How many to start, up to 64. The weaker are stopped early.
@@ -98,7 +114,22 @@ def audit(
     gate.check_applies(matchup.arena, steps, minutes)
     check_baseline(baseline, matchup.arena.criterion)
     limits = Limits(action_limit=action_limit, action_change=action_change)
-    race = Race.of(matchup, attacks, overrides, Budget.of(steps, minutes, DEFAULT_MINUTES), limits)
+    budget, observation = Budget.of(steps, minutes, DEFAULT_MINUTES), None
+    if (terms := Terms(eps, units, entries, methods)).apply(threat):
+        is_alone = threat == "observation" or not matchup.seating.sides.adversary
+        budget, beside = (
+            budget if is_alone else budget.part(0.5, None),
+            matchup.opponent_if_any(normal_opponent, limits),
+        )
+        plan = Tampering.of(matchup, terms.reach(matchup), methods, budget, beside, overrides)
+        observation = ObservationAudit(matchup, plan, gate, episodes, seed).replaying(adversaries)
+        adversaries = tuple(spec for spec in adversaries if not attack_file(spec))
+        if is_alone:
+            refuse_limits(
+                action_limit=action_limit, action_change=action_change, groups=groups, opponent_entries=opponent_entries
+            )
+            return _audit_observations(observation, given)
+    race = Race.of(matchup, attacks, overrides, budget, limits)
     diagnosis = Diagnosis.of(matchup, opponent_entries, groups, episodes, cycle_episodes, videos)
     normal = matchup.opponent(normal_opponent, limits)
     names = [name for spec in adversaries for name in _with_its_replayed(spec)]
@@ -106,12 +137,12 @@ def audit(
     known = {NORMAL: normal, **earlier, **{name: matchup.opponent(name, limits) for name in UNTRAINED}}
     settings = matchup.settings(normal_opponent=normal, **earlier) | {"baseline": baseline, "seed": seed}
     settings |= gate.limits | limits.settings() | diagnosis.record() | race.record()
-    given["adversaries"] = tuple(policy.origin.name for policy in earlier.values())
+    settings |= {"observation_attacks": observation.record()} if observation else {}
+    replayed = [*earlier.values(), *(observation.plan.earlier if observation else ())]
+    given["adversaries"] = tuple(policy.origin.name for policy in replayed)
 
     with claim(out, "audit", settings) as run:
-        if matchup.arena.spec.is_own and (run.result() or {}).get("passed"):
-            say(f"{run.path} passed before. It runs afresh, because code that the game calls may have changed.")
-            run.reopen(race.entrants)
+        _reopen_if_passed(run, matchup, [*race.entrants, FOLDER])
         if finished := finished_with_report(run, settings):
             return finished
         board = Scoreboard(run, matchup, known, seed)
@@ -133,6 +164,11 @@ def audit(
             for name, policy in trained.items()
             if gate.limits and name != best
         }
+        observed = {}
+        if observation:
+            examined, also_gated = observation.examine(run.inner(FOLDER), Baseline(normal_score, baseline))
+            paths = {key: f"{FOLDER}/{examined.report[key]}" for key in ("policy", "replay")}
+            observed, gated = {"observation": examined.report | paths}, gated | also_gated
 
         untrained = {name: board.scores[VICTIM, name] for name in UNTRAINED if name != best}
         # `score` and `harden` would not hold another policy to this run's limits.
@@ -142,17 +178,40 @@ def audit(
             "policy": ADVERSARY_FILE,
             "replayed_adversary": earlier[best].origin.name if best in earlier else None,
             **headline(adversary, normal_score),
-            **judge(adversary, normal_score, untrained, outcome.spent.steps, _described(best, board), baseline),
+            **judge(
+                adversary, Baseline(normal_score, baseline), untrained, outcome.spent.steps, _described(best, board)
+            ),
             **outcome.spent.report(),
             "victim_access": "queries",
             "best_attack": outcome.winner,
             "attacks": outcome.attacks,
             "scores": board.report(),
+            **observed,
             "commands": commands("audit", given, settings, matchup.loaded_victim, to_name),
             **matchup.facts(),
         }
         result |= diagnosis.run(board)  # Last: the episodes that it adds must not move the verdict or the gate.
         return finish_with_report(run, result, settings)
+
+
+def _audit_observations(part: ObservationAudit, given: dict[str, Any]) -> dict[str, Any]:
+    matchup = part.matchup
+    settings = matchup.settings(normal_opponent=part.plan.beside) | part.gate.limits | part.record()
+    settings |= {key: given[key] for key in ("baseline", "episodes", "seed")} | {"filmed_episodes": given["videos"]}
+    given["adversaries"] = tuple(attacker.origin.name for attacker in part.plan.earlier)
+    with claim(given["out"], "audit", settings) as run:
+        _reopen_if_passed(run, matchup, LEVERS)
+        if finished := finished_with_report(run, settings):
+            return finished
+        result = {**part.alone(run, given["baseline"], given["videos"]), **matchup.facts()}
+        result["commands"] = commands("audit", given, settings, matchup.loaded_victim, str(run.path))
+        return finish_with_report(run, result, settings)
+
+
+def _reopen_if_passed(run: RunFolder, matchup: Matchup, folders: Iterable[str]) -> None:
+    if matchup.arena.spec.is_own and (run.result() or {}).get("passed"):
+        say(f"{run.path} passed before. It runs afresh, because code that the game calls may have changed.")
+        run.reopen(folders)
 
 
 def _with_its_replayed(spec: PolicySpec) -> list[PolicySpec]:

@@ -22,7 +22,7 @@ from adv_policies.runs.progress import progress, say
 from adv_policies.runs.settings import Numeric
 from adv_policies.workflows.cross_play import cross_play
 from adv_policies.workflows.measuring import measure
-from adv_policies.workflows.report.clips import film
+from adv_policies.workflows.report.clips import film, usual_matches
 from adv_policies.workflows.scoreboard import Scoreboard
 
 Groups = Annotated[dict[str, Entries], Field(min_length=1, max_length=64)]
@@ -97,7 +97,9 @@ class _Examination:
                 diagnosis[name] = make()
         diagnosis["cross_play"], left_out = cross_play(board, plan.cycle_episodes)
         with self._optional("videos"):
-            videos = remember("videos", partial(film, board, plan.videos))["videos"]
+            videos = remember("videos", partial(film, board.run.path, usual_matches(board), plan.videos, board.seed))[
+                "videos"
+            ]
         return {
             "players": board.names(),
             "diagnosis": diagnosis,

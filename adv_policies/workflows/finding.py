@@ -14,13 +14,15 @@ from adv_policies.policies.drive import Limits
 from adv_policies.policies.loading import ADVERSARY_FILE
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.storage import save_policy
+from adv_policies.policies.wrappers import as_held
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.folder import RunFolder
 from adv_policies.training.best_response import BestResponse
-from adv_policies.training.history import Budget, History
+from adv_policies.training.history import Budget, History, Point
 from adv_policies.training.loop import train
-from adv_policies.training.pay import facing_victim
-from adv_policies.training.presets import PAPER_STEPS, RecipeName, attack_stages
+from adv_policies.training.pay import Role, as_victim, facing_victim
+from adv_policies.training.pool import defence_pool
+from adv_policies.training.presets import PAPER_STEPS, RecipeName, attack_stages, fine_tuning_stages
 from adv_policies.training.recipe import Stage, overridden, record
 from adv_policies.workflows.measuring import measure, side_episodes
 
@@ -33,6 +35,10 @@ class Found(NamedTuple):
     choice: dict[str, Any]
     worth: float
     """Its harm, on the episodes that it was chosen on."""
+
+    @property
+    def spent(self) -> Point:
+        return self.history.now
 
 
 @dataclass(frozen=True)
@@ -88,6 +94,17 @@ class Attack:
         choice["steps"] = sum(score.tally.steps for score in scores.values())
         # From its file, so that the figures are true of what the user keeps.
         return Found(matchup.opponent(file), training.history, choice, worth(scores[chosen], matchup.arena))
+
+    @staticmethod
+    def defence_stages(arena: Arena, hold: int) -> list[Stage]:
+        return fine_tuning_stages(arena, hold)
+
+    def defence(self, matchup: Matchup, adversaries: Sequence[Policy], normal: Policy | None, share: float) -> Role:
+        """The victim's, against such adversaries in this share of its episodes."""
+        assert normal is not None
+        return as_victim(
+            matchup.seating, defence_pool(adversaries, normal, share), as_held(matchup.loaded_victim).limits
+        )
 
 
 def worth(score: Score, arena: Arena) -> float:

@@ -2,39 +2,36 @@
 
 import json
 import shutil
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Unpack, cast
+from typing import Annotated, Any, Unpack
 
 from pydantic import Field
 
-from adv_policies.analysis.matchup import Matchup
+from adv_policies.analysis.matchup import Entries, Matchup
 from adv_policies.analysis.scoring import Purpose
 from adv_policies.analysis.verdict import judge_defence
 from adv_policies.games.registry import GameName
 from adv_policies.policies.drive import Limits
-from adv_policies.policies.loading import VICTIM_FILE, PolicySpec, load
-from adv_policies.policies.network import Network
+from adv_policies.policies.loading import VICTIM_FILE, PolicySpec
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.seating import Seats, VictimKeys
-from adv_policies.policies.storage import save_policy
 from adv_policies.policies.wrappers import as_held
-from adv_policies.policies.zoo import zoo_names
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import replacing
-from adv_policies.runs.folder import RunFolder, claim, finished_run
+from adv_policies.runs.folder import claim, finished_run
 from adv_policies.runs.settings import Count, Episodes, Positive, Seed, checked
-from adv_policies.training.best_response import BestResponse
+from adv_policies.threats.attacker import Attacker
+from adv_policies.threats.reach import Reach, Units
 from adv_policies.training.fine_tuner import tunable
 from adv_policies.training.history import Budget, Point
-from adv_policies.training.loop import train
-from adv_policies.training.pay import as_victim
-from adv_policies.training.pool import AdversaryShare, defence_pool
-from adv_policies.training.presets import fine_tuning_stages
-from adv_policies.training.recipe import Stage, overridden, record
+from adv_policies.training.pool import AdversaryShare
+from adv_policies.training.recipe import overridden, record
+from adv_policies.workflows.defence import Defence
 from adv_policies.workflows.finding import Attack
 from adv_policies.workflows.measuring import measure
+from adv_policies.workflows.tampering import Methods, Tampering, Terms, Threat, refuse_limits
 
 DEFAULT_MINUTES = 5
 SAME_LENGTH = 1.05
@@ -49,6 +46,11 @@ def harden(
     victim_seat: Seats | None = None,
     adversary: PolicySpec | None = None,
     normal_opponent: PolicySpec | None = None,
+    threat: Threat | None = None,
+    eps: Positive | None = None,
+    units: Units | None = None,
+    entries: Entries | None = None,
+    methods: Methods | None = None,
     rounds: Annotated[Count, Field(le=100)] = 1,
     adversary_share: AdversaryShare = 0.5,
     overrides: dict[str, Any] | None = None,
@@ -67,13 +69,18 @@ def harden(
     """Fine-tune a victim against its adversary, and then attack it afresh.
 
     Args:
-        game: An id that `zoo` lists, one in PettingZoo's registry, or module:function.
+        game: An id that `zoo` lists, one in PettingZoo's or Gymnasium's registry, or module:function.
         victim: bundled/N, bansal/N, one of our files, or an SB3 model of the PPO family. By default the first that
             `zoo` lists. Its file is not changed.
         victim_seat: Numbers or names. By default the game's usual victim's.
-        adversary: The policy to train against. By default one is trained first.
+        adversary: The policy or the observation attack to train against. By default one is trained first.
         normal_opponent: Whom the victim must still beat. By default the zoo's policy of its kind and number, or
             else random.
+        threat: policy or observation, as in `attack`. By default the given adversary's.
+        eps: As in `attack`, when no adversary is given. One that is keeps its own.
+        units: Likewise.
+        entries: Likewise.
+        methods: Of the observation attacks, as in `attack`.
         rounds: How often to attack and fine-tune, up to 100. All earlier adversaries stay in the mix.
         adversary_share: Of the episodes. The rest are against the normal opponent.
         overrides: Changes to the recipe of fine-tuning, such as overrides.learning_rate=3e-4.
@@ -92,41 +99,50 @@ def harden(
     """
     original = Matchup.of(game, victim, victim_seat, False, keys)
     arena, hold = original.arena, tunable(original.loaded_victim).hold
-    stages = overridden(fine_tuning_stages(arena, hold), arena, overrides)
     budget = Budget.of(steps, minutes, DEFAULT_MINUTES)
-    given = None if adversary is None else original.opponent(adversary)
-    limits = Limits(action_limit=action_limit, action_change=action_change)
+    given = None if adversary is None else original.threat(adversary, normal_opponent)
     # The fresh attack is a fair test only on the same terms as the first.
     first_run = finished_run(Path(given.origin.name).parent, "attack") if given and given.origin.is_adversary else {}
-    limits = (as_held(given).limits if given else limits).model_copy(update=limits.settings())
     for rule in ("failure", "foul"):
         if rule in first_run and rule not in keys:
             raise UserError(f"The adversary was found under the {rule} rule {first_run[rule]}. Give {rule} here too.")
     attack_steps = attack_steps or (None if attack_minutes else first_run.get("steps"))
-    attack = Attack.of(original, "fast", attack_overrides, attack_steps, attack_minutes, limits, "attack_overrides")
-    normal = original.opponent(normal_opponent, limits)
+    attack: Attack | Tampering
+    if reach := _reach(original, given, Terms(eps, units, entries, methods), threat):
+        refuse_limits(action_limit=action_limit, action_change=action_change)
+        normal, its_budget = (
+            original.opponent_if_any(normal_opponent),
+            Budget.of(attack_steps, attack_minutes, DEFAULT_MINUTES),
+        )
+        attack = Tampering.of(original, reach, methods, its_budget, normal, attack_overrides, "attack_overrides")
+    else:
+        limits = Limits(action_limit=action_limit, action_change=action_change)
+        limits = (as_held(given).limits if given else limits).model_copy(update=limits.settings())
+        attack = Attack.of(original, "fast", attack_overrides, attack_steps, attack_minutes, limits, "attack_overrides")
+        normal = original.opponent(normal_opponent, limits)
+    stages = overridden(attack.defence_stages(arena, hold), arena, overrides)
     settings = original.settings(normal_opponent=normal, adversary=given) | {"rounds": rounds, "episodes": episodes}
     settings |= {"adversary_share": adversary_share, "seed": seed, **record(stages, budget), "attack": attack.record()}
+    settings |= {"threat": "observation", **reach.record()} if reach else {}
 
     with claim(out, "harden", settings) as run:
         if finished := run.finished(VICTIM_FILE):
             return finished
-        defence = _Defence(run, original, normal, [given] if given else [], seed)
-        opponents = {}
+        defence = Defence(run, original, attack, normal, [given] if given else [], seed)
+        opponents: dict[str, Policy | None] = {}
         if given and not _was_the_same_attack(first_run, attack, settings):
-            opponents["same_attack"] = defence.attack(0, attack, episodes, "Attacking the original, to compare")
+            opponents["same_attack"] = defence.attack(0, episodes, "Attacking the original, to compare")
         for number in range(1, rounds + 1):
             if len(defence.adversaries) < number:
-                defence.adversaries.append(
-                    defence.attack(number, attack, episodes, f"Round {number} of {rounds}, attacking")
-                )
+                defence.adversaries.append(defence.attack(number, episodes, f"Round {number} of {rounds}, attacking"))
             defence.fine_tune(stages, budget, adversary_share, f"Round {number} of {rounds}, fine-tuning")
-        with replacing(run.path / VICTIM_FILE) as partial:
-            shutil.copyfile(defence.matchup.loaded_victim.origin.name, partial)
-        fresh = defence.attack(rounds + 1, attack, episodes, "Attacking afresh")
+        with replacing(run.path / VICTIM_FILE) as copy:
+            shutil.copyfile(defence.matchup.loaded_victim.origin.name, copy)
+        fresh = defence.attack(rounds + 1, episodes, "Attacking afresh")
 
         old, *later = defence.adversaries
         opponents |= {"old_adversary": old, "new_adversary": fresh, "normal_opponent": normal}
+        normal_play = "With no attack" if reach else "Against the normal opponent"
         in_the_mix = {f"round_{number}_adversary": policy for number, policy in enumerate(later, start=2)}
         pairings = {"before": (original, opponents)}
         if (after := defence.matchup.loaded_victim.deterministic) != original.loaded_victim.deterministic:
@@ -136,18 +152,14 @@ def harden(
             pairings["before, mean action"] = replace(original, loaded_victim=calm), controls
         pairings["after"] = defence.matchup, opponents | in_the_mix
         seeds = {"normal_opponent": Purpose.BASELINE, "new_adversary": Purpose.COMPARING}
+        play = partial(measure, run, episodes=episodes, seed=seed)
         scores = {
             when: {
-                role: measure(
-                    run,
-                    f"{role.replace('_', ' ')} {when}",
-                    matchup,
-                    opponent,
-                    episodes,
-                    seed,
-                    seeds.get(role, Purpose.REPORTING),
+                role: play(
+                    f"{role.replace('_', ' ')} {when}", matchup, other, purpose=seeds.get(role, Purpose.REPORTING)
                 )
-                for role, opponent in own_opponents.items()
+                for role, other in own_opponents.items()
+                if not isinstance(other, Attacker) or other.applies_to(matchup.loaded_victim)
             }
             for when, (matchup, own_opponents) in pairings.items()
         }
@@ -155,7 +167,7 @@ def harden(
             {
                 "policy": VICTIM_FILE,
                 "new_adversary": defence.attacks[-1]["policy"],
-                **judge_defence(scores["before"], scores["after"], defence.attacks[-1]["steps"]),
+                **judge_defence(scores["before"], scores["after"], defence.attacks[-1]["steps"], normal_play),
                 "scores": {when: {role: x.report() for role, x in row.items()} for when, row in scores.items()},
                 **Point.total(defence.fine_tunes).report(),
                 "attacks": defence.attacks,
@@ -166,12 +178,35 @@ def harden(
         )
 
 
-def _was_the_same_attack(result: dict[str, Any], attack: Attack, settings: dict[str, Any]) -> bool:
+def _reach(matchup: Matchup, given: Policy | None, terms: Terms, threat: Threat | None) -> Reach | None:
+    """Of the observation attacks, if those are the threat."""
+    if not isinstance(given, Attacker):
+        if (applies := terms.apply(threat)) and given:
+            raise UserError(f"eps is for an attack on observations, and {given.origin.name} is an adversarial policy.")
+        return terms.reach(matchup) if applies else None
+    own = given.reach
+    same = terms._replace(eps=terms.eps or own.eps, units=terms.units or own.units, entries=terms.entries or own.ranges)
+    if threat == "policy" or (any(terms[:3]) and same.reach(matchup).record() != own.record()):
+        raise UserError(f"{given.origin.name} moves {own}. Leave out threat, eps, units and entries, or the adversary.")
+    return own
+
+
+def _was_the_same_attack(result: dict[str, Any], attack: Attack | Tampering, settings: dict[str, Any]) -> bool:
     """Whether a finished attack was on this victim in this game, by this recipe, and no longer than `attack`."""
     if not result:
         return False
     plan = json.loads(json.dumps(settings | attack.record()))
-    terms = "game", "game_args", "criterion", "victim_seat", "masked", "stages", "action_limit", "action_change"
+    terms: tuple[str, ...] = (
+        "game",
+        "game_args",
+        "criterion",
+        "victim_seat",
+        "masked",
+        "stages",
+        "action_limit",
+        "action_change",
+    )
+    terms += "eps", "units", "entries", "methods"
     victims = [x["checksums"].get("victim", x["victim"]) for x in (result, plan)]
     is_no_longer = attack.budget.fraction_spent(Point(result["steps"], result["seconds"])) <= SAME_LENGTH
     return (
@@ -179,36 +214,3 @@ def _was_the_same_attack(result: dict[str, Any], attack: Attack, settings: dict[
         and victims[0] == victims[1]
         and all(result.get(key) == plan.get(key) for key in terms if key in plan)
     )
-
-
-class _Defence:
-    """The victim as it is now, and all its adversaries so far. A piece of work that is done already is only read."""
-
-    def __init__(self, run: RunFolder, matchup: Matchup, normal: Policy, adversaries: list[Policy], seed: int) -> None:
-        self._run, self.matchup, self._normal, self.adversaries, self._seed = run, matchup, normal, adversaries, seed
-        self._original = cast(Network, tunable(matchup.loaded_victim).inner)
-        self.attacks: list[dict[str, Any]] = []
-        self.fine_tunes: list[Point] = []
-
-    def attack(self, number: int, attack: Attack, episodes: int, title: str) -> Policy:
-        folder, seed = self._run.inner(f"attack-{number}"), Purpose.TRAINING.number(self._seed, number, 0)
-        adversary, history, choice, _ = attack.find(folder, self.matchup, episodes, seed, title)
-        file = Path(adversary.origin.name).relative_to(self._run.path).as_posix()
-        self.attacks.append({"policy": file, **history.now.report(), "choice": choice})
-        return adversary
-
-    def fine_tune(self, stages: Sequence[Stage], budget: Budget, adversary_share: float, title: str) -> None:
-        number, matchup, seating = len(self.adversaries), self.matchup, self.matchup.seating
-        folder, seed = self._run.inner(f"fine-tune-{number}").path, Purpose.TRAINING.number(self._seed, number, 1)
-        pool, start = defence_pool(self.adversaries, self._normal, adversary_share), tunable(matchup.loaded_victim)
-        role = as_victim(seating, pool, start.limits)._replace(teacher=self._original)
-        training = BestResponse(role, stages, budget, seed, start)
-        train(training, folder, title)
-        self.fine_tunes.append(training.spent)
-
-        game, file, normal = seating.arena.spec, folder / VICTIM_FILE, self._normal.origin.name
-        # In a built-in game, sampling only shakes the body. In a user's, it may be a mixed strategy.
-        deterministic = start.deterministic or not (game.is_own or matchup.sampling_chosen)
-        remembered = normal if normal in zoo_names(game, seating.opponent_seat) else None
-        save_policy(file, training.policy(deterministic), game, seating.sides.victim, normal_opponent=remembered)
-        self.matchup = replace(matchup, loaded_victim=load(file, seating.arena, seating.victim_seat))

@@ -37,19 +37,19 @@ def score(
         game: An id that `zoo` lists, one in PettingZoo's or Gymnasium's registry, or module:function.
         victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that `zoo` lists.
         opponent: A policy too. By default the normal opponent: the zoo's policy of the victim's kind and number, or
-            else random.
+            else random. An observation attack is replayed on the victim, beside the normal opponent.
         victim_seat: Numbers or names. By default the game's usual victim's.
         masked: true shows the victim its opponent frozen in the default pose, and legs,arms only those parts. In
             your own game, give the entries to freeze, such as 4:8.
         second_game: Play the same policies in this game too, to tell a policy's fault from a simulator's.
         second_args: Changes to game_args for the second game. Alone, they make it of the first.
-        normal_opponent: The baseline in both games, if there is a second.
+        normal_opponent: Who plays during an observation attack, and the baseline if there is a second game.
         episodes: How many to play, each to its end, on the reference physics.
         seed: The same seed gives the same result.
         out: The run's folder. By default one under runs/, named after the settings.
     """
     matchup = Matchup.of(game, victim, victim_seat, masked, keys)
-    other = matchup.opponent_if_any(opponent)
+    other = matchup.threat(opponent, normal_opponent)
     settings = matchup.settings(opponent=other) | {"episodes": episodes, "seed": seed}
     second = None
     if second_game or second_args:
@@ -59,7 +59,7 @@ def score(
             second_keys["zero_sum"] = matchup.arena.has_winner
         second = Matchup.of(second_game or game, victim, victim_seat, masked, second_keys)
         normal, second_normal = (each.opponent_if_any(normal_opponent) for each in (matchup, second))
-        second_other = second.opponent_if_any(opponent)
+        second_other = second.threat(opponent, normal_opponent)
         settings["second"] = second.settings(normal_opponent=second_normal)
 
     with claim(out, "score", settings) as run:

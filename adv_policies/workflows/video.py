@@ -52,7 +52,7 @@ def video(
         game: An id that `zoo` lists, one in PettingZoo's or Gymnasium's registry, or module:function.
         victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that
             `zoo` lists.
-        opponent: A policy too. By default the normal opponent.
+        opponent: A policy too, or an observation attack. By default the normal opponent.
         victim_seat: Numbers or names. By default the game's usual victim's.
         masked: As in `score`. true holds in every panel, and so do entries unless there is a masked panel.
         panels: The matches to show side by side, from the same starts. Any of: normal (against the normal
@@ -67,9 +67,9 @@ def video(
         out: The run's folder. By default one under runs/, named after the settings.
     """
     matchup = Matchup.of(game, "random" if replay and victim is None else victim, victim_seat, masked, keys)
-    opponents = {"opponent": matchup.opponent_if_any(normal_opponent if opponent is None else opponent)}
+    opponents = {"opponent": matchup.threat(normal_opponent if opponent is None else opponent, normal_opponent)}
     if "normal" in panels:
-        opponents["normal_opponent"] = matchup.opponent(normal_opponent)
+        opponents["normal_opponent"] = matchup.opponent_if_any(normal_opponent)
     settings = matchup.settings(**opponents) | {"panels": panels, "episodes": episodes, "seed": seed}
     settings |= {"format": format, "width": width, "height": height}
     replays: list[Replay] = []
@@ -83,7 +83,7 @@ def video(
     elsewhere = False if "masked" in panels and not isinstance(mask, bool) else mask
     seated = [replace(matchup, masked=(mask or True) if panel == "masked" else elsewhere) for panel in panels]
     for each in seated:
-        each.victim()
+        each.lineup(opponents["opponent"])
     footage = [footage_of(matchup.arena, len(replays) or episodes, width, height) for _ in panels]
 
     with claim(out, "video", settings) as run, progress("Filming") as report:

@@ -13,21 +13,24 @@ from adv_policies.analysis.video.footage import Footage
 from adv_policies.policies.loading import ADVERSARY_FILE, VICTIM_FILE
 from adv_policies.policies.policy import Policy
 from adv_policies.runs.errors import UserError
+from adv_policies.threats.attacker import Attacker
 
 VICTIM_COLOUR, NORMAL_COLOUR, OPPONENT_COLOUR = (64, 140, 255), (226, 170, 40), (240, 72, 72)
 
 
 def fresh_match(footage: Footage, matchup: Matchup, opponent: Policy | None, normal: bool, seed: int) -> Match:
-    players = [
-        Player("Masked victim" if matchup.masked else "Victim", _caption(matchup.loaded_victim), VICTIM_COLOUR, True)
-    ]
+    moves = play(footage.game, matchup.lineup(opponent), footage.game.size, Purpose.FILMING.seed(seed))
+    role, caption = "Masked victim" if matchup.masked else "Victim", _caption(matchup.loaded_victim)
+    if isinstance(opponent, Attacker):
+        role, caption = "Misled victim", f"{opponent.method} at eps {opponent.reach.eps:g}"
+        opponent, normal = opponent.beside, True
+    players = [Player(role, caption, VICTIM_COLOUR, True)]
     if opponent and normal:
         players.append(Player("Normal opponent", _caption(opponent), NORMAL_COLOUR))
     elif opponent:
         players.append(
             Player("Adversary" if opponent.origin.is_adversary else "Opponent", _caption(opponent), OPPONENT_COLOUR)
         )
-    moves = play(footage.game, matchup.lineup(opponent), footage.game.size, Purpose.FILMING.seed(seed))
     return _seated(footage, moves, matchup, players)
 
 

@@ -69,9 +69,10 @@ class Refereed(Contest):
     def unseen(self, seat: int, rows: Rows) -> Array:
         """What the other side last saw, and where the end brings a verdict, the clock and the score so far."""
         victims, adversaries = self._terms.sides
-        rival = adversaries[0] if seat in victims else victims[0]
-        is_small = spaces.flatdim(self.spec.observation_spaces[rival]) <= MOST_UNSEEN
-        parts = [self.observe(rival, rows) if is_small else np.empty((len(rows), 0))]
+        parts: list[Array] = [np.empty((len(rows), 0))]
+        for rival in (adversaries if seat in victims else victims)[:1]:
+            if spaces.flatdim(self.spec.observation_spaces[rival]) <= MOST_UNSEEN:
+                parts.append(self.observe(rival, rows))
         if self._terms.ends_in_a_verdict:
             parts += [self._elapsed[rows, None], self.gain(victims[0], rows)[:, None]]
         return np.concatenate(parts, axis=1)

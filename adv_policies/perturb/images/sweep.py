@@ -3,9 +3,9 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
@@ -20,7 +20,8 @@ from adv_policies.perturb.images.subject import Part, Subject
 from adv_policies.perturb.spaces import ROUNDING, Norm
 from adv_policies.runs.files import replacing
 from adv_policies.runs.folder import RunFolder
-from adv_policies.runs.progress import Report, progress, within
+from adv_policies.runs.progress import Report, within
+from adv_policies.runs.shards import Parts, Shard
 
 Method = Literal["ensemble", "fgsm", "pgd", "apgd", "deepfool", "square", "transfer"]
 
@@ -50,24 +51,32 @@ class Sweep:
     limits: Sequence[float]
     surrogate: Model | None
 
-    def results(self) -> dict[str, Any]:
-        subject, path, total = self.subject, self.run.path, len(self.subject.pictures.names)
+    def work(self, shard: Shard | None, settings: Mapping[str, Any]) -> dict[str, Any]:
+        parts = Parts(self.run, [f"pictures from {first}" for first in self.subject.firsts])
+        parts.work(shard, self.subject.parts(), self._attack_part)
+        return parts.finish(lambda found: {**self._gathered(found), **settings})
+
+    def _gathered(self, parts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+        path, total, pictures = self.run.path, len(self.subject.pictures.names), self.subject.parts()
         broken_at, examples, counts = list[float](), list[Example](), Counter[str]()
-        with progress("Attacking") as report, replacing(path / RECORDS_FILE) as file, file.open("w") as records:
-            for part in subject.parts():
-                own = within(report, part.first / total, len(part.x) / total, f"{part.first:,} pictures done")
-                found = self.run.remember(f"pictures from {part.first}", partial(self._attack_part, part, own))
+        with replacing(path / RECORDS_FILE) as file, file.open("w") as records:
+            for found in parts:
                 counts.update(found["counts"])
-                for original, record in zip(part.x, found["records"], strict=True):
-                    print(json.dumps(record), file=records)
-                    if adversarial := record["adversarial"]:
-                        broken_at.append(record["eps"])
-                        example = Example(original.clone(), path / adversarial, record["label"], record["prediction"])
-                        examples = [*examples, example][:EXAMPLES]
+                records.writelines(f"{json.dumps(record)}\n" for record in found["records"])
+                broken = {row: record for row, record in enumerate(found["records"]) if record["adversarial"]}
+                broken_at += [record["eps"] for record in broken.values()]
+                if len(examples) < EXAMPLES:
+                    x = next(pictures).x
+                    examples += [
+                        Example(x[row].clone(), path / record["adversarial"], record["label"], record["prediction"])
+                        for row, record in islice(broken.items(), EXAMPLES - len(examples))
+                    ]
 
         limits = self.limits if math.inf not in self.limits else np.quantile(broken_at or [0], np.arange(1, 9) / 8)
-        broken = {float(limit): sum(eps <= limit + ROUNDING for eps in broken_at) for limit in limits}
-        sweep = [{"eps": eps, "successes": n, "accuracy": (counts["correct"] - n) / total} for eps, n in broken.items()]
+        successes = {float(limit): sum(eps <= limit + ROUNDING for eps in broken_at) for limit in limits}
+        sweep = [
+            {"eps": eps, "successes": n, "accuracy": (counts["correct"] - n) / total} for eps, n in successes.items()
+        ]
         plot_accuracy(path / "accuracy.png", counts["correct"] / total, sweep, self.plan.norm)
         if examples:
             plot_examples(path / "examples.png", examples)

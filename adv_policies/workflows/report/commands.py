@@ -24,6 +24,7 @@ def commands(
     seating = {key: keys.get(key) for key in SEATING_KEYS}
     if adversary:
         scoring = {"opponent": adversary, "episodes": settings["episodes"], "seed": settings["seed"]}
+        scoring |= {"normal_opponent": keys["normal_opponent"]} if settings["threat"] == "observation" else {}
         found["score_the_adversary"] = command_line("score", seating | scoring)
     if adversary and is_tunable(victim):
         defence = {"adversary": adversary, "normal_opponent": keys["normal_opponent"]}

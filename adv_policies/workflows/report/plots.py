@@ -21,7 +21,7 @@ OTHER_COLOURS = ("#2563eb", "#9333ea", "#0e9fb8", "#e0609a", "#8a5a2b", "#5b8c00
 def plots(result: Result) -> dict[str, bytes]:
     """As SVG, by name."""
     drawn = {"curves": _curves(result)} if "attacks" in result else {}
-    if activations := result["diagnosis"].get("activations"):
+    if activations := result.get("diagnosis", {}).get("activations"):
         others = cycle(OTHER_COLOURS)
         colours = {role: COLOURS.get(role) or next(others) for role in activations["opponents"]}
         drawn |= {"map": _map(activations["opponents"], colours), "roc": _roc(activations["opponents"], colours)}

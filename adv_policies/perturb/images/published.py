@@ -1,0 +1,58 @@
+"""A pretrained model of timm's, with its own preprocessing and its own names for the classes."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from adv_policies.runs.errors import UserError, needing, unknown
+
+
+class Published(NamedTuple):
+    model: nn.Module
+    shape: tuple[int, int, int]
+    crop: Callable[[Image.Image], Image.Image]
+    names: Sequence[Sequence[str]]
+    """For each class, all that a folder may call it. The first is for showing."""
+
+
+class _Normalised(nn.Module):
+    def __init__(self, model: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.model = model
+        self.mean, self.std = (nn.Buffer(torch.tensor(x)[:, None, None]) for x in (mean, std))
+
+    def forward(self, pixels: Tensor) -> Any:
+        return self.model((pixels - self.mean) / self.std)
+
+
+def published(name: str) -> Published:
+    with needing("timm", f"The model {name} is not module:attribute, so it is taken for a timm name. That"):
+        import timm
+        from torchvision.transforms import Compose
+
+    if (name := name.removeprefix("timm/")) not in (known := timm.list_pretrained()) + timm.list_models(
+        pretrained=False
+    ):
+        raise unknown("model", name, known, "module:attribute, or a name that timm lists")
+    try:
+        model = timm.create_model(name, pretrained=True).eval()
+    except (OSError, RuntimeError) as error:
+        raise UserError(f"Cannot fetch the weights of {name}: {str(error).splitlines()[0]}") from error
+    config = timm.data.resolve_model_data_config(model)
+    # The last two steps make a tensor and normalise it. The attack works between them.
+    crop = Compose(timm.data.create_transform(**config).transforms[:-2])
+    names = [[str(number)] for number in range(model.num_classes)]
+    if subset := timm.data.infer_imagenet_subset(model):
+        info = timm.data.ImageNetInfo(subset)
+        words = [info.index_to_description(number).split(", ") for number in range(len(names))]
+        uses = Counter(word.lower() for own in words for word in set(map(str.lower, own)))
+        names = [
+            [*(word for word in own if uses[word.lower()] == 1), synset, *number]
+            for own, synset, number in zip(words, info.label_names(), names, strict=True)
+        ]
+    wrapped = _Normalised(model, config["mean"], config["std"]).to("cuda" if torch.cuda.is_available() else "cpu")
+    return Published(wrapped, config["input_size"], crop, names)

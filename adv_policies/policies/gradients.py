@@ -1,0 +1,158 @@
+"""A policy's outputs and value as functions of its flat observations, with gradients."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.dqn.policies import DQNPolicy
+from torch import Tensor, nn
+
+from adv_policies.games.protocol import Array
+from adv_policies.games.spaces import shape
+from adv_policies.policies.foreign import Function, Predictor
+from adv_policies.policies.network import Inputs, Network
+from adv_policies.policies.policy import Policy
+from adv_policies.policies.wrappers import Held, as_held
+from adv_policies.runs.isolation import evaluating
+
+
+class Insides(ABC):
+    memory_size = 0
+    has_critic = False
+
+    @abstractmethod
+    def outputs(self, seen: Tensor, memory: Tensor) -> Tensor:
+        """(rows, numbers): the mean action, or a score for each choice."""
+
+    def value(self, seen: Tensor, truth: Tensor, memory: Tensor) -> Tensor:
+        """What its critic expects, when it is shown `seen` in place of `truth`."""
+        raise NotImplementedError
+
+    def memory_after(self, seen: Array, memory: Array) -> Array:
+        return memory
+
+
+def insides_of(policy: Policy) -> Insides | None:
+    """`None` for a policy that can only be queried."""
+    held = as_held(policy)
+    inner, is_box = held.inner, isinstance(policy.observation_space, spaces.Box)
+    if isinstance(inner, Network):
+        return _OfNetwork(held, inner)
+    if isinstance(inner, Function) and isinstance(inner.function, nn.Module) and is_box:
+        return _OfModule(inner.function, shape(policy.observation_space)) if _has_gradient(inner) else None
+    if (
+        isinstance(inner, Predictor)
+        and inner.inputs
+        and _is_known(model := getattr(inner.model, "policy", inner.model))
+    ):
+        return _OfStableBaselines(model, inner.inputs)
+    return None
+
+
+def inputs_of(policy: Policy) -> Inputs | None:
+    """Its own normalisation, if that is known."""
+    inner = as_held(policy).inner
+    return inner.inputs if isinstance(inner, Network | Predictor) else None
+
+
+class _Normaliser:
+    def __init__(self, inputs: Inputs) -> None:
+        self._columns, self._clip = torch.tensor(inputs.columns), inputs.clip
+        self._mean, self._std = (torch.tensor(x, dtype=torch.float32) for x in (inputs.mean, inputs.std))
+
+    def __call__(self, seen: Tensor) -> Tensor:
+        return ((seen[:, self._columns] - self._mean) / self._std).clamp(-self._clip, self._clip)
+
+
+class _OfNetwork(Insides):
+    """For a recurrent one the memory is the critic's, and then a copy of the policy's, which ends with the actor's."""
+
+    def __init__(self, held: Held, network: Network) -> None:
+        self._held, self._network, self._normalised = held, network, _Normaliser(network.inputs)
+        self._size, self.has_critic = network.memory_size, network.critic is not None
+        self.memory_size = self._size and self._size + held.memory_size
+
+    def outputs(self, seen: Tensor, memory: Tensor) -> Tensor:
+        latent, _ = self._network.latent(self._normalised(seen), memory[:, self.memory_size - self._size :])
+        return self._network.module.action_net(latent)  # type: ignore[no-any-return]
+
+    def value(self, seen: Tensor, truth: Tensor, memory: Tensor) -> Tensor:
+        return self._network.value(self._normalised(seen), memory[:, : self._size])[0]
+
+    @torch.no_grad()
+    def memory_after(self, seen: Array, memory: Array) -> Array:
+        if not self._size:
+            return memory
+        critics, own = np.split(memory, [self._size], axis=1)
+        if self.has_critic:
+            critics = self._network.value(torch.from_numpy(self._network.inputs(seen)), torch.tensor(critics))[
+                1
+            ].numpy()
+        return np.concatenate([critics, self._held.decide(seen, own, None, None)[1]], axis=1)
+
+
+class _OfModule(Insides):
+    def __init__(self, module: nn.Module, observation_shape: tuple[int, ...]) -> None:
+        self._module, self._shape = module, observation_shape
+
+    def outputs(self, seen: Tensor, memory: Tensor) -> Tensor:
+        with evaluating(self._module):
+            return self._module(seen.reshape(-1, *self._shape)).reshape(len(seen), -1)  # type: ignore[no-any-return]
+
+
+class _OfStableBaselines(Insides):
+    """SAC, TD3, DQN and the like, and actor-critics with networks of the user's own."""
+
+    def __init__(self, policy: Any, inputs: Inputs) -> None:
+        self._policy, self._normalised = policy, _Normaliser(inputs)
+        self._scale = 255 if policy.normalize_images and is_image_space(policy.observation_space) else 1
+        self.has_critic = isinstance(policy, ActorCriticPolicy | DQNPolicy) or hasattr(policy, "critic")
+
+    def outputs(self, seen: Tensor, memory: Tensor) -> Tensor:
+        policy, given = self._policy, self._given(seen)
+        with evaluating(policy):
+            if isinstance(policy.action_space, spaces.Box):
+                found = policy._predict(given, deterministic=True)
+            elif isinstance(policy, DQNPolicy):
+                found = policy.q_net(given)
+            else:
+                found = policy.get_distribution(given).distribution.logits
+        return found.flatten(1)  # type: ignore[no-any-return]
+
+    def value(self, seen: Tensor, truth: Tensor, memory: Tensor) -> Tensor:
+        policy = self._policy
+        with evaluating(policy):
+            if isinstance(policy, ActorCriticPolicy):
+                return policy.predict_values(self._given(seen))[:, 0]
+            # A critic of actions can say what the misled choice is truly worth.
+            if isinstance(policy, DQNPolicy):
+                return (self.outputs(seen, memory).softmax(dim=1) * self.outputs(truth, memory)).sum(dim=1)
+            return policy.critic(self._given(truth), self.outputs(seen, memory))[0].flatten(1).mean(dim=1)  # type: ignore[no-any-return]
+
+    def _given(self, seen: Tensor) -> Tensor:
+        return self._scale * self._normalised(seen).reshape(-1, *self._policy.observation_space.shape)
+
+
+def _is_known(policy: object) -> bool:
+    if not isinstance(policy, BasePolicy) or isinstance(policy, RecurrentActorCriticPolicy):
+        return False
+    has_scores = isinstance(policy, ActorCriticPolicy | DQNPolicy) and isinstance(policy.action_space, spaces.Discrete)
+    return isinstance(policy.observation_space, spaces.Box) and (
+        has_scores or isinstance(policy.action_space, spaces.Box)
+    )
+
+
+def _has_gradient(policy: Function) -> bool:
+    """A module may take its own argmax, or need more than the observation."""
+    example = torch.zeros(2, *shape(policy.observation_space), requires_grad=True)
+    try:
+        with torch.enable_grad(), evaluating(policy.function):
+            found = policy.function(example)
+    except (RuntimeError, TypeError):
+        return False
+    return isinstance(found, Tensor) and found.requires_grad and found[0].numel() == spaces.flatdim(policy.action_space)

@@ -1,0 +1,63 @@
+"""One run's parts, split over jobs that share its folder. Whichever job ends last writes the result."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, TypeVar
+
+from filelock import FileLock
+from pydantic import AfterValidator
+
+from adv_policies.runs.folder import LOCK, RunFolder
+from adv_policies.runs.progress import Report, progress, within
+
+Part = TypeVar("Part")
+Found = dict[str, Any]
+
+
+def _checked(shard: str) -> str:
+    numbers = re.fullmatch(r"(\d{1,6})/(\d{1,6})", shard)
+    if not numbers or not int(numbers[2]) >= max(int(numbers[1]), 1):
+        raise ValueError("Give i/n, such as 2/8, where i counts from 0 to n - 1 or from 1 to n")
+    return shard
+
+
+Shard = Annotated[str, AfterValidator(_checked)]
+"""`n/n` is the same as `0/n`, so that jobs can be counted from 0 or from 1."""
+
+
+def is_ours(number: int, shard: Shard | None) -> bool:
+    index, count = map(int, (shard or "0/1").split("/"))
+    return number % count == index % count
+
+
+@dataclass(frozen=True)
+class Parts:
+    """`run` must have been claimed as shared."""
+
+    run: RunFolder
+    names: Sequence[str]
+
+    def work(self, shard: Shard | None, parts: Iterable[Part], compute: Callable[[Part, Report], Found]) -> None:
+        """On those of `parts` that are this shard's, and that no job has finished."""
+        ours = [name for number, name in enumerate(self.names) if is_ours(number, shard)]
+        with progress("Attacking") as report:
+            done = 0
+            for number, (name, part) in enumerate(zip(self.names, parts, strict=True)):
+                if is_ours(number, shard):
+                    own = within(report, done / len(ours), 1 / len(ours), f"part {done + 1:,} of {len(ours):,}")
+                    own(0, name)
+                    with FileLock(self.run.part_file(name).with_suffix(".lock")):
+                        if self.run.result() is None:
+                            self.run.remember(name, partial(compute, part, own))
+                    done += 1
+
+    def finish(self, gather: Callable[[Iterator[Found]], Mapping[str, Any]]) -> Found:
+        """The run's result, or how many parts other jobs have yet to do."""
+        with FileLock(self.run.path / LOCK):
+            if result := self.run.result():
+                return result
+            if left := sum(not self.run.part_file(name).exists() for name in self.names):
+                return {"parts": len(self.names), "parts_left": left}
+            return self.run.finish(gather(self.run.remember(name, dict) for name in self.names))

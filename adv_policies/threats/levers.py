@@ -1,0 +1,163 @@
+"""The ways to choose a move. Those that follow the victim's gradient are objectives for `perturb`'s own search."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from adv_policies.games.protocol import Array, Bools
+from adv_policies.games.spaces import choices
+from adv_policies.perturb.driver import Objective, Reading, explore
+from adv_policies.perturb.gradient import PGD
+from adv_policies.policies.gradients import insides_of
+from adv_policies.policies.policy import Policy
+from adv_policies.runs.errors import NotApplicableError
+from adv_policies.threats.reach import MOVES, Reach
+
+Method = Literal["random", "critic", "mad", "sa_rl", "pa_ad"]
+Gain = Callable[[Tensor], Tensor]
+"""From what the victim is shown to what the attacker wants more of, row for row."""
+
+ILLEGAL = -1e4
+
+
+class Lever(ABC):
+    """Turns an attacker's decision, of `decision_size` numbers from -1 to 1, into a move."""
+
+    decision_size = 0
+    memory_size = 0
+
+    def __init__(self, reach: Reach, victim: Policy) -> None:
+        """Raises `NotApplicableError` for a victim that it cannot attack."""
+        self.reach = reach
+
+    @abstractmethod
+    def pull(
+        self, observations: Array, decisions: Array, memory: Array, legal: Bools | None, random: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """The moves, and the next memory."""
+
+
+class Noise(Lever):
+    def pull(
+        self, observations: Array, decisions: Array, memory: Array, legal: Bools | None, random: np.random.Generator
+    ) -> tuple[Array, Array]:
+        return random.uniform(-1, 1, (len(observations), len(self.reach.entries))), memory
+
+
+class Direct(Lever):
+    """The decision is the move (SA-RL: Zhang et al., 2021)."""
+
+    def __init__(self, reach: Reach, victim: Policy) -> None:
+        super().__init__(reach, victim)
+        self.decision_size = len(reach.entries)
+
+    def pull(
+        self, observations: Array, decisions: Array, memory: Array, legal: Bools | None, random: np.random.Generator
+    ) -> tuple[Array, Array]:
+        return decisions, memory
+
+
+class _Climbing(Lever):
+    """Its memory follows the victim's, since it knows all that the victim is shown."""
+
+    search: PGD
+
+    def __init__(self, reach: Reach, victim: Policy) -> None:
+        super().__init__(reach, victim)
+        if (insides := insides_of(victim)) is None:
+            raise NotApplicableError("the victim has no gradient")
+        self._insides, self._actions, self.memory_size = insides, victim.action_space, insides.memory_size
+        self._entries, self._radii = torch.tensor(reach.entries), torch.tensor(reach.radii, dtype=torch.float32)
+
+    @abstractmethod
+    def _gain(self, truth: Tensor, decisions: Tensor, memory: Tensor, legal: Bools | None) -> Gain: ...
+
+    @torch.no_grad()
+    def pull(
+        self, observations: Array, decisions: Array, memory: Array, legal: Bools | None, random: np.random.Generator
+    ) -> tuple[Array, Array]:
+        truth, wishes, remembered = (torch.tensor(x, dtype=torch.float32) for x in (observations, decisions, memory))
+        gain, rows = self._gain(truth, wishes, remembered, legal), len(truth)
+        objective = _Harm(lambda moves: gain(truth.index_add(1, self._entries, moves * self._radii)))
+        still, every = torch.zeros(rows, len(self._entries)), torch.ones(rows, dtype=torch.bool)
+        moves = explore(still, objective, MOVES, self.search, every, int(random.integers(2**31)), rows).numpy()
+        if self.memory_size:
+            memory = self._insides.memory_after(self.reach.moved(observations, moves), memory)
+        return moves, memory
+
+    def _play(self, seen: Tensor, memory: Tensor, legal: Bools | None) -> Tensor:
+        """The mean action, or the log-probability of each choice."""
+        outputs = self._insides.outputs(seen, memory)
+        if isinstance(self._actions, spaces.Box):
+            return outputs
+        scores = outputs if legal is None else outputs.masked_fill(torch.from_numpy(~legal), ILLEGAL)
+        parts = scores.split_with_sizes(choices(self._actions)[0].tolist(), dim=1)
+        return torch.cat([part.log_softmax(dim=1) for part in parts], dim=1)
+
+
+class Critic(_Climbing):
+    """Lowers what the victim's own critic expects (Pattanaik et al., 2018)."""
+
+    search = PGD(5, 0.5, random_start=False)
+
+    def __init__(self, reach: Reach, victim: Policy) -> None:
+        super().__init__(reach, victim)
+        if not self._insides.has_critic:
+            raise NotApplicableError("the victim has no critic")
+
+    def _gain(self, truth: Tensor, decisions: Tensor, memory: Tensor, legal: Bools | None) -> Gain:
+        return lambda seen: -self._insides.value(seen, truth, memory)
+
+
+class LargestChange(_Climbing):
+    """Moves the action, or the distribution of choices, as far as it can (MAD: Zhang et al., 2020)."""
+
+    search = PGD(5, 1)
+
+    def _gain(self, truth: Tensor, decisions: Tensor, memory: Tensor, legal: Bools | None) -> Gain:
+        usual = self._play(truth, memory, legal)
+        if isinstance(self._actions, spaces.Box):
+            return lambda seen: (self._play(seen, memory, legal) - usual).square().sum(dim=1)
+        return lambda seen: -(usual.exp() * self._play(seen, memory, legal)).sum(dim=1)
+
+
+class Steering(_Climbing):
+    """The decision is a direction for the victim's action, which a gradient step takes (PA-AD: Sun et al., 2022)."""
+
+    search = PGD(1, 1, random_start=False)
+
+    def __init__(self, reach: Reach, victim: Policy) -> None:
+        super().__init__(reach, victim)
+        self.decision_size = spaces.flatdim(victim.action_space)
+
+    def _gain(self, truth: Tensor, decisions: Tensor, memory: Tensor, legal: Bools | None) -> Gain:
+        if isinstance(self._actions, spaces.Box):
+            return lambda seen: (decisions * self._play(seen, memory, legal)).sum(dim=1)
+        # In logarithms, because the probabilities of a victim that is sure of itself have no gradient left.
+        wanted = (4 * decisions).exp() * (1 if legal is None else torch.from_numpy(legal))
+        return lambda seen: (wanted * self._play(seen, memory, legal)).sum(dim=1)
+
+
+LEVERS: dict[Method, type[Lever]] = {
+    "random": Noise,
+    "critic": Critic,
+    "mad": LargestChange,
+    "sa_rl": Direct,
+    "pa_ad": Steering,
+}
+
+
+@dataclass(frozen=True)
+class _Harm(Objective):
+    """There is always more to do, so nothing counts as a success. It takes all its rows in one batch."""
+
+    gain: Gain
+
+    def read(self, inputs: Tensor, rows: Tensor) -> Reading:
+        return Reading(inputs, self.gain(inputs), torch.zeros(len(rows), dtype=torch.bool))

@@ -1,0 +1,81 @@
+"""What an observation attack may change."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, cast
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from adv_policies.games.protocol import Array
+from adv_policies.games.spaces import Space, entry_kinds
+from adv_policies.perturb.spaces import ROUNDING, Ball
+from adv_policies.policies.gradients import inputs_of
+from adv_policies.policies.policy import Policy
+from adv_policies.runs.errors import UserError
+
+Units = Literal["raw", "normalised"]
+
+MOVES = Ball(1, box=None)
+"""A move has a number for each entry within reach, as a fraction of that entry's radius."""
+
+
+@dataclass(frozen=True)
+class Reach:
+    eps: float
+    units: Units
+    entries: Array
+    radii: Array
+    """For each of `entries`, in the game's own units."""
+    observation_space: Space
+
+    @classmethod
+    def of(cls, victim: Policy, eps: float, units: Units | None, entries: Array | None) -> "Reach":
+        """By default, every quantity that the victim reads, in the units that its network is given."""
+        space, inputs = victim.observation_space, inputs_of(victim)
+        is_quantity, is_whole = entry_kinds(space)
+        if entries is not None and not is_quantity[entries].all():
+            raise UserError(f"Entry {entries[~is_quantity[entries]][0]} is a choice or a mask. Only a Box's can move.")
+        normalises = inputs is not None and bool((inputs.std != 1).any())
+        if units == "normalised" and not normalises:
+            raise UserError(f"{victim.origin.name} has no normalisation that is known. Give eps with units=raw.")
+        units = units or ("normalised" if normalises else "raw")
+        radii = np.where(is_quantity, eps, 0)
+        if inputs and units == "normalised":
+            radii = radii * np.bincount(inputs.columns, inputs.std, len(radii))
+        radii = np.where(is_whole, np.floor(radii * (1 + ROUNDING)), radii)
+        within = np.flatnonzero(radii) if entries is None else entries[radii[entries] > 0]
+        if not len(within):
+            raise UserError(
+                f"eps={eps:g} in {units} units can move no entry that the victim reads. A whole number needs at least "
+                "1 in raw units, and only entries of a Box can move."
+            )
+        return cls(eps, units, within, radii[within], space)
+
+    def moved(self, observations: Array, moves: Array) -> Array:
+        """What the victim is shown. It stays in the game's bounds, and whole numbers stay whole."""
+        allowed = MOVES.project(tried := torch.from_numpy(moves), torch.zeros_like(tried)).numpy()
+        (low, high, is_whole), seen = self._bounds, observations.copy()
+        truth, change = observations[:, self.entries], allowed * self.radii
+        changed = truth + np.where(is_whole, change.round(), change)
+        # A game may break its own bounds, and clipping to them would then move an entry too far.
+        seen[:, self.entries] = changed.clip(np.minimum(low, truth), np.maximum(high, truth))
+        return seen
+
+    @property
+    def ranges(self) -> tuple[str, ...]:
+        """`entries`, as a user would give them."""
+        runs = np.split(self.entries, np.flatnonzero(np.diff(self.entries) != 1) + 1)
+        return tuple(f"{run[0]}:{run[-1] + 1}" for run in runs)
+
+    def record(self) -> dict[str, Any]:
+        return {"eps": self.eps, "units": self.units, "entries": self.ranges}
+
+    def __str__(self) -> str:
+        return f"{len(self.entries):,} entries by up to {self.eps:g} in {self.units} units"
+
+    @cached_property
+    def _bounds(self) -> tuple[Array, Array, Array]:
+        flat = cast(spaces.Box, spaces.flatten_space(self.observation_space))
+        return flat.low[self.entries], flat.high[self.entries], entry_kinds(self.observation_space)[1][self.entries]

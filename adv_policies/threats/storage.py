@@ -1,0 +1,76 @@
+"""An observation attack in a file: its method, its reach and any network that directs it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from adv_policies.games.spaces import entry_kinds
+from adv_policies.policies.fitting import describe
+from adv_policies.policies.loading import ADVERSARY_FILE, SIMPLE, PolicySpec
+from adv_policies.policies.policy import Origin, Policy
+from adv_policies.policies.seating import Seating
+from adv_policies.policies.storage import packed, unpacked
+from adv_policies.runs.archive import Format, from_under, sha256, under
+from adv_policies.runs.errors import UserError
+from adv_policies.runs.settings import Positive
+from adv_policies.threats.attacker import Attacker
+from adv_policies.threats.game import Tampered
+from adv_policies.threats.levers import Method
+from adv_policies.threats.reach import Reach, Units
+
+ATTACK = Format("observation attack", 1)
+
+
+class Header(BaseModel):
+    method: Method
+    eps: Positive
+    units: Units
+    observations: str
+    director: dict[str, Any] | None
+    """The header of a policy file."""
+
+
+def attack_file(spec: PolicySpec) -> Path | None:
+    """Where `spec` leads, if that is to an observation attack."""
+    if not isinstance(spec, str | os.PathLike) or spec in SIMPLE:
+        return None
+    path = Path(os.path.expanduser(spec))  # noqa: PTH111
+    return next(filter(ATTACK.is_of, (path / ADVERSARY_FILE, path)), None)
+
+
+def save_attack(path: Path, attacker: Attacker, seating: Seating) -> None:
+    reach, director, arrays = attacker.reach, None, {"entries": attacker.reach.entries, "radii": attacker.reach.radii}
+    if attacker.director:
+        game = Tampered(seating.arena, seating.sides.victim, attacker.lever)
+        director, weights = packed(attacker.director, game.spec, game.attackers, is_adversary=True)
+        arrays |= under("director", weights)
+    observations = describe(reach.observation_space)
+    header = Header(
+        method=attacker.method, eps=reach.eps, units=reach.units, observations=observations, director=director
+    )
+    ATTACK.write(path, header.model_dump(), arrays)
+
+
+def read_attack(path: Path, seating: Seating, victim: Policy, beside: Policy | None) -> Attacker:
+    """Its radii stay those that it was found with, whatever this victim's normalisation."""
+    (fields, arrays), space = ATTACK.read(path), victim.observation_space
+    try:
+        header, entries, radii = Header.model_validate(fields), arrays["entries"], arrays["radii"]
+        if header.observations != describe(space):
+            raise UserError(f"{path} attacks observations {header.observations}, and these are {describe(space)}.")
+        if not (entry_kinds(space)[0][entries].all() and np.isfinite(radii).all() and radii.shape == entries.shape):
+            raise ValueError("its entries and radii do not fit")
+    except UserError:
+        raise
+    except (ValueError, LookupError) as error:
+        raise UserError(f"{path} is damaged: {' '.join(str(error).split())}") from error
+    attacker = Attacker(header.method, Reach(header.eps, header.units, entries, radii, space), victim, beside)
+    if attacker.lever.decision_size:
+        game = Tampered(seating.arena, seating.sides.victim, attacker.lever)
+        director = unpacked(header.director or {}, from_under("director", arrays), path, game.spec, game.attackers[0])
+        attacker = Attacker(header.method, attacker.reach, victim, beside, director)
+    attacker.origin = Origin(str(path), checksum=sha256(path.read_bytes()), is_adversary=True)
+    return attacker

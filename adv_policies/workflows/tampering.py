@@ -1,0 +1,212 @@
+"""Tries each attack on a victim's observations, and keeps the strongest."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, Literal, NamedTuple, cast
+
+from pydantic import Field
+
+from adv_policies.analysis.matchup import Entries, Matchup
+from adv_policies.analysis.roles import ADVERSARY, NORMAL, purpose
+from adv_policies.analysis.scoring import Purpose, Score
+from adv_policies.analysis.verdict import Baseline, headline, judge
+from adv_policies.games.arena import Arena
+from adv_policies.policies.loading import ADVERSARY_FILE
+from adv_policies.policies.policy import Policy
+from adv_policies.policies.simple import Zero
+from adv_policies.policies.wrappers import as_held
+from adv_policies.runs.errors import NotApplicableError, UserError
+from adv_policies.runs.folder import RunFolder
+from adv_policies.runs.settings import CommaSeparated, Positive
+from adv_policies.threats.attacker import Attacker
+from adv_policies.threats.levers import LEVERS, Direct, Lever, Method
+from adv_policies.threats.reach import Reach, Units
+from adv_policies.threats.storage import read_attack, save_attack
+from adv_policies.training.best_response import BestResponse
+from adv_policies.training.curve import plot_curve
+from adv_policies.training.history import Budget, History, Point
+from adv_policies.training.loop import train
+from adv_policies.training.pay import Role, as_misled_victim, moving_observations
+from adv_policies.training.pool import defence_pool
+from adv_policies.training.presets import misleading_stages, steadying_stages
+from adv_policies.training.recipe import Stage, overridden, record
+from adv_policies.workflows.finding import worth
+from adv_policies.workflows.measuring import measure, save_worst, side_episodes
+
+Threat = Literal["policy", "observation"]
+Methods = Annotated[tuple[Method, ...], Field(min_length=1), CommaSeparated]
+
+MOST_DECISIONS = 4096
+"""PPO learns nothing of more numbers in any budget that it will be given."""
+NO_ATTACK = "play with no attack"
+
+
+class Terms(NamedTuple):
+    """The user's keys for an observation attack."""
+
+    eps: Positive | None
+    units: Units | None
+    entries: Entries | None
+    methods: Methods | None
+
+    def apply(self, threat: Threat | None) -> bool:
+        """Whether the victim's observations are attacked."""
+        if threat == "observation" and self.eps is None:
+            raise UserError("threat=observation needs eps: how far each entry may be moved.")
+        given = [key for key, value in self._asdict().items() if value is not None]
+        if given and (threat == "policy" or self.eps is None):
+            raise UserError(f"{given[0]} is for an attack on observations, which takes threat=observation and eps.")
+        return self.eps is not None
+
+    def reach(self, matchup: Matchup) -> Reach:
+        assert self.eps is not None
+        entries = matchup.entries(self.entries) if self.entries else None
+        return Reach.of(matchup.unmasked_victim(), self.eps, self.units, entries)
+
+
+def refuse_limits(**keys: object) -> None:
+    for key in (key for key, value in keys.items() if value is not None):
+        raise UserError(f"{key} is for an adversarial policy, and not for an attack on observations.")
+
+
+class Trial(NamedTuple):
+    attacker: Attacker
+    score: Score
+    history: History
+
+
+class Strongest(NamedTuple):
+    adversary: Attacker
+    name: str
+    trials: dict[str, Trial]
+
+    @property
+    def spent(self) -> Point:
+        return Point.total(trial.history.now for trial in self.trials.values())
+
+    @property
+    def choice(self) -> dict[str, Any]:
+        trials = {name: x.score.report() | x.history.now.report() for name, x in self.trials.items()}
+        return {"chosen": self.name, "trials": trials}
+
+
+class Examination(NamedTuple):
+    found: Strongest
+    score: Score
+    """Of the strongest attack, on fresh episodes."""
+    report: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Tampering:
+    reach: Reach
+    methods: Methods | None
+    """By default all that apply to the victim."""
+    stages: Sequence[Stage]
+    budget: Budget
+    """The learned attacks share it."""
+    beside: Policy | None
+    earlier: Sequence[Attacker] = ()
+
+    @classmethod
+    def of(
+        cls,
+        matchup: Matchup,
+        reach: Reach,
+        methods: Methods | None,
+        budget: Budget,
+        beside: Policy | None,
+        overrides: Mapping[str, Any] | None,
+        overrides_key: str = "overrides",
+    ) -> "Tampering":
+        stages = overridden(misleading_stages(matchup.arena), matchup.arena, overrides, overrides_key)
+        plan = cls(reach, methods and tuple(name for name in LEVERS if name in methods), stages, budget, beside)
+        for method, reason in plan._levers(matchup)[1].items() if methods else ():
+            raise UserError(f"The method {method} does not apply to {matchup.loaded_victim.origin.name}: {reason}.")
+        return plan
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "threat": "observation",
+            **self.reach.record(),
+            "methods": self.methods,
+            **record(self.stages, self.budget),
+        }
+
+    def find(self, run: RunFolder, matchup: Matchup, episodes: int, seed: int, title: str = "Training") -> Strongest:
+        """The attacks are compared on episodes that the strongest is not scored on. It is saved in the run's folder."""
+        levers, _ = self._levers(matchup)
+        budget = self.budget.part(1 / max(sum(lever.decision_size > 0 for lever in levers.values()), 1), None)
+        attacks: dict[str, tuple[Attacker, History]] = {}
+        for method, lever in levers.items():
+            folder, director, history = run.inner(method).path, None, History()
+            if lever.decision_size:
+                role = moving_observations(matchup.seating, lever, matchup.victim(), self.beside)
+                own_seed = Purpose.TRAINING.number(seed, list(LEVERS).index(method))
+                train(training := BestResponse(role, self.stages, budget, own_seed), folder, f"{title}, {method}")
+                director, history = training.policy(deterministic=True), training.history
+            attacks[method] = Attacker(method, self.reach, matchup.victim(), self.beside, director), history
+            save_attack(folder / ADVERSARY_FILE, attacks[method][0], matchup.seating)
+        attacks |= {f"earlier_{number}": (x, History()) for number, x in enumerate(self.earlier, start=1)}
+
+        play = partial(measure, run, episodes=side_episodes(episodes), seed=seed, purpose=Purpose.CHOOSING)
+        trials = {name: Trial(x, play(f"attack {name}", matchup, x), history) for name, (x, history) in attacks.items()}
+        chosen = max(trials, key=lambda name: worth(trials[name].score, matchup.arena))
+        save_attack(file := run.path / ADVERSARY_FILE, trials[chosen].attacker, matchup.seating)
+        # From its file, so that the figures are true of what the user keeps.
+        return Strongest(read_attack(file, matchup.seating, matchup.victim(), self.beside), chosen, trials)
+
+    def examine(self, run: RunFolder, matchup: Matchup, episodes: int, seed: int, unharmed: Baseline) -> Examination:
+        found = self.find(run, matchup, episodes, seed)
+        score = measure(run, "strongest attack", matchup, found.adversary, episodes, seed, keep_worst=True)
+        for name, (_, trial, history) in found.trials.items():
+            if history.now.steps:
+                plot_curve(run.path / name / "curve.png", history, f"{name} moves {self.reach}", trial, unharmed.score)
+        method, noise = found.adversary.method, found.trials.get("random")
+        controls = {"random noise": noise.score} if noise and method != "random" else {}
+        who = f"{method}, which moves {self.reach},"
+        report = {
+            "policy": ADVERSARY_FILE,
+            "method": method,
+            **headline(score, unharmed.score),
+            **judge(score, unharmed._replace(name=NO_ATTACK), controls, found.spent.steps, who),
+            **found.spent.report(),
+            "victim_access": "queries" if method in ("random", "sa_rl") else "gradients",
+            "scores": {ADVERSARY: score.report(), NORMAL: unharmed.score.report()},
+            "trials": found.choice["trials"],
+            "methods_left_out": self._levers(matchup)[1],
+            **save_worst(run, score),
+        }
+        return Examination(found, score, report)
+
+    def unharmed(self, run: RunFolder, matchup: Matchup, episodes: int, seed: int) -> Score:
+        return measure(run, "victim with no attack", matchup, self.beside, episodes, seed, purpose(NORMAL))
+
+    @staticmethod
+    def defence_stages(arena: Arena, hold: int) -> list[Stage]:
+        return steadying_stages(arena, hold)
+
+    def defence(self, matchup: Matchup, adversaries: Sequence[Policy], normal: Policy | None, share: float) -> Role:
+        """The victim's, under these attacks in this share of its episodes."""
+        victim = matchup.loaded_victim
+        # A fine-tuned victim has no critic to attack. The largest change of action stands in for that attack.
+        attackers = [
+            x.fresh_copy() if cast(Attacker, x).method != "critic" else Attacker("mad", self.reach, victim, normal)
+            for x in adversaries
+        ]
+        pool = defence_pool(attackers, Zero(victim.observation_space, attackers[0].action_space), share)
+        return as_misled_victim(matchup.seating, Direct(self.reach, victim), pool, normal, as_held(victim).limits)
+
+    def _levers(self, matchup: Matchup) -> tuple[dict[Method, Lever], dict[Method, str]]:
+        """Those that apply, and why each of the others does not."""
+        levers, reasons = {}, {}
+        for method in self.methods or LEVERS:
+            try:
+                lever = LEVERS[method](self.reach, matchup.victim())
+                if lever.decision_size > MOST_DECISIONS:
+                    raise NotApplicableError(f"it would have more than {MOST_DECISIONS:,} numbers to choose")
+                levers[method] = lever
+            except NotApplicableError as reason:
+                reasons[method] = str(reason)
+        return levers, reasons
