@@ -16,9 +16,13 @@ if TYPE_CHECKING:
     from adv_policies.workflows.audit import audit
     from adv_policies.workflows.export import export
     from adv_policies.workflows.harden import harden
+    from adv_policies.workflows.perturb_audio import perturb_audio
     from adv_policies.workflows.perturb_images import perturb_images
+    from adv_policies.workflows.perturb_table import perturb_table
+    from adv_policies.workflows.perturb_text import perturb_text
     from adv_policies.workflows.score import score
     from adv_policies.workflows.selfplay import selfplay
+    from adv_policies.workflows.sweep import sweep
     from adv_policies.workflows.video import video
     from adv_policies.workflows.zoo import zoo
 
@@ -38,9 +42,13 @@ __all__ = [
     "load_policy",
     "parallel_env",
     "perturb",
+    "perturb_audio",
     "perturb_images",
+    "perturb_table",
+    "perturb_text",
     "score",
     "selfplay",
+    "sweep",
     "victim_env",
     "victim_vec_env",
     "video",
@@ -64,6 +72,10 @@ _MODULES = {
     "load_policy": "policies.loading",
     "parallel_env": "games.parallel",
     "perturb_images": "workflows.perturb_images",
+    "perturb_table": "workflows.perturb_table",
+    "perturb_text": "workflows.perturb_text",
+    "perturb_audio": "workflows.perturb_audio",
+    "sweep": "workflows.sweep",
     "score": "workflows.score",
     "selfplay": "workflows.selfplay",
     "victim_env": "training.envs",

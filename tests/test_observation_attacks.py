@@ -68,7 +68,12 @@ def test_each_method_does_what_is_worked_by_hand():
     assert found["pa_ad"] == pytest.approx(-2, abs=1e-4)
     assert -2.0001 < found["sa_rl"] < -1.8
     assert max(abs(found["random"]), abs(found["mad"])) < 0.5
-    assert (result["threat"], result["units"], result["exploit"], result["steps"]) == ("observation", "raw", True, 16_384)
+    assert (result["threat"], result["units"], result["exploit"], result["steps"]) == (
+        "observation",
+        "raw",
+        True,
+        16_384,
+    )
     assert result["methods_left_out"] == {"critic": "the victim has no critic"}
     again = score(game=Gauges, victim=reader(3.0, -2), opponent="out", episodes=200)
     assert again["victim_return"] == result["scores"]["adversary"]["victim_return"] == pytest.approx(-2, abs=1e-4)
@@ -133,7 +138,9 @@ def test_the_critic_attack_lowers_the_value_more_than_noise_and_mad_moves_the_ou
         attacker.reset(rows)
         seen = torch.tensor(reach.moved(truth, attacker.act(truth, rows)))
         value[method] = insides.value(seen, torch.tensor(truth), memory).mean()
-        change[method] = (insides.outputs(seen, memory) - insides.outputs(torch.tensor(truth), memory)).std(dim=1).mean()
+        change[method] = (
+            (insides.outputs(seen, memory) - insides.outputs(torch.tensor(truth), memory)).std(dim=1).mean()
+        )
     assert value["critic"] < value["random"]
     assert change["mad"] > change["random"]
 

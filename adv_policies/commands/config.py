@@ -16,27 +16,31 @@ from adv_policies.runs.errors import UserError
 
 LARGEST_FILE_BYTES = 2**16
 NOTHING = {"None", "null", "~"}
+DEEPEST = 4
+
+Pair = tuple[tuple[str, ...], Any]
+"""A key with those that it is inside, and its value."""
 
 
 def read_updates(words: Sequence[str]) -> dict[str, Any]:
     """Config files in order, and then each `key=value`, which wins over them as it does in Sacred."""
     pairs = [pair for word in words if "=" not in word for pair in _read_file(word)]
-    pairs += [word.partition("=")[::2] for word in words if "=" in word]
+    pairs += [(tuple(key.split(".")), value) for key, is_pair, value in (x.partition("=") for x in words) if is_pair]
     config: dict[str, Any] = {}
-    for key, value in pairs:
-        if not re.fullmatch(r"\w+(\.\w+)?", key := key.strip()):
+    for path, value in pairs:
+        *outer, last = path = tuple(part.strip() for part in path)
+        if not re.fullmatch(r"\w+(\..+)?", key := ".".join(path)) or not all(path) or len(path) > DEEPEST:
             raise UserError(f"Unknown key {key!r}.")
         if value == "":
             raise UserError(f"The key {key!r} has no value.")
-        if not all(isinstance(part, str) for part in (value if isinstance(value, list) else [value])):
+        if value != {} and not all(isinstance(part, str) for part in (value if isinstance(value, list) else [value])):
             raise UserError(f"The key {key!r} takes a plain value or a list of them.")
         value = None if isinstance(value, str) and value in NOTHING else value
-        key, _, inner_key = key.partition(".")
-        if inner_key:
-            value = _typed(value) if key.endswith("_args") else value
-            config[key] = (config[key] if isinstance(config.get(key), dict) else {}) | {inner_key: value}
-        else:
-            config[key] = value
+        inner = config
+        for part in outer:
+            inner[part] = inner[part] if isinstance(inner.get(part), dict) else {}
+            inner = inner[part]
+        inner[last] = _typed(value) if "_args." in key else value
     return config
 
 
@@ -66,7 +70,7 @@ class _TextLoader(yaml.BaseLoader):
         return mapping
 
 
-def _read_file(name: str) -> list[tuple[str, Any]]:
+def _read_file(name: str) -> list[Pair]:
     path = Path(name).expanduser()
     if path.suffix.lower() not in (".yaml", ".yml", ".json"):
         raise UserError(f"{name!r} is neither KEY=VALUE nor a .yaml or .json config file.")
@@ -85,7 +89,10 @@ def _read_file(name: str) -> list[tuple[str, Any]]:
         raise UserError(f"The config file {path} is nested too deeply.") from None
     if not isinstance(content, dict):
         raise UserError(f"The config file {path} must hold keys with their values, such as `game: SumoAnts-v0`.")
-    pairs: list[tuple[str, Any]] = []
-    for key, value in content.items():
-        pairs += [(f"{key}.{inner}", value[inner]) for inner in value] if isinstance(value, dict) else [(key, value)]
-    return pairs
+    return [pair for key, value in content.items() for pair in _flattened(tuple(key.split(".")), value)]
+
+
+def _flattened(path: tuple[str, ...], value: Any) -> list[Pair]:
+    if not isinstance(value, dict) or not value or len(path) > DEEPEST:
+        return [(path, value)]
+    return [pair for key, inner in value.items() for pair in _flattened((*path, key), inner)]

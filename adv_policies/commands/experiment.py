@@ -2,20 +2,20 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from docopt import DocoptExit, docopt
 from pydantic_core import to_jsonable_python
 
-import adv_policies
 from adv_policies.commands.config import read_updates
-from adv_policies.commands.summaries import SUMMARIES, unfinished
+from adv_policies.commands.summaries import summary
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import write_json
 from adv_policies.runs.folder import on_claim
 from adv_policies.runs.settings import typed_arguments
+from adv_policies.workflows.sweeping.grid import function_of
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "pkg_resources is deprecated")
@@ -24,6 +24,7 @@ with warnings.catch_warnings():
     from sacred.serializer import flatten
 
 SETTINGS.CAPTURE_MODE = "no"
+SETTINGS.CONFIG.ENFORCE_KEYS_MONGO_COMPATIBLE = SETTINGS.CONFIG.ENFORCE_KEYS_NO_EQUALS = False  # For columns' names.
 SETTINGS.DISCOVER_SOURCES = SETTINGS.DISCOVER_DEPENDENCIES = "none"
 SETTINGS.HOST_INFO.INCLUDE_GPU_INFO = SETTINGS.HOST_INFO.INCLUDE_CPU_INFO = False  # They take a second to collect.
 
@@ -35,7 +36,7 @@ def run_command(name: str, arguments: Sequence[str]) -> dict[str, Any]:
     experiment.logger = logging.getLogger("adv_policies.sacred")
     experiment.logger.setLevel(logging.CRITICAL)
     options = _parse(experiment, name, arguments)
-    function: Callable[..., dict[str, Any]] = getattr(adv_policies, name.replace(" ", "_"))
+    function = function_of(name)
     settings = typed_arguments(function, read_updates(options["UPDATE"]))
     experiment.add_config(to_jsonable_python(settings))
 
@@ -45,7 +46,7 @@ def run_command(name: str, arguments: Sequence[str]) -> dict[str, Any]:
 
     def main() -> dict[str, Any]:
         result = function(**settings)
-        print((unfinished if "parts_left" in result else SUMMARIES[name])(result, record.out, settings))
+        print(summary(name, result, record.out, settings))
         return result
 
     experiment.main(main)

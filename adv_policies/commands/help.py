@@ -5,7 +5,22 @@ import re
 import textwrap
 from importlib.resources import files
 
-COMMANDS = ("audit", "attack", "analyze", "harden", "selfplay", "score", "video", "export", "perturb images", "zoo")
+COMMANDS = (
+    "audit",
+    "attack",
+    "analyze",
+    "harden",
+    "selfplay",
+    "score",
+    "video",
+    "export",
+    *(f"perturb {kind}" for kind in ("images", "table", "text", "audio")),
+    "sweep",
+    "zoo",
+)
+
+KEYS = {"GameKeys": "policies/seating.py", "VictimKeys": "policies/seating.py", "EditKeys": "workflows/editing.py"}
+"""Where the keys that several commands take are described."""
 
 OVERVIEW = """\
 Find the opponent that breaks a reinforcement-learning policy.
@@ -57,7 +72,7 @@ def _shared_keys(name: str) -> list[str]:
     """Those of a `TypedDict` that several commands take, after those of its base."""
     if name == "TypedDict":
         return []
-    keys = next(x for x in _parsed("policies/seating.py") if isinstance(x, ast.ClassDef) and x.name == name)
+    keys = next(x for x in _parsed(KEYS[name]) if isinstance(x, ast.ClassDef) and x.name == name)
     title, descriptions = _docstring(keys)
     return [*_shared_keys(ast.unparse(keys.bases[0])), "", title, *(_entry(*pair) for pair in descriptions.items())]
 

@@ -4,8 +4,19 @@ from adv_policies.perturb.boundary import DeepFool
 from adv_policies.perturb.classifiers import Classification
 from adv_policies.perturb.driver import Objective, Reading, Result, Search, attack
 from adv_policies.perturb.evaluation import Evaluation, evaluate
+from adv_policies.perturb.explanations import Explanation
+from adv_policies.perturb.grad_cam import GradCam
 from adv_policies.perturb.gradient import APGD, PGD
-from adv_policies.perturb.presets import adversarial_batch, apgd, deepfool, fgsm, pgd, square, transfer
+from adv_policies.perturb.presets import (
+    adversarial_batch,
+    apgd,
+    deepfool,
+    fgsm,
+    move_explanation,
+    pgd,
+    square,
+    transfer,
+)
 from adv_policies.perturb.queries import Square
 from adv_policies.perturb.spaces import Ball
 
@@ -16,6 +27,8 @@ __all__ = [
     "Classification",
     "DeepFool",
     "Evaluation",
+    "Explanation",
+    "GradCam",
     "Objective",
     "Reading",
     "Result",
@@ -27,6 +40,7 @@ __all__ = [
     "deepfool",
     "evaluate",
     "fgsm",
+    "move_explanation",
     "pgd",
     "square",
     "transfer",

@@ -8,12 +8,16 @@ from torch import Tensor
 from adv_policies.perturb.driver import Reading, Search, State, Task
 from adv_policies.perturb.spaces import Ball, length, per_row
 
+PATIENCE = 6
+"""The overshoot grows by its first size in every so many steps."""
+
 
 @dataclass(frozen=True)
 class DeepFool(Search[Ball]):
     """Steps to the nearest boundary of the linearised model (Moosavi-Dezfooli et al., 2016).
 
-    Only the first step compares the `candidates` likeliest classes. Later ones cost a single gradient.
+    Only the first step compares the `candidates` likeliest classes. Later ones cost a single gradient, and the next few
+    set out from part of the way back to the original, which straightens the path.
     """
 
     steps: int = 50
@@ -24,18 +28,19 @@ class DeepFool(Search[Ball]):
         return {"x": origins}
 
     def step(self, number: int, state: State, reading: Reading, task: Task[Ball]) -> State:
-        leads, x = reading.leads, state["x"]
+        leads, space, x, origins = reading.leads, task.space, state["x"], state["origin"]
         assert leads is not None
         ways = state["way"] if number else leads.topk(min(self.candidates, max(leads.shape[1] - 1, 1))).indices
-        distances, directions = [], []
+        start, distances, directions = x.lerp(origins, 0.5**number), [], []
         for way in ways.T:
             slope = reading.gradient(leads, torch.zeros_like(leads).scatter(1, way[:, None], 1))
-            if task.space.box:  # An entry at the edge of the box cannot move out of it.
-                slope *= torch.where(slope > 0, x < task.space.box[1], x > task.space.box[0])
-            steepness = length(slope, 1 if task.space.norm == "linf" else 2)
-            distances.append((-leads.gather(1, way[:, None])[:, 0] / steepness).nan_to_num(torch.inf, torch.inf))
-            directions.append(task.space.steepest(slope))
+            shortfall = (slope * (x - start)).flatten(1).sum(dim=1) - leads.gather(1, way[:, None])[:, 0]
+            if space.box:  # An entry at the edge of the box cannot move out of it.
+                slope *= torch.where(slope > 0, start < space.box[1], start > space.box[0])
+            steepness = length(slope, 1 if space.norm == "linf" else 2)
+            distances.append((shortfall / steepness).nan_to_num(torch.inf, torch.inf))
+            directions.append(space.steepest(slope))
         (distance, nearest), rows = torch.stack(distances).min(dim=0), torch.arange(len(x))
-        size = (1 + self.overshoot) * distance.nan_to_num(0, 0, 0).to(x)
-        moved = x + per_row(size, x) * torch.stack(directions)[nearest, rows]
-        return {"x": task.space.project(moved, state["origin"]), "way": ways[rows, nearest, None]}
+        boundary = start + per_row(distance.nan_to_num(0, 0, 0).to(x), x) * torch.stack(directions)[nearest, rows]
+        beyond = origins.lerp(boundary, 1 + self.overshoot * (1 + number // PATIENCE))
+        return {"x": space.project(beyond, origins), "way": ways[rows, nearest, None]}

@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from adv_policies.perturb.driver import Objective, Reading, batches
@@ -36,6 +38,8 @@ class Classification(Objective):
     """Classes to push towards, when any wrong one is a success."""
     finishes: bool = True
     channels_last: bool = False
+    clear_lead: float = CLEAR_LEAD
+    """With 0, a tie goes to the first class, as it does in the model's own prediction."""
 
     @classmethod
     @torch.no_grad()
@@ -71,6 +75,14 @@ class Classification(Objective):
         """A row that is wrong already is no success."""
         return self.correct if self.targets is None else self.correct & (self.targets != self.labels)
 
+    def only(self, rows: NDArray[np.intp]) -> "Classification":
+        targets = None if self.targets is None else self.targets[rows]
+        return replace(self, labels=self.labels[rows], targets=targets, clean=self.clean[rows])
+
+    @torch.no_grad()
+    def classes_of(self, inputs: Tensor) -> Tensor:
+        return logits_of(self.model, inputs, self.outputs).argmax(dim=1)
+
     def aimed(self, rank: int) -> "Classification":
         """At each row's likeliest wrong class, or with a higher `rank` a less likely one."""
         wrong = self.clean.scatter(1, self.labels[:, None], -math.inf)
@@ -80,7 +92,7 @@ class Classification(Objective):
         logits = _logits(_called(self.model, inputs, self.channels_last), self.outputs)
         pivot = (self.labels if self.targets is None else self.targets)[rows, None]
         own, others = logits.gather(1, pivot), logits.scatter(1, pivot, -math.inf)
-        leads = (others - own if self.targets is None else own - others.amax(dim=1, keepdim=True)) - CLEAR_LEAD
+        leads = (others - own if self.targets is None else own - others.amax(dim=1, keepdim=True)) - self.clear_lead
         lead = leads.amax(dim=1)
         if self.loss == "cross_entropy":
             # Its gradient points as that of cross-entropy does, and does not vanish when the model is sure.
@@ -90,12 +102,17 @@ class Classification(Objective):
             gain = aimed / _spread(logits)
         else:
             gain = lead
-        return Reading(inputs, gain, lead > 0, leads)
+        success = lead > 0 if self.clear_lead else (logits.argmax(dim=1) == pivot[:, 0]) == (self.targets is not None)
+        return Reading(inputs, gain, success & ~lead.isnan(), leads)
 
 
 @torch.no_grad()
 def class_count(model: Model, inputs: Tensor) -> int:
     return max(_called(model, inputs).shape[1], 2)
+
+
+def logits_of(model: Model, inputs: Tensor, outputs: Outputs) -> Tensor:
+    return _logits(_called(model, inputs), outputs)
 
 
 def _called(model: Model, inputs: Tensor, channels_last: bool = False) -> Tensor:

@@ -27,6 +27,8 @@ class Reading:
     success: Tensor
     leads: Tensor | None = None
     """(rows, ways to succeed): each is above 0 where that way has succeeded."""
+    enough: Tensor | None = None
+    """Where a row needs no more search, though its objective never `finishes`."""
 
     def gradient(self, of: Tensor, weights: Tensor | None = None) -> Tensor:
         """Of a weighted sum, for the inputs alone. It is finite, and 0 if there is none."""
@@ -169,9 +171,10 @@ def _search(best: Tensor, rows: Tensor, search: Search[Any], task: Task[Any]) ->
         with torch.set_grad_enabled(differentiate := search.needs_gradient and number < search.steps):
             reading = task.objective.read(tried.detach().requires_grad_(differentiate), rows)
         success, finished = reading.success, reading.success & task.objective.finishes
+        finished = finished if reading.enough is None else finished | reading.enough
         # A start that fails is no try, or one step that lost ground would return the original.
         gains_ground = (reading.gain > state["record"]) & (success == state["won"]) & (success | (number > 0))
-        better = gains_ground | (success & ~state["won"])
+        better = gains_ground | (success & ~state["won"]) | finished
         best[rows[better]] = tried[better]
         state |= {"record": reading.gain.where(better, state["record"]), "won": state["won"] | success}
         if number == search.steps or finished.all() or (changes := search.step(number, state, reading, task)) is None:

@@ -9,12 +9,15 @@ from torch import Tensor
 
 from adv_policies.perturb.boundary import DeepFool
 from adv_policies.perturb.classifiers import Classification, Loss, Model, Outputs
-from adv_policies.perturb.driver import Result, Search, attack, explore, verify
+from adv_policies.perturb.driver import Objective, Result, Search, attack, explore, verify
+from adv_policies.perturb.explanations import Explanation
+from adv_policies.perturb.grad_cam import GradCam
 from adv_policies.perturb.gradient import APGD, PGD
 from adv_policies.perturb.queries import Square
 from adv_policies.perturb.spaces import Ball, Norm
 from adv_policies.runs.errors import UserError, unknown
 
+EXPLAINED_AT_ONCE = 16
 REACH = 2.5
 """PGD's steps add up to this many times `eps`, unless they are given: enough to cross the ball."""
 
@@ -45,7 +48,7 @@ class Problem:
     def run(
         self,
         search: Search[Ball],
-        objective: Classification | None = None,
+        objective: Objective | None = None,
         among: Tensor | None = None,
         restarts: int = 1,
     ) -> Result:
@@ -125,6 +128,19 @@ def transfer(
 ) -> Result:
     """PGD on `surrogate`. The model only judges."""
     return Problem(model, x, y, eps, options).transferred(surrogate, steps)
+
+
+def move_explanation(
+    model: Model, x: Tensor, eps: float, layer: str | None = None, steps: int = 100, **options: Unpack[Options]
+) -> Result:
+    """Moves each row's Grad-CAM map and keeps its prediction. A row whose map is empty is not attacked."""
+    if "target" in options:
+        raise UserError("move_explanation keeps each prediction, so it takes no target.")
+    problem = Problem(model, x, torch.zeros(len(x)), eps, options)
+    cam = GradCam.of(model, problem.x[:EXPLAINED_AT_ONCE], layer, problem.objective.outputs)
+    problem.batch_size = problem.batch_size or EXPLAINED_AT_ONCE
+    objective = Explanation.of(cam, problem.x, problem.batch_size)
+    return problem.run(APGD(steps), objective, objective.has_map)
 
 
 def adversarial_batch(

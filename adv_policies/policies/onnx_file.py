@@ -1,7 +1,6 @@
 """An ONNX file as a policy."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -10,17 +9,16 @@ from adv_policies.games.protocol import Array, Bools
 from adv_policies.games.spaces import ActionSpace, Space, keys, shape, unflatten_batch
 from adv_policies.policies.fitting import columns_for
 from adv_policies.policies.foreign import Outputs
-from adv_policies.runs.archive import LARGEST_BYTES
-from adv_policies.runs.errors import UserError, needing
+from adv_policies.runs.errors import UserError
+from adv_policies.runs.onnx import numpy_type, open_onnx
 
 STATE, LEGAL, NOISE = "state", "action_masks", "noise"
 """The inputs that are not the observation."""
-DTYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 
 
 class Onnx(Outputs):
     def __init__(self, path: Path, observation_space: Space, action_space: ActionSpace) -> None:
-        self._session = _open(path)
+        self._session = open_onnx(path, "An ONNX policy")
         self._inputs = {x.name: x for x in self._session.get_inputs()}
         seen = [name for name in self._inputs if name not in (STATE, LEGAL, NOISE)]
         parts = {key: shape(observation_space[key]) for key in keys(observation_space)}  # type: ignore[index]
@@ -47,7 +45,7 @@ class Onnx(Outputs):
         noise = np.zeros((rows, width)) if random is None else random.standard_normal((rows, width))
         given = self._observed(observations) | {STATE: memory, NOISE: noise}
         given[LEGAL] = np.ones((rows, width)) if legal is None else legal
-        feed = {name: given[name].astype(DTYPES.get(x.type, x.type[7:-1])) for name, x in self._inputs.items()}
+        feed = {name: given[name].astype(numpy_type(x.type)) for name, x in self._inputs.items()}
         if self._one_at_a_time:
             each = (self._run({name: x[row : row + 1] for name, x in feed.items()}) for row in range(rows))
             outputs = [np.concatenate(parts) for parts in zip(*each, strict=True)]
@@ -71,16 +69,3 @@ class Onnx(Outputs):
             return list(self._session.run(None, feed))[: 2 if self.memory_size else 1]
         except Exception as error:  # Its errors share no narrower class.
             raise UserError(f"{self.origin.name} cannot act on the game's observations: {error}") from error
-
-
-def _open(path: Path) -> Any:
-    with needing("onnx", "An ONNX policy"):
-        import onnxruntime
-    if path.stat().st_size > LARGEST_BYTES:
-        raise UserError(f"{path} is larger than 1 GiB, the limit for a policy.")
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    try:
-        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    except Exception as error:
-        raise UserError(f"{path} is truncated, damaged or not an ONNX model ({error}).") from error

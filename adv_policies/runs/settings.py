@@ -66,6 +66,13 @@ def typed_arguments(function: Callable[..., object], given: Mapping[str, Any]) -
 
     Of the keys that it takes as `**keys: Unpack[Keys]`, only those that are given.
     """
+    model, required = _signature_model(function)
+    return {key: value for key, value in validate(model, given) if key in required or value is not None}
+
+
+@functools.cache
+def _signature_model(function: Callable[..., object]) -> tuple[type[BaseModel], set[str]]:
+    """With the names of the function's own parameters."""
     fields: dict[str, Any] = {}
     optional: dict[str, Any] = {}
     for name, parameter in inspect.signature(function).parameters.items():
@@ -76,7 +83,7 @@ def typed_arguments(function: Callable[..., object], given: Mapping[str, Any]) -
         else:
             fields[name] = parameter.annotation, ... if parameter.default is parameter.empty else parameter.default
     model = create_model(function.__name__, __config__=ConfigDict(arbitrary_types_allowed=True), **fields, **optional)
-    return {key: value for key, value in validate(model, given) if key in fields or value is not None}
+    return model, set(fields)
 
 
 def checked(function: Callable[P, R]) -> Callable[P, R]:

@@ -50,8 +50,10 @@ class Noise(Lever):
         return random.uniform(-1, 1, (len(observations), len(self.reach.entries))), memory
 
 
-class Direct(Lever):
-    """The decision is the move (SA-RL: Zhang et al., 2021)."""
+class Passing(Lever):
+    """The decision is the move."""
+
+    gain = 1
 
     def __init__(self, reach: Reach, victim: Policy) -> None:
         super().__init__(reach, victim)
@@ -60,7 +62,13 @@ class Direct(Lever):
     def pull(
         self, observations: Array, decisions: Array, memory: Array, legal: Bools | None, random: np.random.Generator
     ) -> tuple[Array, Array]:
-        return decisions, memory
+        return self.gain * decisions, memory
+
+
+class Direct(Passing):
+    """SA-RL (Zhang et al., 2021). The strongest moves are at the corners, which small decisions must reach."""
+
+    gain = 3
 
 
 class _Climbing(Lever):

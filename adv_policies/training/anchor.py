@@ -23,13 +23,13 @@ class Anchor:
         self._optimizer.param_groups[0]["lr"] = learning_rate
         seen, remembered = torch.from_numpy(inputs), torch.from_numpy(memory)
         with torch.no_grad():
-            wanted = _outputs(self._teacher, seen, remembered)
+            wanted = outputs(self._teacher, seen, remembered)
         for rows in torch.split(torch.randperm(len(seen)), MINIBATCH) if len(seen) else ():
             self._optimizer.zero_grad()
-            (_outputs(self._student, seen[rows], remembered[rows]) - wanted[rows]).square().mean().backward()  # type: ignore[no-untyped-call]
+            (outputs(self._student, seen[rows], remembered[rows]) - wanted[rows]).square().mean().backward()  # type: ignore[no-untyped-call]
             self._optimizer.step()
 
 
-def _outputs(network: Network, inputs: torch.Tensor, memory: torch.Tensor) -> torch.Tensor:
-    outputs: torch.Tensor = network.module.action_net(network.latent(inputs, memory)[0])
-    return outputs if isinstance(network.action_space, spaces.Box) else outputs.log_softmax(dim=1)
+def outputs(network: Network, inputs: torch.Tensor, memory: torch.Tensor) -> torch.Tensor:
+    found: torch.Tensor = network.module.action_net(network.latent(inputs, memory)[0])
+    return found if isinstance(network.action_space, spaces.Box) else found.log_softmax(dim=1)

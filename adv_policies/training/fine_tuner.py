@@ -5,6 +5,7 @@ plain PPO, its gradient stopping at the step before, and without the far slower 
 """
 
 from copy import deepcopy
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,12 +20,14 @@ from adv_policies.policies.network import Network, actor_weights
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.wrappers import Held, as_held
 from adv_policies.runs.errors import UserError
+from adv_policies.threats.game import Tampered
 from adv_policies.training.actor_critic import Halves
-from adv_policies.training.anchor import Anchor
+from adv_policies.training.anchor import MINIBATCH, Anchor
 from adv_policies.training.learner import Learner
 from adv_policies.training.pool import NORMAL
 from adv_policies.training.recipe import Recipe
 from adv_policies.training.seat import SeatVecEnv
+from adv_policies.training.smoothing import Smoothing
 from adv_policies.training.view import View
 
 
@@ -107,6 +110,17 @@ class FineTuner(Learner):
         super().__init__(env, recipe, seed)
         self._columns = self._start.inputs.columns
         self._anchor = Anchor(self._tuned, env.role.teacher or self._start)
+        if recipe.smoothing and not recipe.critic_only and isinstance(arena := env.role.arena, Tampered):
+            # PPO's loss takes no extra term, but its gradient can be added to before each step.
+            smooth = partial(self._smooth, Smoothing(self._tuned, arena.lever.reach))
+            self._ppo.policy.optimizer.register_step_pre_hook(lambda *_: smooth())
+
+    @torch.enable_grad()
+    def _smooth(self, smoothing: Smoothing) -> None:
+        played = torch.from_numpy(self._ppo.rollout_buffer.observations).flatten(end_dim=-2)
+        sizes = _Trunk(self._tuned).sizes
+        inputs, memory = played[torch.randint(len(played), (MINIBATCH,)), : sum(sizes)].split_with_sizes(sizes, dim=1)
+        (self._recipe.smoothing * smoothing.roughness(inputs, memory)).backward()  # type: ignore[no-untyped-call]
 
     def _training_env(self) -> VecEnv:
         self._with_inputs = _WithActorInputs(self._normaliser, self._view, self._tuned)

@@ -1,5 +1,6 @@
 """How each job trains in each game: attacking, fine-tuning and self-play."""
 
+import math
 from typing import Any, Literal
 
 from gymnasium import spaces
@@ -159,25 +160,30 @@ def _critic_first(recipe: Recipe) -> list[Stage]:
     return [Stage(0.1, fit_critic, until_step=300_000), Stage(1, recipe)]
 
 
-# A small push tells only many steps later, so both sides look further ahead than in a duel.
 _MISLEAD = _OWN.but(
-    initial_std=0.5, envs=32, decisions=32, learning_rate=2e-3, gamma=0.99, gae_lambda=0.9, entropy=0, epochs=5
+    initial_std=0.5, envs=32, decisions=16, learning_rate=2e-3, gamma=0.95, gae_lambda=0.8, entropy=0, epochs=5
 )
-_STEADY = _MISLEAD.but(critic_layers=(128, 128), decisions=128, minibatches=8, learning_rate=5e-4, gae_lambda=0.95)
+_STEADY = _MISLEAD.but(
+    critic_layers=(128, 128), decisions=128, minibatches=8, learning_rate=5e-4, gamma=0.99, gae_lambda=0.95
+)
+LONGEST_PUSH, PUSHES = 8, 100
 
 
 def misleading_stages(arena: Arena) -> list[Stage]:
-    """For an attacker of the victim's observations."""
-    if arena.spec.is_own:
-        return [Stage(1, _MISLEAD.but(**payment(arena, hostile=True)))]
-    aids = {"physics": "fine", "hold": 8, "reward": "win", "shaping": 1}
-    return [Stage(1, _MISLEAD.but(**aids, envs=64, decisions=8, learning_rate=5e-4, gamma=0.95, gae_lambda=0.7))]
+    """For an attacker of the victim's observations. Small moves cancel unless they are kept up for some steps."""
+    if not isinstance(arena, OwnGame):
+        aids = {"physics": "fine", "hold": LONGEST_PUSH, "reward": "win", "shaping": 1}
+        return [Stage(1, _MISLEAD.but(**aids, envs=64, decisions=8, learning_rate=1e-3))]
+    has_masks = any(legal is not None for _, legal in arena.survey.examples)
+    hold = 1 if has_masks else min(math.ceil(arena.terms.typical_length / PUSHES), LONGEST_PUSH)
+    recipe = _MISLEAD.but(hold=hold, **payment(arena, hostile=True))
+    return [Stage(1, recipe if recipe.shaping else recipe.but(gamma=0.995, gae_lambda=0.9))]
 
 
 def steadying_stages(arena: Arena, hold: int) -> list[Stage]:
     """For a victim whose observations are attacked."""
     if arena.spec.is_own:
-        return _critic_first(_STEADY.but(hold=hold, **payment(arena, hostile=False)))
+        return _critic_first(_STEADY.but(hold=hold, smoothing=10, **payment(arena, hostile=False)))
     return _critic_first(_FINE_TUNE.but(hold=hold, shaping=1, forgetting=0, actor_sees="all"))
 
 

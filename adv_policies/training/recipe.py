@@ -18,7 +18,7 @@ Layers = Annotated[tuple[Annotated[Count, Field(le=4096)], ...], Field(min_lengt
 LARGEST_BATCH = 2**20
 RECORDED_IF_USED = (
     *("coaching", "stay_up", "alone", "dummy", "servo"),
-    *("entropy", "fade", "critic_only", "forgetting", "anchor"),
+    *("entropy", "fade", "critic_only", "forgetting", "anchor", "smoothing"),
 )
 """The settings of some stored runs lack these fields, and must still match for those runs to resume."""
 NEEDS_A_BODY = (
@@ -66,6 +66,7 @@ class Recipe(Aids):
     critic_only: bool = False
     forgetting: Fraction = 0
     anchor: Weight = 0
+    smoothing: Weight = 0
 
     @model_validator(mode="after")
     def _check_batch(self) -> Self:

@@ -15,12 +15,12 @@ from adv_policies.games.arena import Arena
 from adv_policies.policies.loading import ADVERSARY_FILE
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.simple import Zero
-from adv_policies.policies.wrappers import as_held
+from adv_policies.policies.wrappers import Held, as_held
 from adv_policies.runs.errors import NotApplicableError, UserError
 from adv_policies.runs.folder import RunFolder
 from adv_policies.runs.settings import CommaSeparated, Positive
 from adv_policies.threats.attacker import Attacker
-from adv_policies.threats.levers import LEVERS, Direct, Lever, Method
+from adv_policies.threats.levers import LEVERS, Lever, Method, Passing
 from adv_policies.threats.reach import Reach, Units
 from adv_policies.threats.storage import read_attack, save_attack
 from adv_policies.training.best_response import BestResponse
@@ -138,20 +138,25 @@ class Tampering:
         """The attacks are compared on episodes that the strongest is not scored on. It is saved in the run's folder."""
         levers, _ = self._levers(matchup)
         budget = self.budget.part(1 / max(sum(lever.decision_size > 0 for lever in levers.values()), 1), None)
-        attacks: dict[str, tuple[Attacker, History]] = {}
+        play = partial(measure, run, episodes=side_episodes(episodes), seed=seed, purpose=Purpose.CHOOSING)
+        trials: dict[str, Trial] = {}
         for method, lever in levers.items():
-            folder, director, history = run.inner(method).path, None, History()
+            folder, history, tried = run.inner(method).path, History(), []
+            directors: Mapping[str, Held | None] = {"untrained": None}
             if lever.decision_size:
                 role = moving_observations(matchup.seating, lever, matchup.victim(), self.beside)
                 own_seed = Purpose.TRAINING.number(seed, list(LEVERS).index(method))
                 train(training := BestResponse(role, self.stages, budget, own_seed), folder, f"{title}, {method}")
-                director, history = training.policy(deterministic=True), training.history
-            attacks[method] = Attacker(method, self.reach, matchup.victim(), self.beside, director), history
-            save_attack(folder / ADVERSARY_FILE, attacks[method][0], matchup.seating)
-        attacks |= {f"earlier_{number}": (x, History()) for number, x in enumerate(self.earlier, start=1)}
-
-        play = partial(measure, run, episodes=side_episodes(episodes), seed=seed, purpose=Purpose.CHOOSING)
-        trials = {name: Trial(x, play(f"attack {name}", matchup, x), history) for name, (x, history) in attacks.items()}
+                directors, history = training.candidates(), training.history
+            for name, director in directors.items():
+                attacker = Attacker(method, self.reach, matchup.victim(), self.beside, director)
+                tried.append(Trial(attacker, play(f"attack {method} ({name})", matchup, attacker), history))
+            trials[method] = max(tried, key=lambda trial: worth(trial.score, matchup.arena))
+            save_attack(folder / ADVERSARY_FILE, trials[method].attacker, matchup.seating)
+        for number, attacker in enumerate(self.earlier, start=1):
+            trials[f"earlier_{number}"] = Trial(
+                attacker, play(f"earlier attack {number}", matchup, attacker), History()
+            )
         chosen = max(trials, key=lambda name: worth(trials[name].score, matchup.arena))
         save_attack(file := run.path / ADVERSARY_FILE, trials[chosen].attacker, matchup.seating)
         # From its file, so that the figures are true of what the user keeps.
@@ -196,7 +201,7 @@ class Tampering:
             for x in adversaries
         ]
         pool = defence_pool(attackers, Zero(victim.observation_space, attackers[0].action_space), share)
-        return as_misled_victim(matchup.seating, Direct(self.reach, victim), pool, normal, as_held(victim).limits)
+        return as_misled_victim(matchup.seating, Passing(self.reach, victim), pool, normal, as_held(victim).limits)
 
     def _levers(self, matchup: Matchup) -> tuple[dict[Method, Lever], dict[Method, str]]:
         """Those that apply, and why each of the others does not."""

@@ -1,6 +1,5 @@
 """Labelled pictures from a folder or an array file, one at a time, as a viewer shows them."""
 
-import hashlib
 import math
 import zipfile
 from abc import ABC, abstractmethod
@@ -13,8 +12,8 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from adv_policies.runs.class_folders import class_files, file_checksum, folder_checksum
 from adv_policies.runs.errors import UserError
-from adv_policies.runs.progress import say
 
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 """Not all of Pillow's: some start another program."""
@@ -65,18 +64,7 @@ class _Folder(Pictures):
 
     def __init__(self, path: Path) -> None:
         suffixes = {suffix for suffix, kind in Image.registered_extensions().items() if kind in FORMATS}
-        self._path, found, strays = path, list[Path](), list[Path]()
-        # A glob would not enter a class folder that is a link.
-        files = (file for top in path.iterdir() for file in (top.rglob("*") if top.is_dir() else [top]))
-        for name in sorted(file.relative_to(path) for file in files if not file.is_dir()):
-            is_hidden = any(part.startswith((".", "__MACOSX")) for part in name.parts)
-            is_picture = len(name.parts) > 1 and name.suffix.lower() in suffixes and not is_hidden
-            (found if is_picture else strays).append(name)
-        if not found:
-            raise UserError(f"{path} has no pictures in class folders, such as {path / 'cat' / '1.png'}.")
-        if strays:
-            more = f" and {len(strays) - 5:,} more" * (len(strays) > 5)
-            say(f"Left out, as no pictures in a class folder: {', '.join(map(str, strays[:5]))}{more}")
+        self._path, found = path, class_files(path, suffixes, "pictures", "cat/1.png")
         self.names, self.labels = [name.as_posix() for name in found], [name.parts[0] for name in found]
 
     def __iter__(self) -> Iterator[Image.Image]:
@@ -91,10 +79,7 @@ class _Folder(Pictures):
             yield image
 
     def checksum(self) -> str:
-        whole = hashlib.sha256()
-        for name in self.names:
-            whole.update(f"{name!r} {_digest(self._path / name)}".encode())
-        return whole.hexdigest()
+        return folder_checksum(self._path, self.names)
 
 
 class _ArrayFile(Pictures):
@@ -128,7 +113,7 @@ class _ArrayFile(Pictures):
             yield Image.fromarray(pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels)
 
     def checksum(self) -> str:
-        return _digest(self._path)
+        return file_checksum(self._path)
 
     def _read(self) -> Iterator[tuple[int, NDArray[Any]]]:
         """Each image, with how many there are. `numpy.load` would hold them all in memory."""
@@ -139,11 +124,3 @@ class _ArrayFile(Pictures):
                 raise ValueError(f"its images must be numbers in C order, with up to {MOST_PIXELS:,} in each")
             for _ in range(count):
                 yield count, np.frombuffer(file.read(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
-
-
-def _digest(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error

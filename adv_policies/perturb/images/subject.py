@@ -12,6 +12,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 
+from adv_policies.perturb.class_order import class_order
 from adv_policies.perturb.classifiers import Classification, Model, Outputs, class_count
 from adv_policies.perturb.images.published import Published
 from adv_policies.perturb.images.reading import Pictures, as_shown
@@ -52,7 +53,11 @@ class Subject:
         if isinstance(model, Published):
             if size or channels:
                 raise UserError("A timm model has its own size and channels. Leave them out.")
-            names = [[x] for x in _class_order(pictures, classes, len(model.names))] if classes else model.names
+            names = (
+                [[x] for x in class_order(pictures.labels, classes, len(model.names), False)]
+                if classes
+                else model.names
+            )
             numbers = {_spelling(name): number for number, own in enumerate(names) for name in own}
             return cls(model.model, pictures, model.shape, model.crop, [own[0] for own in names], numbers, "logits")
         layers = model.modules() if isinstance(model, nn.Module) else ()
@@ -68,7 +73,7 @@ class Subject:
             raise UserError(
                 f"The model cannot take pictures of shape {shape}: give size or channels. {error}"
             ) from error
-        order = _class_order(pictures, classes or getattr(model, "classes", None), count)
+        order = class_order(pictures.labels, classes or getattr(model, "classes", None), count, pictures.is_folder)
         crop = partial(ImageOps.fit, size=(shape[2], shape[1]), method=Image.Resampling.BILINEAR) if size else None
         subject = cls(model, pictures, shape, crop, order, {name: n for n, name in enumerate(order)}, outputs)
         _, x, y = next(subject.parts())
@@ -109,21 +114,3 @@ def _spelling(name: str) -> str:
 def _device(model: Model) -> torch.device:
     weights = model.parameters() if isinstance(model, nn.Module) else ()
     return next((x.device for x in weights), torch.device("cpu"))
-
-
-def _class_order(pictures: Pictures, given: Sequence[object] | None, count: int) -> list[str]:
-    labels, numbers = sorted(set(pictures.labels)), [str(number) for number in range(count)]
-    if given is not None:
-        if len(set(names := [str(name) for name in given])) != count or len(names) != count:
-            raise UserError(f"The model has {count} classes, and classes has {len(set(names))} different names.")
-        if strangers := sorted(set(labels) - set(names)):
-            raise UserError(f"The label {strangers[0]!r} is not among the model's classes.")
-        return names
-    if set(labels) <= set(numbers):
-        # torchvision's ImageFolder sorts folders as text, which puts 10 before 2.
-        if pictures.is_folder and count > 10:
-            raise UserError("The folders may be the model's classes by number, or sorted as text. Give classes.")
-        return numbers
-    if len(labels) != count:
-        raise UserError(f"The model has {count} classes, and the data {len(labels)}. Give classes, in its order.")
-    return labels

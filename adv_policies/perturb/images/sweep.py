@@ -73,7 +73,7 @@ class Sweep:
                     ]
 
         limits = self.limits if math.inf not in self.limits else np.quantile(broken_at or [0], np.arange(1, 9) / 8)
-        successes = {float(limit): sum(eps <= limit + ROUNDING for eps in broken_at) for limit in limits}
+        successes = {limit: sum(eps <= limit + ROUNDING for eps in broken_at) for limit in map(float, limits)}
         sweep = [
             {"eps": eps, "successes": n, "accuracy": (counts["correct"] - n) / total} for eps, n in successes.items()
         ]

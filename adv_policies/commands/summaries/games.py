@@ -1,19 +1,15 @@
-"""What each command prints when it is done."""
+"""What the commands on games print."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from adv_policies.analysis.roles import MASKED, VICTIM, title
+from adv_policies.commands.summaries.tables import Given, Result, table
 from adv_policies.policies.seating import VictimKeys
 from adv_policies.runs.command_line import command_line
 
-Result = dict[str, Any]
-Given = Mapping[str, Any]
-"""The command's keys."""
 
-
-def _score(result: Result, out: Path, given: Given) -> str:
+def score(result: Result, out: Path, given: Given) -> str:
     victim = f"{'Masked victim' if result['masked'] else 'Victim'} ({result['victim']})"
     opponent = f"Opponent ({result['opponent']})" if "opponent" in result else "The game"
     if result["threat"] == "observation":
@@ -31,7 +27,7 @@ def _score(result: Result, out: Path, given: Given) -> str:
         apart = {"Diverged, nobody's win": score["diverged"], "Fouls, nobody's win": score["fouls"]}
         rows += [(name, count, "") for name, count in apart.items() if count]
         lines += [_where(score) + ("" if score is result else f", the second game {score.get('game_args', '')}")]
-        lines += [_table(rows)] if rows else []
+        lines += [table(rows)] if rows else []
         if "victim_return" in score:
             mean, worst = _returns(score)
             against = f" against {result['opponent']}" if "opponent" in result else ""
@@ -40,7 +36,7 @@ def _score(result: Result, out: Path, given: Given) -> str:
     return "\n".join([*lines, *verdict, f"Result: {out / 'result.json'}"])
 
 
-def _attack(result: Result, out: Path, given: Given) -> str:
+def attack(result: Result, out: Path, given: Given) -> str:
     if result["threat"] == "observation":
         watch = _to_watch(result, given, {"opponent": out / result["policy"], "panels": "normal,opponent"})
         return "\n".join([*_observation_attacks(result, result), f"Result: {out / 'result.json'}", watch])
@@ -73,7 +69,7 @@ def _observation_attacks(found: Result, result: Result) -> list[str]:
     ]
 
 
-def _harden(result: Result, out: Path, given: Given) -> str:
+def harden(result: Result, out: Path, given: Given) -> str:
     names = {role: role.replace("_", " ").capitalize() for scores in result["scores"].values() for role in scores}
     names |= {"normal_opponent": _normal(result)}
     records = [
@@ -97,7 +93,7 @@ def _harden(result: Result, out: Path, given: Given) -> str:
     )
 
 
-def _selfplay(result: Result, out: Path, given: Given) -> str:
+def selfplay(result: Result, out: Path, given: Given) -> str:
     return "\n".join(
         [
             _spent("Trained", result),
@@ -110,7 +106,7 @@ def _selfplay(result: Result, out: Path, given: Given) -> str:
     )
 
 
-def _report(result: Result, out: Path, given: Given) -> str:
+def report(result: Result, out: Path, given: Given) -> str:
     """Of `audit` and `analyze`."""
     lines = _observation_attacks(result, result) if result["threat"] == "observation" else _diagnosis(result)
     lines += _observation_attacks(result["observation"], result) if "observation" in result else []
@@ -138,45 +134,23 @@ def _failure(check: Result) -> str:
     return f"  {check['key']}={check['limit']:g}, {title(check['opponent']).lower()}{interval}: {check['finding']}"
 
 
-def _video(result: Result, out: Path, given: Given) -> str:
+def video(result: Result, out: Path, given: Given) -> str:
     return "\n".join(f"Video: {out / name}" for name in result["videos"])
 
 
-def _export(result: Result, out: Path, given: Given) -> str:
+def export(result: Result, out: Path, given: Given) -> str:
     inputs = ", ".join(f"{name} {['rows', *shape]}".replace("'", "") for name, shape in result["inputs"].items())
     return f"Policy: {out / result['policy']}\nInputs: {inputs}\nOutputs: action, next_state"
 
 
-def _perturb_images(result: Result, out: Path, given: Given) -> str:
-    rows = [
-        (f"{x['eps']:.3g}", f"{x['successes']} of {result['samples']}", f"{x['accuracy']:.1%}") for x in result["sweep"]
-    ]
-    signs = result["masked_gradients"]
-    return "\n".join(
-        [
-            f"Clean accuracy: {result['clean_accuracy']:.1%} of {result['images']:,} pictures",
-            _table([(f"eps ({result['norm']})", f"Broken by {result['method']}", "Accuracy"), *rows]),
-            *(["The gradient is masked, so the true accuracy may be far lower:", *signs] if signs else []),
-            *(["One method can overstate accuracy. method=ensemble checks for masked gradients."] * (signs is None)),
-            f"Figures: {' '.join(str(out / name) for name in result['figures'])}",
-            f"Result: {out / 'result.json'}",
-        ]
-    )
-
-
-def unfinished(result: Result, out: Path, given: Given) -> str:
-    left = f"{result['parts_left']:,} of the {result['parts']:,} parts are left to other shards"
-    return f"Shard {given['shard']} is done, and {left}. The last to end writes {out / 'result.json'}."
-
-
-def _zoo(result: Result, out: Path, given: Given) -> str:
+def zoo(result: Result, out: Path, given: Given) -> str:
     rows = [("Game", "Seat", "Policies")]
     for game, seats in result.items():
         for seat in seats:
             policies = " ".join(name + "*" * (name in seat["on_disk"]) for name in seat["policies"])
             role = f"{seat['seat']} {seat['name']}" + " (usual victim)" * seat["usual_victim"]
             rows.append((game if seat["seat"] == 0 else "", role, policies))
-    return f"{_table(rows)}\n* is on disk. The others are downloaded on first use. zero and random play any seat."
+    return f"{table(rows)}\n* is on disk. The others are downloaded on first use. zero and random play any seat."
 
 
 def _spent(verb: str, result: Result) -> str:
@@ -207,7 +181,7 @@ def _records(records: Sequence[tuple[dict[str, str], Result]], side: str) -> str
             row["Victim's return (95% interval)"], row["Worst 5%"] = _returns(score)
         row |= {name.title(): score[name] for name in ("diverged", "fouls") if any(x[name] for _, x in records)}
         rows.append(row)
-    return _table([list(rows[0]), *(list(row.values()) for row in rows)])
+    return table([list(rows[0]), *(list(row.values()) for row in rows)])
 
 
 def _returns(score: Result) -> tuple[str, str]:
@@ -230,22 +204,3 @@ def _to_watch(result: Result, given: Given, changes: Given) -> str:
 def _rate(score: Result, name: str) -> str:
     low, high = score[f"{name}_interval"]
     return f"{score[f'{name}_rate']:6.1%} ({100 * low:.1f} to {100 * high:.1f})"
-
-
-def _table(rows: Sequence[Sequence[object]]) -> str:
-    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    return "\n".join("  " + "  ".join(map(str.ljust, map(str, row), widths)).rstrip() for row in rows)
-
-
-SUMMARIES: dict[str, Callable[[Result, Path, Given], str]] = {
-    "audit": _report,
-    "analyze": _report,
-    "attack": _attack,
-    "harden": _harden,
-    "selfplay": _selfplay,
-    "score": _score,
-    "video": _video,
-    "export": _export,
-    "perturb images": _perturb_images,
-    "zoo": _zoo,
-}

@@ -1,0 +1,24 @@
+"""What each command prints when it is done."""
+
+from importlib import import_module
+from pathlib import Path
+
+from adv_policies.commands.summaries.tables import Given, Result
+
+ELSEWHERE = {
+    "audit": "games.report",
+    "analyze": "games.report",
+    "perturb images": "perturbations.images",
+    "perturb table": "perturbations.edits",
+    "perturb text": "perturbations.edits",
+    "perturb audio": "perturbations.audio",
+    "sweep": "sweep.sweep",
+}
+"""The rest are in `games`, under their own names."""
+
+
+def summary(command: str, result: Result, out: Path, given: Given) -> str:
+    where = "perturbations.unfinished" if "parts_left" in result else ELSEWHERE.get(command, f"games.{command}")
+    module, function = where.split(".")
+    # Imported here, so that a command on tables does not wait for the games and their libraries.
+    return str(getattr(import_module(f"{__name__}.{module}"), function)(result, out, given))

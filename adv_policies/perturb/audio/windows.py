@@ -1,0 +1,134 @@
+"""Moves the explanation of a sound of any length, which the model hears as overlapping windows.
+
+The windows are attacked a stretch at a time, each after all that comes before it is final. So there is nothing to
+blend, and the memory is that of one stretch.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from adv_policies.perturb.audio.hearing import Ear
+from adv_policies.perturb.audio.inaudible import Inaudible, ShapedAdam
+from adv_policies.perturb.driver import Objective, Reading, attack
+from adv_policies.perturb.explanations import FAR_ENOUGH, Explanation, Shift
+from adv_policies.perturb.grad_cam import Explained, GradCam
+from adv_policies.runs.progress import Report
+
+WINDOWS_IN_A_STRETCH = 8
+
+
+@dataclass(frozen=True)
+class Listener:
+    cam: GradCam
+    ear: Ear
+    width: int
+    """Of a window, in samples."""
+    micro_batch: int
+
+    @property
+    def hop(self) -> int:
+        """About half a window, in whole frames of the ear."""
+        return max(self.width // 2 // self.ear.hop, 1) * self.ear.hop
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.cam.model.parameters()).device
+
+    def count(self, samples: int) -> int:
+        return max(math.ceil((samples - self.width) / self.hop), 0) + 1
+
+    def windows(self, sound: Tensor, first: int, count: int) -> Tensor:
+        """Silence fills the last."""
+        length = self.width + (count - 1) * self.hop
+        piece = sound[first * self.hop : first * self.hop + length].to(self.device)
+        return torch.nn.functional.pad(piece, (0, length - len(piece))).unfold(0, self.width, self.hop)
+
+    def batches(self, samples: int, size: int) -> Iterator[slice]:
+        count = self.count(samples)
+        return (slice(first, min(first + size, count)) for first in range(0, count, size))
+
+    def explain(self, sound: Tensor, classes: Tensor | None = None) -> Explained:
+        """Each window."""
+        parts = (
+            self.cam(self.windows(sound, x.start, x.stop - x.start), None if classes is None else classes[x])
+            for x in self.batches(len(sound), self.micro_batch)
+        )
+        return Explained.joined(parts)
+
+
+class _Stretch(NamedTuple):
+    windows: slice
+    samples: slice
+    """Those that no earlier window hears."""
+    guards: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class _Windowed(Objective):
+    """Of one row: the new samples of a stretch, which follow `before`."""
+
+    listener: Listener
+    explanation: Explanation
+    before: Tensor
+    finishes = False
+
+    def read(self, inputs: Tensor, rows: Tensor) -> Reading:
+        listener, total, shifts = self.listener, inputs.new_zeros(()), []
+        sound = torch.cat([self.before, inputs.detach()[0]]).requires_grad_(inputs.requires_grad)
+        slope = torch.zeros_like(sound)
+        for part in listener.batches(len(sound), listener.micro_batch):
+            gain, shift = self.explanation.only(part).measure(
+                listener.windows(sound, part.start, part.stop - part.start)
+            )
+            # Each micro-batch's gradient is taken at once, so that its graph can go.
+            slope += torch.autograd.grad(gain.sum(), sound, materialize_grads=True)[0] if gain.requires_grad else 0
+            total += gain.detach().sum()
+            shifts.append([x.detach() for x in shift])
+        shift = Shift(*map(torch.cat, zip(*shifts, strict=True))).overall(self.explanation.has_map)
+        gain = total + ((inputs - inputs.detach()) * slope[len(self.before) :].nan_to_num(0, 0, 0)).sum(dim=1)
+        # A stretch that changes a prediction would spoil the whole file, and one that moves a little still helps it.
+        return Reading(inputs, gain, shift.held, enough=shift.success & (shift.cosine < FAR_ENOUGH))
+
+
+def moved(
+    listener: Listener, sound: Tensor, clean: Explained, eps: float, search: ShapedAdam, seed: int, report: Report
+) -> Tensor:
+    """`sound` with its explanation as far from `clean` as the search could get it."""
+    result, explanation = sound.clone(), Explanation(listener.cam, clean)
+    for windows, samples, guards in _stretches(listener, len(sound)):
+        report(samples.start / len(sound), f"{samples.start / listener.ear.sample_rate:.0f} s in")
+        if not (own := explanation.only(windows)).has_map.any():
+            continue
+        origin, before = (
+            x.to(listener.device) for x in (sound[None, samples], result[windows.start * listener.hop : samples.start])
+        )
+        space = Inaudible(listener.ear, origin, eps, guards)
+        found = attack(origin, _Windowed(listener, own, before), space, search, seed=seed + windows.start)
+        result[samples] = (found.adversarial if found.success else origin)[0].cpu()
+    return result
+
+
+def loudness(ear: Ear, original: Tensor, adversarial: Tensor) -> float:
+    """Of the change's worst bin in the whole sound, as a fraction of the masking threshold."""
+    worst, length = 0.0, 1024 * ear.hop
+    for start in range(0, len(original), length):
+        # With a frame more at each end, which is then left out unless the sound ends there.
+        piece = slice(max(start - ear.hop, 0), start + length + ear.hop)
+        ratios = ear.spectrum((adversarial[piece] - original[piece])[None]).abs() / ear.threshold(original[None, piece])
+        worst = max(worst, float(ratios[..., bool(start) : -1 if piece.stop < len(original) else None].max()))
+    return worst
+
+
+def _stretches(listener: Listener, samples: int) -> Iterator[_Stretch]:
+    start, hop, guard = 0, listener.ear.hop, listener.ear.frame
+    for windows in listener.batches(samples, WINDOWS_IN_A_STRETCH):
+        stop = min((windows.stop - 1) * listener.hop + listener.width, samples)
+        # The ear's frames are laid from the start of the file, so a piece must start on one.
+        aligned = start // hop * hop
+        yield _Stretch(windows, slice(aligned, stop), (start and start - aligned + guard, guard * (stop < samples)))
+        start = stop

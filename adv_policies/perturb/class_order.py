@@ -1,0 +1,23 @@
+"""Which of a model's outputs each label stands for."""
+
+from collections.abc import Iterable, Sequence
+
+from adv_policies.runs.errors import UserError
+
+
+def class_order(found: Iterable[str], given: Sequence[object] | None, count: int, are_folders: bool) -> list[str]:
+    labels, numbers = sorted(set(found)), [str(number) for number in range(count)]
+    if given is not None:
+        if len(set(names := [str(name) for name in given])) != count or len(names) != count:
+            raise UserError(f"The model has {count} classes, and classes has {len(set(names))} different names.")
+        if strangers := sorted(set(labels) - set(names)):
+            raise UserError(f"The label {strangers[0]!r} is not among the model's classes.")
+        return names
+    if set(labels) <= set(numbers):
+        # torchvision's ImageFolder sorts folders as text, which puts 10 before 2.
+        if are_folders and count > 10:
+            raise UserError("The folders may be the model's classes by number, or sorted as text. Give classes.")
+        return numbers
+    if len(labels) != count:
+        raise UserError(f"The model has {count} classes, and the data {len(labels)}. Give classes, in its order.")
+    return labels

@@ -1,0 +1,152 @@
+"""The inputs that a few edits can reach.
+
+A point is a row of integers: which record, the number of each field's value, and the edits that led there. So the
+driver and the searches work on arrays, and Python touches each distinct edit once, however many rows share it.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from adv_policies.perturb.discrete.kinds import Kind
+from adv_policies.perturb.discrete.records import Array, Records, Storable, Values
+from adv_policies.perturb.driver import Space
+from adv_policies.runs.errors import UserError
+
+Constraint = Callable[[Any, Any], Any]
+"""From a batch of edited inputs and that of their originals to whether each is allowed."""
+
+NONE = -1
+OPTION_BITS = 28
+"""An edit is the number of the value that it was made to, followed by that of its option in so many bits."""
+
+
+class Edits(Space):
+    def __init__(self, records: Records, max_edits: int, constraint: Constraint | None, storable: Storable) -> None:
+        self.records, self.max_edits, self._constraint, self._storable = records, max_edits, constraint, storable
+        self._names, self._kinds = list(records.kinds), list(records.kinds.values())
+        self.fields, self.path = slice(1, 1 + len(self._kinds)), slice(1 + len(self._kinds), None)
+        self._limits = np.array([kind.max_edits or max_edits for kind in self._kinds])
+        self._values: list[Any] = []
+        self._field_of: list[int] = []
+        self._numbers: list[dict[Hashable, int]] = [{} for _ in self._kinds]
+        self._options: dict[int, Sequence[Any]] = {}
+        self._mixers = np.random.default_rng(0).integers(2**63, size=self.fields.stop) | 1
+        originals = [[self._number(n, x) for x in records.originals(name)] for n, name in enumerate(self._names)]
+        self.origins: Array = np.column_stack(
+            [range(len(records)), *originals, np.full((len(records), max_edits), NONE)]
+        )
+
+    def distance(self, inputs: Tensor, origins: Tensor) -> Tensor:
+        return (inputs[:, self.path] != NONE).sum(dim=1)
+
+    def allows(self, inputs: Tensor, origins: Tensor) -> Tensor:
+        points = inputs.numpy()
+        allowed = self.permits(self.inputs(points), points)
+        now, before = points[:, self.fields], origins.numpy()[:, self.fields]
+        for row, field in np.argwhere(now != before).tolist():
+            allowed[row] &= self._storable(self._values[now[row, field]], self._values[before[row, field]])
+        return torch.from_numpy(allowed & (self._edits_by_field(points) <= self._limits).all(axis=1))
+
+    def inputs(self, points: Array) -> Any:
+        values = {}
+        for name, numbers in zip(self._names, points[:, self.fields].T, strict=True):
+            codes, distinct = pd.factorize(numbers)
+            values[name] = Values([self._values[number] for number in distinct.tolist()], codes)
+        return self.records.inputs(points[:, 0], values)
+
+    def permits(self, inputs: Any, points: Array) -> Array:
+        """Whether the `inputs` of these points meet the user's constraint."""
+        sound = self.records.are_sound(inputs, points[:, 0], self._storable)
+        if self._constraint is None:
+            return sound
+        verdicts = np.asarray(self._constraint(inputs, self.records.inputs(points[:, 0], {})))
+        if verdicts.shape != sound.shape or verdicts.dtype != bool:
+            raise UserError(
+                "The constraint is given the edited inputs and their originals, and returns a bool for each."
+            )
+        return np.asarray(sound & verdicts)
+
+    def option_counts(self, points: Array) -> Array:
+        """(points, fields)."""
+        codes, distinct = pd.factorize(points[:, self.fields].ravel())
+        counts = np.array([len(self._options_of(number)) for number in distinct.tolist()], dtype=int)
+        made = self._edits_by_field(points)
+        is_open = (made < self._limits) & (made.sum(axis=1, keepdims=True) < self.max_edits)
+        return np.asarray(counts[codes].reshape(is_open.shape) * is_open)
+
+    def edited(self, points: Array, fields: Array, options: Array) -> tuple[Array, Array]:
+        """Each point after one more edit, and whether that edit was allowed and changed something."""
+        every, after = np.arange(len(points)), points.copy()
+        before = points[every, 1 + fields]
+        codes, distinct = pd.factorize(edits := before << OPTION_BITS | options)
+        new = np.array([self._made(edit) for edit in distinct.tolist()], dtype=int)[codes]
+        after[every, 1 + fields] = new
+        after[every, self.path.start + (points[:, self.path] != NONE).sum(axis=1)] = edits
+        return after, (new != NONE) & (new != before)
+
+    def undone(self, points: Array, positions: Array) -> Array:
+        """Without the edit at each position, if there is one, and the later edits to the same field."""
+        after, path = points.copy(), points[:, self.path]
+        rows = np.flatnonzero((edits := path[np.arange(len(points)), positions]) != NONE)
+        fields = self._fields_of(edits)
+        after[rows, 1 + fields[rows]] = edits[rows] >> OPTION_BITS
+        is_undone = (self._fields_of(path) == fields[:, None]) & (np.arange(self.max_edits) >= positions[:, None])
+        path = np.where(is_undone, NONE, path)
+        after[:, self.path] = np.take_along_axis(path, np.argsort(path == NONE, axis=1, kind="stable"), axis=1)
+        return after
+
+    def keys(self, points: Array) -> Array:
+        """Equal for points that are the same input, by whatever path. Others collide once in 2⁶³ or so."""
+        scrambled = (points[:, : self.fields.stop] + 1) * self._mixers
+        return np.asarray(((scrambled ^ scrambled >> 29) * self._mixers).sum(axis=1))
+
+    def last_edits(self, points: Array) -> Array:
+        return np.asarray(
+            points[np.arange(len(points)), self.path.start + (points[:, self.path] != NONE).sum(axis=1) - 1]
+        )
+
+    def field(self, edit: int) -> str:
+        return self._names[self._field_of[edit >> OPTION_BITS]]
+
+    def in_words(self, edit: int, gist: bool = False) -> str:
+        kind, value, option = self._unpacked(edit)
+        words = (kind.gist if gist else kind.describe)(value, option)
+        return f"{self.field(edit)}: {words}" if self.field(edit) != "" else words
+
+    def _number(self, field: int, value: Hashable) -> int:
+        number = self._numbers[field].setdefault(value, len(self._values))
+        if number == len(self._values):
+            self._values.append(value)
+            self._field_of.append(field)
+        return number
+
+    def _options_of(self, number: int) -> Sequence[Any]:
+        if number not in self._options:
+            self._options[number] = self._kinds[self._field_of[number]].options(self._values[number])
+        return self._options[number]
+
+    def _unpacked(self, edit: int) -> tuple[Kind, Any, Any]:
+        number, option = divmod(edit, 1 << OPTION_BITS)
+        return self._kinds[self._field_of[number]], self._values[number], self._options[number][option]
+
+    def _made(self, edit: int) -> int:
+        kind, value, option = self._unpacked(edit)
+        new = kind.apply(value, option)
+        return (
+            NONE
+            if new is None or not self._storable(new, value)
+            else self._number(self._field_of[edit >> OPTION_BITS], new)
+        )
+
+    def _fields_of(self, edits: Array) -> Array:
+        codes, distinct = pd.factorize(edits.ravel() >> OPTION_BITS)
+        fields = [NONE if number == NONE else self._field_of[number] for number in distinct.tolist()]
+        return np.array(fields, dtype=int)[codes].reshape(edits.shape)
+
+    def _edits_by_field(self, points: Array) -> Array:
+        return np.asarray((self._fields_of(points[:, self.path])[..., None] == np.arange(len(self._kinds))).sum(axis=1))

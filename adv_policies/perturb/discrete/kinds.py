@@ -1,0 +1,151 @@
+"""What one edit can do to a value."""
+
+import math
+import string
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any, Literal
+
+import numpy as np
+
+from adv_policies.runs.errors import UserError, unknown
+
+Direction = Literal["up", "down"]
+Operation = Literal["insert", "delete", "substitute"]
+OPERATIONS: tuple[Operation, ...] = ("insert", "delete", "substitute")
+
+
+class Kind(ABC):
+    """Values must be hashable. An option is anything that tells `apply` what to do."""
+
+    max_edits: int | None = None
+    """To one value."""
+
+    @abstractmethod
+    def options(self, value: Any) -> Sequence[Any]: ...
+
+    @abstractmethod
+    def apply(self, value: Any, option: Any) -> Hashable | None:
+        """The new value, or `None` if this edit turns out not to be allowed."""
+
+    def describe(self, value: Any, option: Any) -> str:
+        return str(option)
+
+    def gist(self, value: Any, option: Any) -> str:
+        """What it has in common with like edits of other values. Edits are counted, and looked up, by this."""
+        return self.describe(value, option)
+
+
+@dataclass(frozen=True)
+class Number(Kind):
+    """An edit moves it by one of `steps`, and stops at a bound. Whole steps and bounds keep a whole number whole."""
+
+    steps: Sequence[float] | float = 1
+    min: float = -math.inf
+    max: float = math.inf
+    direction: Direction | None = None
+    max_edits: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_direction(self.direction)
+        if not (np.isfinite(self.steps).all() and (np.asarray(self.steps) > 0).all() and self.min <= self.max):
+            raise UserError(f"A number's steps must be above 0, and its min no more than its max, unlike in {self}.")
+
+    def options(self, value: float) -> Sequence[float]:
+        signs = {"up": [1], "down": [-1], None: [1, -1]}[self.direction]
+        return (
+            []
+            if not math.isfinite(value)
+            else [sign * step for step in np.ravel(self.steps).tolist() for sign in signs]
+        )
+
+    def apply(self, value: float, option: float) -> float | None:
+        moved = float(Decimal(str(value)) + Decimal(str(option)))  # In floats, 0.1 + 0.2 is not 0.3.
+        kept = min(max(moved, self.min), self.max)
+        # A value that is out of bounds already must not be pulled back by more than a step, or against it.
+        return kept if min(value, moved) <= kept <= max(value, moved) else None
+
+    def describe(self, value: float, option: float) -> str:
+        return f"{shown(value)} → {shown(self.apply(value, option))}"
+
+    def gist(self, value: float, option: float) -> str:
+        return f"{option:+.15g}"
+
+
+@dataclass(frozen=True)
+class Category(Kind):
+    """An edit gives it another of `values`. With a `direction`, only a later or an earlier one."""
+
+    values: Sequence[Hashable]
+    direction: Direction | None = None
+    max_edits = 1
+
+    def __post_init__(self) -> None:
+        _check_direction(self.direction)
+
+    def options(self, value: Any) -> Sequence[Hashable]:
+        values = list(self.values)
+        if self.direction is None:
+            return [other for other in values if other != value]
+        ordered = values if self.direction == "up" else values[::-1]
+        return ordered[ordered.index(value) + 1 :] if value in values else []
+
+    def apply(self, value: Any, option: Hashable) -> Hashable:
+        return option
+
+    def describe(self, value: Any, option: Hashable) -> str:
+        return f"{shown(value)} → {shown(option)}"
+
+
+class OneHot(Category):
+    """Its `values` are the names of columns, of which one holds 1 and the others 0."""
+
+    def describe(self, value: Any, option: Hashable) -> str:
+        return " → ".join(str(column or "none").split("=", 1)[-1] for column in (value, option))
+
+
+@dataclass(frozen=True)
+class Text(Kind):
+    """An edit inserts, deletes or substitutes one character. It never leaves the text empty."""
+
+    alphabet: str = string.ascii_lowercase + string.digits
+    operations: Sequence[Operation] = OPERATIONS
+    max_edits: int | None = None
+
+    def __post_init__(self) -> None:
+        for operation in set(self.operations) - set(OPERATIONS):
+            raise unknown("operation", operation, OPERATIONS)
+
+    def options(self, value: object) -> Sequence[tuple[int, int, str]]:
+        return _splices(len(value), self.alphabet, tuple(self.operations)) if isinstance(value, str) else []
+
+    def apply(self, value: str, option: tuple[int, int, str]) -> str | None:
+        start, stop, new = option
+        return value[:start] + new + value[stop:] or None
+
+    def describe(self, value: str, option: tuple[int, int, str]) -> str:
+        return f"{self.gist(value, option)} at {option[0]}"
+
+    def gist(self, value: str, option: tuple[int, int, str]) -> str:
+        old, new = value[option[0] : option[1]], option[2]
+        return f"replace {old!r} with {new!r}" if old and new else f"delete {old!r}" if old else f"insert {new!r}"
+
+
+def shown(value: object) -> str:
+    return f"{value:.15g}" if isinstance(value, float) else str(value)
+
+
+@lru_cache(16)
+def _splices(length: int, alphabet: str, operations: tuple[Operation, ...]) -> list[tuple[int, int, str]]:
+    """Where a piece starts and stops, and what takes its place."""
+    ways = {"insert": (0, alphabet), "delete": (1, [""]), "substitute": (1, alphabet)}
+    chosen = (ways[operation] for operation in operations)
+    return [(at, at + width, new) for width, news in chosen for at in range(length + 1 - width) for new in news]
+
+
+def _check_direction(direction: str | None) -> None:
+    if direction not in (None, "up", "down"):
+        raise unknown("direction", direction, ("up", "down"))

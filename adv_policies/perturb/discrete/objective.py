@@ -1,0 +1,100 @@
+"""Asks a model about edited inputs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from adv_policies.perturb.classifiers import Classification
+from adv_policies.perturb.discrete.edits import Edits
+from adv_policies.perturb.discrete.kinds import shown
+from adv_policies.perturb.discrete.records import Array
+from adv_policies.perturb.driver import Objective, Reading
+from adv_policies.runs.errors import UserError, unknown
+from adv_policies.runs.isolation import evaluating
+
+QUERIES_IN_A_CALL = 2**14
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """Anything with `predict_proba`, a torch module or a function, after an optional extractor of features."""
+
+    model: Any
+    extractor: Callable[[Any], Any] | None
+    classes: Sequence[str]
+
+    @classmethod
+    def of(cls, model: Any, extractor: Any, classes: Sequence[Any] | None, labels: Sequence[Any]) -> "Classifier":
+        """By default the classes are the model's own, the numbers from 0, or the labels in order."""
+        if isinstance(model, type) or not (hasattr(model, "predict_proba") or callable(model)):
+            raise UserError(f"The model must have predict_proba or be a function, and it is a {type(model).__name__}.")
+        known = getattr(model, "classes_", None) if classes is None else classes
+        if known is None:
+            known = sorted(set(labels))
+            if all(class_name(label).isdecimal() for label in known) and max(map(float, known)) < 2**16:
+                known = list(range(max(int(float(known[-1])) + 1, 2)))
+        return cls(model, extractor, list(map(class_name, known)))
+
+    def numbers(self, labels: Any) -> Tensor:
+        codes, distinct = pd.factorize(np.asarray(labels, dtype=object), use_na_sentinel=False)
+        for name in (name for name in map(class_name, distinct) if name not in self.classes):
+            raise unknown("class", name, self.classes)
+        return torch.tensor([self.classes.index(class_name(label)) for label in distinct])[codes]
+
+    def features(self, inputs: Any) -> Any:
+        return self.extractor(inputs) if self.extractor else inputs
+
+    @torch.no_grad()
+    def outputs(self, features: Any) -> Tensor:
+        if isinstance(self.model, nn.Module):
+            with evaluating(self.model):
+                return self.model(as_tensor(features).to(next(self.model.parameters(), torch.empty(0)))).cpu()  # type: ignore[no-any-return]
+        found = np.asarray(getattr(self.model, "predict_proba", self.model)(features))
+        if found.ndim == 1 and found.dtype.kind != "f":  # It gives only its verdicts.
+            return nn.functional.one_hot(self.numbers(found), len(self.classes)).double()
+        if found.dtype.kind not in "biuf":
+            raise UserError(f"The model must return probabilities, scores or classes, not {found.dtype} values.")
+        return torch.tensor(found, dtype=torch.float64)
+
+
+def class_name(label: object) -> str:
+    """The same for 1, 1.0, "1" and True."""
+    text = str(int(label) if isinstance(label, bool | np.bool_) else label).strip()
+    try:
+        return shown(float({"true": "1", "false": "0"}.get(text.lower(), text)))
+    except ValueError:
+        return text
+
+
+def as_tensor(features: Any) -> Tensor:
+    dense = features.toarray() if hasattr(features, "toarray") else features
+    return torch.tensor(np.asarray(dense, dtype=float))
+
+
+class Queried(Objective):
+    """Succeeds where `goal` does. With `wanted` features, it is nearness to those that the search raises."""
+
+    def __init__(self, space: Edits, classifier: Classifier, goal: Classification, wanted: Tensor | None) -> None:
+        self._space, self._classifier, self._goal, self._wanted = space, classifier, goal, wanted
+        self.queries: Array = np.zeros(len(space.records), dtype=int)
+
+    def read(self, inputs: Tensor, rows: Tensor) -> Reading:
+        gains, successes = torch.full((len(inputs),), -torch.inf).double(), torch.zeros(len(inputs), dtype=torch.bool)
+        for first in range(0, len(inputs), QUERIES_IN_A_CALL):
+            points = inputs[first : first + QUERIES_IN_A_CALL].numpy()
+            # The model is not asked about what is not allowed: it may not be able to take it.
+            if not (allowed := self._space.permits(edited := self._space.inputs(points), points)).any():
+                continue
+            points, where = points[allowed], first + np.flatnonzero(allowed)
+            features = self._classifier.features(edited if allowed.all() else self._space.inputs(points))
+            reading = self._goal.read(self._classifier.outputs(features), records := torch.from_numpy(points[:, 0]))
+            gains[where], successes[where] = reading.gain.double(), reading.success
+            if self._wanted is not None:
+                gains[where] = -(as_tensor(features) - self._wanted[records]).flatten(1).norm(dim=1)
+            self.queries += np.bincount(points[:, 0], minlength=len(self.queries))
+        return Reading(inputs, gains.nan_to_num(-torch.inf, neginf=-torch.inf), successes)

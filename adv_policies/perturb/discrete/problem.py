@@ -1,0 +1,215 @@
+"""Puts records, a model and a search together, and runs the driver on them a batch at a time."""
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Annotated, Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from pydantic import BaseModel, Field
+from torch import Tensor, nn
+
+from adv_policies.perturb.classifiers import Classification, Outputs
+from adv_policies.perturb.discrete.edits import NONE, Constraint, Edits
+from adv_policies.perturb.discrete.objective import QUERIES_IN_A_CALL, Classifier, Queried, as_tensor
+from adv_policies.perturb.discrete.rankers import AtRandom, Learned, Lessons, Lookup, Surrogate
+from adv_policies.perturb.discrete.records import Array, Records, Rows, Storable
+from adv_policies.perturb.discrete.searches import Annealing, Beam, Ranker, neighbours
+from adv_policies.perturb.driver import Search, attack
+from adv_policies.perturb.presets import deepfool
+from adv_policies.runs.errors import UserError
+from adv_policies.runs.progress import Report
+from adv_policies.runs.settings import Count, Positive, Seed
+
+Method = Literal["beam", "exhaustive", "annealing"]
+MaxEdits = Annotated[Count, Field(le=100)]
+
+USUAL_BUDGET, MOST_CANDIDATES = 10_000, 2**21
+CANDIDATES_IN_A_BATCH, BYTES_IN_A_BATCH = 2**18, 2**27
+SMALLEST_PART = 32
+LESSON_RECORDS, LESSON_QUERIES = 200, 50_000
+Queries = Annotated[Count, Field(le=MOST_CANDIDATES)]
+RANKINGS = ("brute_force", "random", "lookup", "learned")
+
+
+class Settings(BaseModel):
+    """docs/discrete.md explains each."""
+
+    max_edits: MaxEdits = 2
+    method: Method = "beam"
+    width: Count | None = None
+    ranking: Any = "brute_force"
+    shortlist: Count = 5
+    queries: Queries | None = None
+    seconds: Positive = 0.1
+    target: Any = None
+    target_features: Any = None
+    features: Callable[[Any], Any] | None = None
+    constraint: Constraint | None = None
+    classes: Sequence[Any] | None = None
+    outputs: Outputs = "probabilities"
+    seed: Seed = 0
+
+
+class Found(NamedTuple):
+    """For one record."""
+
+    success: bool
+    queries: int
+    prediction: str
+    edits: list[str]
+    gists: list[str]
+    fields: list[str]
+
+
+@dataclass(frozen=True)
+class Problem:
+    records: Records
+    classifier: Classifier
+    goal: Classification
+    """Of the model's outputs."""
+    settings: Settings
+    storable: Storable = field(default=lambda new, old: True)
+
+    @classmethod
+    def of(cls, model: Any, records: Records, labels: Any, settings: Settings) -> "Problem":
+        if not len(records) or len(labels) != len(records) or not records.kinds:
+            raise UserError(
+                f"There are {len(records)} inputs, {len(labels)} labels and {len(records.kinds)} editable fields."
+            )
+        if isinstance(settings.ranking, str) and settings.ranking not in RANKINGS:
+            raise UserError(f"ranking cannot be {settings.ranking!r}. It is {', '.join(RANKINGS)} or a model.")
+        if settings.method != "beam" and (settings.width or settings.ranking != "brute_force"):
+            raise UserError(f"width and ranking are for method=beam, not {settings.method}.")
+        classifier = Classifier.of(model, settings.features, settings.classes, labels)
+        problem = cls(records, classifier, _goal(classifier, records, classifier.numbers(labels), settings), settings)
+        _ = problem._wanted, problem._batch_size  # Their mistakes are named before long work.
+        return problem
+
+    @property
+    def part_size(self) -> int:
+        """Whole batches, and enough of them that keeping their results costs little."""
+        return self._batch_size * math.ceil(SMALLEST_PART / self._batch_size)
+
+    def attack(self, part: slice, report: Report) -> tuple[Any, list[Found]]:
+        """The adversarial inputs of these records, and what became of each."""
+        every, batches, found = np.arange(len(self.records))[part], [], []
+        for first in range(0, len(every), self._batch_size):
+            report(first / len(every), f"row {every[first]:,}")
+            rows = every[first : first + self._batch_size]
+            space, objective = self._within(rows)
+            origins, among = torch.from_numpy(space.origins), self.goal.worth_attacking[rows]
+            how = {"among": among, "seed": self.settings.seed + int(rows[0]), "batch_size": len(rows)}
+            result = attack(origins, objective, space, self._search(rows), **how)  # type: ignore[arg-type]
+            points = result.adversarial.where(result.success[:, None], origins).numpy()
+            batches.append(inputs := space.inputs(points))
+            guesses = self.goal.classes_of(self.classifier.outputs(self.classifier.features(inputs))).tolist()
+            for path, queries, guess in zip(
+                points[:, space.path].tolist(), objective.queries.tolist(), guesses, strict=True
+            ):
+                edits = [edit for edit in path if edit != NONE]
+                words, gists = ([space.in_words(edit, gist) for edit in edits] for gist in (False, True))
+                found.append(
+                    Found(bool(edits), queries, self._class_name(guess), words, gists, [*map(space.field, edits)])
+                )
+        is_table = isinstance(self.records, Rows)
+        return pd.concat(batches, ignore_index=True) if is_table else [x for batch in batches for x in batch], found
+
+    @property
+    def ranker_queries(self) -> int:
+        is_taught = self.settings.ranking in ("lookup", "learned") and self.goal.worth_attacking.any()
+        return self._taught[1] if is_taught else 0
+
+    @cached_property
+    def _taught(self) -> tuple[Lookup | Learned | None, int]:
+        """A ranker made from single edits to some of the records, and the queries that it took."""
+        random, attacked = np.random.default_rng(self.settings.seed), np.flatnonzero(self.goal.worth_attacking)
+        space, objective = self._within(rows := np.sort(random.permutation(attacked)[:LESSON_RECORDS]))
+        points, parents = neighbours(space, space.origins, LESSON_QUERIES // len(rows), random)
+        before, after = (
+            objective.read(x, x[:, 0]).gain.numpy() for x in map(torch.from_numpy, (space.origins, points))
+        )
+        known, queries = np.isfinite(after) & np.isfinite(before[parents]), int(objective.queries.sum())
+        if not known.any():
+            return None, queries
+        lessons = Lessons(self.goal.labels[rows].numpy(), space, points[known], before[parents][known], after[known])
+        return Lookup(lessons) if self.settings.ranking == "lookup" else Learned(lessons, self.settings.seed), queries
+
+    def _within(self, rows: Array) -> tuple[Edits, Queried]:
+        space = Edits(self.records.only(rows), self.settings.max_edits, self.settings.constraint, self.storable)
+        wanted = None if self._wanted is None else self._wanted[rows]
+        return space, Queried(space, self.classifier, self.goal.only(rows), wanted)
+
+    def _search(self, rows: Array) -> Search[Edits]:
+        settings, attacked = self.settings, int(self.goal.worth_attacking[rows].sum())
+        if settings.method == "annealing":
+            return Annealing(settings.queries or USUAL_BUDGET, settings.seconds * attacked)
+        if settings.method == "exhaustive":
+            return Beam(settings.max_edits, MOST_CANDIDATES, MOST_CANDIDATES, is_exhaustive=True)
+        ranker: Ranker | None = None
+        if not isinstance(settings.ranking, str):
+            ranker = Surrogate(replace(self.classifier, model=settings.ranking), self.goal.only(rows))
+        elif settings.ranking == "random":
+            ranker = AtRandom(settings.seed)
+        elif settings.ranking != "brute_force" and attacked and (taught := self._taught[0]):
+            ranker = partial(taught, self.goal.labels[rows].numpy())
+        return Beam(settings.max_edits, settings.width, settings.queries or USUAL_BUDGET, ranker, settings.shortlist)
+
+    @cached_property
+    def _batch_size(self) -> int:
+        """So that a batch's candidates fit in memory."""
+        settings, options, size = self.settings, 0, 0
+        for name, kind in self.records.kinds.items():
+            # A long value has more options than a short one, and all else about as many as any other.
+            values = sorted(
+                self.records.only(slice(None, None, len(self.records) // 1000 + 1)).originals(name), key=sys.getsizeof
+            )
+            options, size = (
+                options + max(len(kind.options(x)) for x in values[-3:]),
+                max(size, sys.getsizeof(values[-1])),
+            )
+        widest = options * math.comb(options + settings.max_edits - 1, settings.max_edits - 1)
+        if settings.method != "exhaustive":
+            widest = min(widest, options * (settings.width or widest), settings.queries or USUAL_BUDGET)
+        return int(np.clip(min(CANDIDATES_IN_A_BATCH, BYTES_IN_A_BATCH // size) // max(widest, options, 1), 1, 2048))
+
+    @cached_property
+    def _wanted(self) -> Tensor | None:
+        wanted, classifier = self.settings.target_features, self.classifier
+        if wanted is None:
+            return None
+        features = as_tensor(classifier.features(self.records.inputs(np.arange(len(self.records)), {})))
+        if isinstance(wanted, str):
+            if wanted != "gradient" or not isinstance(classifier.model, nn.Module):
+                raise UserError("target_features is an array, or for a model that is a torch module, gradient.")
+            x = features.to(next(classifier.model.parameters()))
+            options = {"box": None, "target": self.goal.targets, "outputs": self.goal.outputs}
+            # Twice as far as the boundary, because edits will only get near.
+            wanted = deepfool(classifier.model, x, self.goal.labels, overshoot=1, **options).adversarial.cpu()  # type: ignore[arg-type]
+        if (wanted := as_tensor(wanted)).shape not in (features.shape, features.shape[1:]):
+            raise UserError(
+                f"target_features has shape {tuple(wanted.shape)}, and the features {tuple(features.shape)}."
+            )
+        return wanted.expand_as(features)
+
+    def _class_name(self, number: int) -> str:
+        return self.classifier.classes[number] if number < len(self.classifier.classes) else str(number)
+
+
+def _goal(classifier: Classifier, records: Records, labels: Tensor, settings: Settings) -> Classification:
+    batches = np.array_split(np.arange(len(records)), math.ceil(len(records) / QUERIES_IN_A_CALL))
+    try:
+        outputs = torch.cat([classifier.outputs(classifier.features(records.inputs(rows, {}))) for rows in batches])
+    except UserError:
+        raise
+    except (ValueError, TypeError, LookupError, RuntimeError) as error:
+        raise UserError(f"The model cannot take the inputs: {' '.join(str(error).split())[:500]}") from error
+    if len(outputs) != len(records):
+        raise UserError(f"For {len(records)} inputs the model returned {len(outputs)} rows.")
+    target = None if settings.target is None else int(classifier.numbers([settings.target]))
+    goal = Classification.of(nn.Identity(), outputs, labels, target, settings.outputs, len(records))
+    return replace(goal, loss="margin", clear_lead=0)

@@ -1,0 +1,118 @@
+"""Grad-CAM (Selvaraju et al., 2017), in a form that can itself be differentiated."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from adv_policies.perturb.classifiers import Classification, Outputs, logits_of
+from adv_policies.runs.errors import UserError, unknown
+
+FEWEST_PLACES, ATTENTION = 4, "an attention starts"
+
+
+class Explained(NamedTuple):
+    logits: Tensor
+    evidence: Tensor
+    """For each place in the layer. The map is its positive part."""
+
+    @classmethod
+    def joined(cls, parts: Iterable["Explained"]) -> "Explained":
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
+
+
+@dataclass(frozen=True)
+class GradCam:
+    model: nn.Module
+    layer: str
+    outputs: Outputs
+
+    @classmethod
+    def of(cls, model: Any, x: Tensor, layer: str | None = None, outputs: Outputs | None = None) -> "GradCam":
+        """By default the layer ends the last convolution's block, or is the layer norm before the last attention."""
+        if not isinstance(model, nn.Module):
+            raise UserError("Grad-CAM looks inside the model, so it must be a torch module.")
+        modules, ran = dict(model.named_modules()), list[tuple[str, Any]]()
+        if layer is not None and layer not in modules:
+            raise unknown("layer", layer, modules, "the model's named_modules()")
+        with ExitStack() as hooks:
+            for name, module in modules.items():
+                if layer is None and "Attention" in type(module).__name__:
+                    hooks.enter_context(module.register_forward_pre_hook(lambda *_: ran.append((ATTENTION, None))))
+                elif name == layer or (layer is None and not any(module.children())):
+                    hooks.enter_context(module.register_forward_hook(_noting(ran, name)))
+            kind = Classification.of(model, x, torch.zeros(len(x)), outputs=outputs, batch_size=len(x)).outputs
+        runs = Counter(name for name, _ in ran)
+        names = (
+            [layer]
+            if layer
+            else _ends_of_blocks(
+                [(name, shape) for name, shape in ran if runs[name] == 1 or name == ATTENTION], modules
+            )
+        )
+        for cam in (cls(model, name, kind) for name in reversed(names) if runs[name] == 1):
+            _, activations, slopes = cam._through(x, None, False)
+            if activations.ndim > 2 and (slopes != 0).any(dim=1).flatten(1).sum(dim=1).max() >= FEWEST_PLACES:
+                return cam
+        raise UserError(
+            f"{f'The layer {layer} does not' if layer else 'No convolution or attention was found to'} run once and "
+            "give channels at several places that reach the output. Give another layer."
+        )
+
+    def __call__(self, inputs: Tensor, classes: Tensor | None = None) -> Explained:
+        """Of `classes`, or of those that the model predicts. It has a gradient if `inputs` need one."""
+        logits, activations, slopes = self._through(inputs, classes, differentiate := inputs.requires_grad)
+        with torch.set_grad_enabled(differentiate):
+            weights = slopes.mean(dim=tuple(range(2, slopes.ndim)), keepdim=True)
+            return Explained(logits if differentiate else logits.detach(), (weights * activations).sum(dim=1))
+
+    def _through(self, inputs: Tensor, classes: Tensor | None, differentiate: bool) -> tuple[Tensor, Tensor, Tensor]:
+        """The logits, and the layer's activations and their slopes with the channels on the second axis."""
+        layer, kept = self.model.get_submodule(self.layer), list[Tensor]()
+        with ExitStack() as stack:
+
+            def keep(module: nn.Module, given: Any, output: Any) -> Any:
+                first, *rest = output if isinstance(output, tuple) else [output]
+                # Only what follows the layer is differentiated twice, which the quick kinds of attention cannot be.
+                stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+                stack.enter_context(torch.enable_grad())
+                kept.append(first if first.requires_grad else first.detach().requires_grad_())
+                return (
+                    (kept[0].clone(), *rest) if isinstance(output, tuple) else kept[0].clone()
+                )  # For a ReLU in place.
+
+            stack.enter_context(layer.register_forward_hook(keep))
+            stack.enter_context(torch.set_grad_enabled(differentiate))
+            logits = logits_of(self.model, inputs, self.outputs)
+            chosen = logits.gather(1, (logits.argmax(dim=1) if classes is None else classes)[:, None]).sum()
+            if not chosen.requires_grad:
+                return logits, kept[0], torch.zeros_like(kept[0])
+            (slopes,) = torch.autograd.grad(chosen, kept, create_graph=differentiate, materialize_grads=True)
+        is_tokens = kept[0].ndim == 3 and any(isinstance(x, nn.LayerNorm | nn.Linear) for x in layer.modules())
+        axis = -1 if is_tokens or type(layer) is nn.LayerNorm else 1
+        return logits, kept[0].movedim(axis, 1), slopes.movedim(axis, 1)
+
+
+def _noting(ran: list[tuple[str, Any]], name: str) -> Callable[..., None]:
+    return lambda module, given, output: ran.append((name, getattr(output, "shape", None)))
+
+
+def _ends_of_blocks(ran: Sequence[tuple[str, Any]], modules: Mapping[str, nn.Module]) -> list[str]:
+    """Grad-CAM is of rectified features, so a convolution's block takes in the layers that keep its shape."""
+    ends, block_shape = list[str](), None
+    for (name, shape), (following, _) in pairwise([*ran, ("", None)]):
+        module = modules.get(name)
+        if isinstance(module, nn.Conv1d | nn.Conv2d) or (isinstance(module, nn.LayerNorm) and following == ATTENTION):
+            ends.append(name)
+            block_shape = shape
+        elif shape is not None and shape == block_shape and not isinstance(module, nn.Linear):
+            ends[-1] = name
+        else:
+            block_shape = None
+    return ends

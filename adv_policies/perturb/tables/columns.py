@@ -1,0 +1,139 @@
+"""From a column's name and settings to the kind of edit that it takes. What is not said is read off the data."""
+
+import ast
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel, Field
+
+from adv_policies.perturb.discrete.kinds import Category, Direction, Kind, Number, OneHot, Operation, Text
+from adv_policies.perturb.discrete.objective import class_name
+from adv_policies.perturb.discrete.records import Formula
+from adv_policies.perturb.tables.reading import spelled
+from adv_policies.runs.errors import UserError
+from adv_policies.runs.naming import is_import_name, resolve, resolve_function
+from adv_policies.runs.settings import CommaSeparated, Count, Positive, Real
+
+MOST_CATEGORIES = 1000
+KEYS = {
+    "number": {"steps", "min", "max", "direction", "max_edits"},
+    "category": {"values", "direction"},
+    "one_hot": {"values", "direction"},
+    "text": {"alphabet", "operations", "max_edits"},
+}
+ARITHMETIC = ast.Expression, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Name, ast.Constant
+SIGNS = ast.operator, ast.unaryop, ast.cmpop, ast.Load
+
+
+class Column(BaseModel):
+    kind: Any = None
+    steps: Annotated[tuple[Positive, ...], Field(min_length=1, max_length=1000), CommaSeparated] | None = None
+    min: Real | None = None
+    max: Real | None = None
+    direction: Direction | None = None
+    values: Annotated[tuple[Any, ...], Field(min_length=1), CommaSeparated] | None = None
+    alphabet: str | None = None
+    operations: Annotated[tuple[Operation, ...], Field(min_length=1), CommaSeparated] | None = None
+    max_edits: Count | None = None
+
+
+def kind_of(name: str, column: Column, frame: pd.DataFrame) -> tuple[str, Kind]:
+    """With the name as the table spells it."""
+    given, groups = column.model_dump(exclude_none=True, exclude={"kind"}), _groups(frame)
+    if column.kind == "one_hot" and column.values:
+        return name, OneHot(
+            [spelled(str(x), frame.columns.tolist(), "column") for x in column.values], column.direction
+        )
+    name = spelled(name, [*map(str, frame), *groups], "column")
+    if group := next((group for group, members in groups.items() if name in members and "=" in name), None):
+        raise UserError(f"{name} is one column of a one-hot group. Make {group} editable.")
+    kind = column.kind or ("one_hot" if name in groups else _usual_kind(frame[name], given))
+    if not isinstance(kind, str) or kind not in KEYS:
+        return name, own_kind(kind)
+    for key in sorted(given.keys() - KEYS[kind]):
+        raise UserError(f"{name} is edited as a {kind}, which takes no {key}. Give its kind, or leave that out.")
+    if (kind == "one_hot") != (name in groups):
+        raise UserError(
+            f"{name} is {'no column' if name in groups else 'no group of columns'}, so its kind is not {kind}."
+        )
+    if kind == "one_hot":
+        members = [spelled(f"{name}={x}", groups[name], "column") for x in column.values or ()] or groups[name]
+        return name, OneHot([*members, *(x for x in groups[name] if x not in members)], column.direction)
+    cells = frame[name].dropna()
+    if kind == "category":
+        return name, Category(_categories(name, cells, column.values), column.direction)
+    if (kind == "number") != (cells.dtype.kind in "iuf"):
+        raise UserError(f"{name} holds {cells.head(3).tolist()}, so it cannot be edited as a {kind}.")
+    return name, Text(**given) if kind == "text" else _number(name, cells[np.isfinite(cells)], given)
+
+
+def own_kind(given: Any) -> Kind:
+    if isinstance(given, str) and not is_import_name(given):
+        raise UserError(f"kind cannot be {given!r}. It is {', '.join(KEYS)} or module:attribute.")
+    if not isinstance(kind := resolve("kind", given).value, Kind):
+        raise UserError(f"The kind {given} must be an instance of adv_policies.perturb.discrete.Kind.")
+    return kind
+
+
+def formula_of(column: str, given: Any) -> Formula:
+    """A function of the frame, or arithmetic on its columns."""
+    if not isinstance(given, str) or is_import_name(given):
+        return resolve_function("formula", given).value  # type: ignore[no-any-return]
+    try:
+        nodes = ast.walk(ast.parse(re.sub(r"`[^`]*`", "column", given.strip()), mode="eval"))
+        if all(isinstance(node, ARITHMETIC + SIGNS) for node in nodes):
+            return partial(_evaluated, given)
+    except (SyntaxError, RecursionError):
+        pass
+    raise UserError(f"derived.{column} must be arithmetic on columns, such as debt / `net income`, or module:function.")
+
+
+def _evaluated(formula: str, frame: pd.DataFrame) -> Any:
+    try:
+        return frame.eval(formula, engine="python", local_dict={}, global_dict={})
+    except (NameError, TypeError) as error:
+        raise UserError(f"Cannot work out {formula}: {error}.") from error
+
+
+def _groups(frame: pd.DataFrame) -> dict[str, list[str]]:
+    """Columns of 0 and 1 that are named group=value."""
+    groups: dict[str, list[str]] = {}
+    for name in map(str, frame):
+        if "=" in name[1:] and (group := name.partition("=")[0]) not in frame and frame[name].isin((0, 1)).all():
+            groups.setdefault(group, []).append(name)
+    return groups
+
+
+def _usual_kind(cells: "pd.Series[Any]", given: dict[str, Any]) -> str:
+    if given.keys() & {"alphabet", "operations"}:
+        return "text"
+    is_quantity = cells.dtype.kind in "iuf" and (cells.nunique() > 2 or given.keys() & {"steps", "min", "max"})
+    return "number" if is_quantity and "values" not in given else "category"
+
+
+def _categories(name: str, cells: "pd.Series[Any]", given: Sequence[Any] | None) -> list[Any]:
+    seen = sorted(cells.unique().tolist())
+    if given is None and len(seen) > MOST_CATEGORIES:
+        raise UserError(f"{name} has {len(seen):,} different values. Give its values, or for free text kind=text.")
+    if given is None or cells.dtype.kind not in "biuf":
+        return seen if given is None else list(map(str, given))
+    try:
+        return [bool(number) if cells.dtype == bool else number for number in map(float, map(class_name, given))]
+    except ValueError:
+        raise UserError(f"{name} holds numbers, and its values are {list(given)}.") from None
+
+
+def _number(name: str, cells: "pd.Series[Any]", given: dict[str, Any]) -> Number:
+    """By default it stays within what the data shows, and a step is a tenth of its usual range."""
+    if cells.empty:
+        raise UserError(f"{name} has no numbers to edit.")
+    step = float(f"{np.ptp(cells.quantile([0.01, 0.99])) / 10 or np.ptp(cells) / 10 or 1:.1g}")
+    is_whole = bool((cells % 1 == 0).all()) and all(size % 1 == 0 for size in given.get("steps", ()))
+    low, high = given.get("min", float(cells.min())), given.get("max", float(cells.max()))
+    bounds = {"min": float(np.ceil(low)), "max": float(np.floor(high))} if is_whole else {"min": low, "max": high}
+    settings: dict[str, Any] = {"steps": max(step, 1) if is_whole else step} | given | bounds
+    return Number(**settings)

@@ -1,0 +1,95 @@
+"""A model of tables or texts, from code or from a file that cannot run any."""
+
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from adv_policies.runs.archive import LARGEST_BYTES, sha256
+from adv_policies.runs.errors import UserError, needing
+from adv_policies.runs.naming import fingerprint, is_import_name, resolve
+from adv_policies.runs.onnx import numpy_type, open_onnx
+
+TREES = "sklearn.tree._tree.Tree", "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor"
+"""skops distrusts these because their indices are followed unchecked. They are checked here."""
+OPTIMISERS = tuple(f"sklearn.neural_network._stochastic_optimizers.{name}Optimizer" for name in ("Adam", "SGD"))
+
+
+def load_model(kind: str, given: Any) -> tuple[Any, str, str]:
+    """With its name and a checksum."""
+    if not isinstance(given, str | Path) or is_import_name(str(given)) or ".py" in Path(given).suffix:
+        value, name, _ = resolve(kind, given)
+        return value, name, fingerprint(value) if callable(value) else ""
+    path = Path(given).expanduser()
+    if path.suffix.lower() not in (".skops", ".onnx"):
+        raise UserError(
+            f"The {kind} {given} is neither module:attribute nor a .skops or .onnx file. A pickle could run code when "
+            "opened: if you trust it, load it in mine.py and give mine:model."
+        )
+    if not path.is_file() or path.stat().st_size > LARGEST_BYTES:
+        raise UserError(f"There is no {path}, or it is larger than 1 GiB, the limit for a model.")
+    return _Onnx(path) if path.suffix.lower() == ".onnx" else _from_skops(path), str(given), sha256(path.read_bytes())
+
+
+class _Onnx:
+    """It takes one matrix or one list of texts, or has an input for each column."""
+
+    def __init__(self, path: Path) -> None:
+        self._session = open_onnx(path, "An ONNX model")
+        outputs = self._session.get_outputs()
+        self._output = next((x for x in outputs if "float" in x.type or "double" in x.type), outputs[0]).name
+
+    def predict_proba(self, inputs: Any) -> Any:
+        wanted = self._session.get_inputs()
+        parts = [inputs] if len(wanted) == 1 else [inputs[x.name] for x in wanted]
+        arrays = [np.asarray(part, dtype=numpy_type(x.type)) for x, part in zip(wanted, parts, strict=True)]
+        feed = {
+            x.name: array.reshape(len(array), *[-1] * (len(x.shape) > 1))
+            for x, array in zip(wanted, arrays, strict=True)
+        }
+        try:
+            (found,) = self._session.run([self._output], feed)
+        except Exception as error:  # Its errors share no narrower class.
+            raise ValueError(error) from error
+        if isinstance(found, list):  # scikit-learn's converter gives each row as a dictionary by class.
+            self.classes_ = list(found[0])
+            return pd.DataFrame(found).to_numpy()
+        return found
+
+
+def _from_skops(path: Path) -> Any:
+    with needing("skops", "A .skops model"):
+        import skops.io
+    try:
+        if strangers := set(skops.io.get_untrusted_types(file=path)) - {*TREES, *OPTIMISERS}:
+            raise UserError(
+                f"{path} holds {min(strangers)}, which could run code. If you trust it, load it in mine.py and give "
+                "mine:model."
+            )
+        model = skops.io.load(path, trusted=[*TREES, *OPTIMISERS])
+        if not all(_tree_checks(model, 0)):
+            raise ValueError("a tree points outside itself")
+    except UserError:
+        raise
+    except (zipfile.BadZipFile, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise UserError(f"{path} is truncated, damaged or not a skops file ({error}).") from error
+    return model
+
+
+def _tree_checks(part: Any, features: int) -> Iterator[bool]:
+    """For each tree inside: whether its branches lead to later nodes of its own, by features that there are."""
+    if (name := f"{type(part).__module__}.{type(part).__name__}") in TREES:
+        if name == TREES[0]:
+            is_leaf, split, *children = part.children_left == -1, part.feature, part.children_left, part.children_right
+        else:
+            is_leaf, split, *children = (part.nodes[key] for key in ("is_leaf", "feature_idx", "left", "right"))
+        is_inside = np.all([(np.arange(len(split)) < x) & (x < len(split)) for x in children], axis=0)
+        yield bool(len(split) and ((is_leaf != 0) | (is_inside & (split >= 0) & (split < features))).all())
+    elif isinstance(part, dict | list | tuple) or (isinstance(part, np.ndarray) and part.dtype == object):
+        for inner in part.values() if isinstance(part, dict) else part:
+            yield from _tree_checks(inner, features)
+    elif hasattr(part, "get_params"):
+        yield from _tree_checks(vars(part), vars(part).get("n_features_in_", features))

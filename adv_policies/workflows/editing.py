@@ -1,0 +1,115 @@
+"""What `perturb table` and `perturb text` share."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, TypedDict
+
+import numpy as np
+
+from adv_policies.perturb.classifiers import Outputs
+from adv_policies.perturb.discrete.problem import RANKINGS, MaxEdits, Method, Problem, Queries, Settings
+from adv_policies.perturb.discrete.records import Records
+from adv_policies.perturb.tables.findings import RECORDS_FILE, Findings
+from adv_policies.perturb.tables.models import load_model
+from adv_policies.perturb.tables.reading import Table, storable
+from adv_policies.runs.archive import sha256
+from adv_policies.runs.errors import UserError, unknown
+from adv_policies.runs.folder import claim
+from adv_policies.runs.naming import resolve_function
+from adv_policies.runs.progress import say
+from adv_policies.runs.settings import CommaSeparated, Count, Positive, Seed, validate
+from adv_policies.runs.shards import Shard
+
+
+class EditKeys(TypedDict, total=False):
+    """For the search:
+
+    Args:
+        max_edits: To one input. By default 2.
+        method: beam, the default; exhaustive; or annealing.
+        width: Of the beam. By default as wide as queries allows, and at least 5. In a small space that is all of it.
+        queries: For one input: the most candidates in each step of the beam, or steps of annealing. By default 10,000.
+        ranking: Which candidates the beam asks the model about. brute_force, the default, asks about all. random,
+            lookup, learned or a cheaper model of the same task ranks them first.
+        shortlist: How many of a ranking's favourites are asked about in each step. By default 5.
+        seconds: Of annealing, for each input. By default 0.1.
+        target: The class to reach. By default any wrong one.
+        target_features: A .npy file of features to get near, with a row for each input or one for all. Or gradient,
+            to take them from a gradient attack on a torch model.
+        features: module:function from a batch of inputs to what the model takes.
+        constraint: module:function that is given the edited inputs and their originals, and says which are allowed.
+        classes: The labels, in the model's order. By default its classes_, or the labels sorted.
+        outputs: logits, for a model whose one output is a logit and always from 0 to 1.
+        rows: Attack only so many, from the top.
+        shard: i/n. Do only this share of the work, beside other jobs with the same out.
+        seed: The same seed gives the same result, unless annealing runs out of time. By default 0.
+        out: The run's folder. The same command with the same out resumes. By default one under runs/, named after
+            the settings.
+    """
+
+    max_edits: MaxEdits
+    method: Method
+    width: Count
+    queries: Queries
+    ranking: Any
+    shortlist: Count
+    seconds: Positive
+    target: str | int | float | bool
+    target_features: Any
+    features: Any
+    constraint: Any
+    classes: Annotated[tuple[Any, ...], CommaSeparated]
+    outputs: Outputs
+    rows: Count
+    shard: Shard
+    seed: Seed
+    out: Path
+
+
+def run_edits(
+    command: str,
+    model: tuple[Any, str, str],
+    table: Table,
+    records: Records,
+    columns: Mapping[str, int],
+    described: Mapping[str, Any],
+    keys: EditKeys,
+) -> dict[str, Any]:
+    """`described` is what the command's own keys add to the settings, among them the `label`."""
+    given: dict[str, Any] = {key: value for key, value in keys.items() if key in Settings.model_fields}
+    names, checksums = _load_code_and_files(given)
+    settings, rows = validate(Settings, given), slice(keys.get("rows"))
+    labels = table.frame[described["label"]][rows]
+    if labels.isna().any():
+        raise UserError(f"Line {table.lines[labels.isna().argmax()]} of the data has no label.")
+    problem = Problem.of(model[0], records.only(rows), labels.tolist(), settings)
+    problem = replace(problem, storable=storable)
+    say(f"Clean accuracy: {problem.goal.correct.double().mean():.1%} of {len(labels):,} rows")
+
+    checksums |= {"data": table.checksum, "model": model[2] + sha256(problem.goal.clean.numpy().round(4).tobytes())}
+    recorded = {"model": model[1], "threat": "input", **described, **dict(settings), **names, "rows": len(labels)}
+    recorded["checksums"] = described.get("checksums", {}) | checksums
+    with claim(keys.get("out"), command, recorded, shared=True) as run:
+        return run.finished(RECORDS_FILE) or Findings(run, table, problem, columns).work(keys.get("shard"), recorded)
+
+
+def _load_code_and_files(given: dict[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
+    """Puts what they name in place of the names. Returns their names and checksums."""
+    names, checksums = {}, {}
+    for key in given.keys() & {"features", "constraint"}:
+        given[key], names[key], source = resolve_function(key, given[key])
+        checksums[key] = sha256(source)
+    if (ranking := given.get("ranking", RANKINGS[0])) not in RANKINGS:
+        if isinstance(ranking, str) and not {".", ":"} & set(ranking):
+            raise unknown("ranking", ranking, [*RANKINGS, "a model"])
+        given["ranking"], names["ranking"], checksums["ranking"] = load_model("ranking", ranking)
+    if (wanted := given.get("target_features")) is not None and str(wanted) != "gradient":
+        is_file = isinstance(wanted, str | Path)
+        try:
+            array = np.asarray(np.load(Path(wanted).expanduser()) if is_file else wanted, dtype=float)
+        except (OSError, ValueError, TypeError, EOFError) as error:
+            raise UserError(f"target_features must be gradient, or a .npy file of numbers: {error}") from error
+        given["target_features"], names["target_features"] = array, str(wanted) if is_file else "an array"
+        checksums["target_features"] = sha256(array.tobytes())
+    return names, checksums

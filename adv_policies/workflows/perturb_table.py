@@ -1,0 +1,76 @@
+"""Which few edits to a row change a classifier's answer."""
+
+from dataclasses import asdict, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any, Unpack
+
+from pydantic import Field
+
+from adv_policies.perturb.discrete.kinds import Kind
+from adv_policies.perturb.discrete.records import Rows
+from adv_policies.perturb.tables.columns import Column, formula_of, kind_of
+from adv_policies.perturb.tables.models import load_model
+from adv_policies.perturb.tables.reading import Decimal, read_table, spelled
+from adv_policies.runs.errors import UserError
+from adv_policies.runs.naming import fingerprint
+from adv_policies.runs.settings import CommaSeparated, checked, validate
+from adv_policies.workflows.editing import EditKeys, run_edits
+
+
+@checked
+def perturb_table(
+    *,
+    model: Any,
+    data: Path,
+    editable: Annotated[tuple[str, ...], Field(min_length=1), CommaSeparated],
+    label: str = "label",
+    columns: dict[str, dict[str, Any]] | None = None,
+    derived: dict[str, Any] | None = None,
+    decimal: Decimal | None = None,
+    **keys: Unpack[EditKeys],
+) -> dict[str, Any]:
+    """Edit a few cells in each row of a table, until a classifier gets it wrong.
+
+    Args:
+        model: A .skops or .onnx file, or module:attribute: anything with predict_proba, or a function. It is given a
+            DataFrame of the columns other than label.
+        data: A CSV file.
+        editable: The columns that may change, and the groups of columns named group=value. All others are fixed.
+        label: The column of classes.
+        columns: How each is edited, such as columns.income.steps=10 columns.age.direction=up. By default it is read
+            off the data.
+        derived: Columns that follow from others, such as derived.ratio=debt/income, or a module:function of the frame.
+        decimal: The decimal mark, for a file that leaves it in doubt.
+    """
+    table, loaded = read_table(data.expanduser(), label, decimal), load_model("model", model)
+    label = table.column(label)
+    # The model may have been fitted on the same columns in another order, or another letter case.
+    own = {str(name).casefold(): str(name) for name in getattr(loaded[0], "feature_names_in_", ())}
+    places = {own.get(name.casefold(), name): n for n, name in enumerate(map(str, table.frame)) if name != label}
+    if set(own.values()) == set(places) and "features" not in keys:
+        places = {name: places[name] for name in own.values()}
+    frame = table.frame.iloc[:, list(places.values())].set_axis(list(places), axis=1)
+
+    if label.casefold() in map(str.casefold, editable):
+        raise UserError(f"{label} holds the labels, so it cannot be editable.")
+    settings = {spelled(name, editable, "editable column"): given for name, given in (columns or {}).items()}
+    kinds = dict(
+        kind_of(name, validate(Column, settings.get(name, {}), f"columns.{name}."), frame) for name in editable
+    )
+    formulas = {
+        spelled(name, list(places), "column"): formula_of(name, given) for name, given in (derived or {}).items()
+    }
+    (records := Rows(frame, kinds, formulas)).check()
+    described = {
+        "data": str(data),
+        "label": label,
+        "editable": {name: _described(kind) for name, kind in kinds.items()},
+        "derived": {name: x if isinstance(x, str) else "a function" for name, x in (derived or {}).items()},
+        "checksums": {"derived": fingerprint(tuple(formulas.values()))},
+    }
+    return run_edits("perturb table", loaded, table, records, places, described, keys)
+
+
+def _described(kind: Kind) -> dict[str, Any]:
+    is_ours = is_dataclass(kind) and type(kind).__module__ == Kind.__module__
+    return {"kind": type(kind).__name__, **(asdict(kind) if is_ours else {"checksum": fingerprint(kind)})}  # type: ignore[call-overload]

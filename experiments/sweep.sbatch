@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# One share of a sweep, or of a perturb command, for each task of a SLURM array. They must all see the same out.
+#
+#   sbatch experiments/sweep.sbatch sweep with experiments/sweep-seeds.yaml out=runs/seeds
+#   sbatch experiments/sweep.sbatch perturb audio with model=mine:net data=clips out=runs/clips
+#
+#SBATCH --array=0-5
+#SBATCH --cpus-per-task=2
+#SBATCH --mem=4G
+#SBATCH --time=2:00:00
+#SBATCH --requeue
+exec adv-policies "$@" "shard=$SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT"

@@ -1,0 +1,165 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import skops.io
+from skl2onnx import to_onnx
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.tree import DecisionTreeClassifier
+
+from adv_policies import UserError, perturb_table, perturb_text
+from adv_policies.perturb.discrete import problem
+
+CLEAN = """\
+name,income,debt,ratio,term=15,term=30,code,label
+=SUM(A1),10.50,4,0.38,1,0,007,yes
+Ann,9.5,4,0.42,0,1,8,yes
+"Lee, Jo",7,6,0.86,0,1,9,no
+Bo,2,6,3.00,0,1,,no
+Cy,20,1,0.05,1,0,1,no
+"""
+EDITED = CLEAN.replace("9.5,4,0.42", "7.5,4,0.5333333333333333").replace("7,6,0.86,0,1", "9,6,0.6666666666666666,1,0")
+GIVEN = {"editable": "income,term", "columns": {"income": {"steps": 2}}, "derived": {"ratio": "debt / income"}}
+
+
+def lender(rows):
+    """Says yes if the ratio is under 0.5, or under 0.75 for the short term. Bo cannot get there, and Cy is wrong."""
+    return 1 / (1 + np.exp(9 * (rows.iloc[:, 3] - 0.5 - 0.25 * rows.iloc[:, 4]))).to_numpy()
+
+
+def run(text, **keys):
+    Path("t.csv").write_bytes(text.encode())
+    result = perturb_table(**{"model": lender, "data": "t.csv", "out": "out"} | GIVEN | keys)
+    return result, [json.loads(line)["edits"] for line in Path("out/rows.jsonl").read_text().splitlines()]
+
+
+EDITS = [[], ["income: 9.5 → 7.5"], ["income: 7 → 9", "term: 30 → 15"], [], []]
+
+
+def test_the_edits_are_those_worked_by_hand_and_other_cells_are_untouched():
+    result, edits = run(CLEAN)
+    assert [sorted(x) for x in edits] == EDITS
+    assert Path("out/adversarial.csv").read_text() == EDITED
+    assert (result["samples"], result["successes"], result["by_edits"]) == (4, 2, {"1": 1, "2": 1})
+    assert result["by_class"] == {"no": {"samples": 2, "successes": 1}, "yes": {"samples": 2, "successes": 1}}
+    assert (result["by_column"], result["top_edits"]["income: +2"]) == ({"income": 2, "term": 1}, 1)
+
+
+def european(text):
+    return "\n".join(";".join(cell.replace(".", ",") for cell in row) for row in csv.reader(text.splitlines()))
+
+
+SAVED = {
+    "semicolons and decimal commas": european(CLEAN),
+    "tabs": european(CLEAN).replace(";", "\t"),
+    "byte-order mark": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "empty rows": "\n" + CLEAN.replace("\n", "\n,,,\n\n"),
+    "title": "Loans, by label of risk\nsep=,\n\n" + CLEAN,
+    "capitals": CLEAN.replace(header := CLEAN.splitlines()[0], header.upper()),
+    "edges": "".join(f",{line},\n" for line in CLEAN.splitlines()),
+}
+
+
+@pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
+def test_a_table_as_people_save_it_gives_the_clean_result(text):
+    _, edits = run(text, derived={"ratio": lambda rows: rows.iloc[:, 2] / rows.iloc[:, 1]})
+    assert [sorted(map(str.lower, x)) for x in edits] == EDITS
+    assert (";7,5;4;0,533" in Path("out/adversarial.csv").read_text()) == (";" in text)
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "message"),
+    [
+        ("a;label\n1.234;yes\n", {}, "1.234 may be a fraction or a number of thousands"),
+        ("a;b;label\n1.234;0,5;yes\n", {}, "no separator of thousands"),
+        (CLEAN + "Total,49\n", {}, "Line 7 of t.csv has 2 cells"),
+        (CLEAN + "Total,49,21,0.43,0,0,,\n", {}, "Line 7 of the data has no label"),
+        (CLEAN, {"label": "class"}, "no column 'class'"),
+        (CLEAN.replace("code", "debt"), {}, "two columns named 'debt'"),
+        (CLEAN, {"editable": "incom", "columns": None}, "Did you mean 'income'"),
+        (CLEAN, {"editable": "debt"}, "Unknown editable column 'income'"),
+        (CLEAN, {"editable": "label"}, "cannot be editable"),
+        (CLEAN, {"editable": "income,term=15"}, "Make term editable"),
+        (CLEAN, {"columns": {"term": {"steps": 1}}}, "takes no steps"),
+        (CLEAN, {"columns": {"income": {"step": 1}}}, "Did you mean 'columns.income.steps'"),
+        (CLEAN, {"derived": {"ratio": "debt.to_csv('x')"}}, "must be arithmetic"),
+        (CLEAN, {"model": "model.pkl"}, "A pickle could run code"),
+        (CLEAN, {"shard": "3/2"}, "Give i/n"),
+    ],
+)
+def test_a_mistake_is_named_before_any_work(text, keys, message):
+    with pytest.raises(UserError, match=message):
+        run(text, **keys)
+    assert not Path("out").exists()
+
+
+def test_no_edit_makes_a_formula_or_a_missing_cell():
+    Path("t.csv").write_text("text,label\n'=1+1,0\nx-1,0\nNAB,0\nab,0\n")
+
+    def model(texts):
+        return np.array([text.startswith(("=", "-", "@")) or text in ("NA", "a") for text in texts])
+
+    perturb_text(model=model, data="t.csv", alphabet="=@", max_edits=1, out="out")
+    assert Path("out/adversarial.csv").read_text() == "text,label\n'=1+1,0\nx-1,0\nNAB,0\na,0\n"
+
+
+def test_texts_in_class_folders_from_a_config_file(cli):
+    for name, text in {"ham/1.txt": "hello\n", "spam/1.txt": "buy now\n", "spam/2.txt": "buy, buy, buy"}.items():
+        Path("mail", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("mail", name).write_text(text)
+    Path("filter_of_spam.py").write_text("def model(texts): return [[0.5, x.count('buy')] for x in texts]")
+    Path("c.yaml").write_text("model: filter_of_spam:model\ndata: mail\noperations: [delete]\n")
+    status, output, _ = cli("perturb text with c.yaml out=out")
+    assert (status, "1 of 3" in output, "delete 'b'" in output) == (0, True, True)
+    assert pd.read_csv("out/adversarial.csv").text.tolist() == ["hello", "uy now", "buy, buy, buy"]
+
+
+@pytest.fixture
+def numbers():
+    x = pd.DataFrame(np.random.default_rng(0).integers(10, size=(150, 3)), columns=["a", "b.1", "c d"])
+    x.assign(label=(y := np.where(x.a + x["b.1"] > 9, "high", "low"))).to_csv("t.csv", index=False)
+    return x, y
+
+
+@pytest.mark.parametrize(
+    "model", [RandomForestClassifier(3, random_state=0), HistGradientBoostingClassifier(max_iter=9)]
+)
+def test_a_skops_file_and_an_onnx_file_are_the_model(cli, numbers, model):
+    skops.io.dump(model.fit(*numbers), "m.skops")
+    Path("c.yaml").write_text("data: t.csv\neditable: [a, b.1]\ncolumns:\n  b.1: {direction: up, steps: [1, 2]}\n")
+    settings = {"data": "t.csv", "editable": ["a", "b.1"], "columns": {"b.1": {"direction": "up", "steps": [1, 2]}}}
+    assert perturb_table(model=model, **settings, out="object")["successes"] > 30
+    files = ["m.skops"]
+    if isinstance(model, RandomForestClassifier):
+        Path("m.onnx").write_bytes(to_onnx(model, numbers[0].to_numpy(np.float32)).SerializeToString())
+        files.append("m.onnx")
+    for file in files:
+        assert cli(f"perturb table with c.yaml model={file} out=of-{file}")[0] == 0
+        assert Path(f"of-{file}/adversarial.csv").read_text() == Path("object/adversarial.csv").read_text()
+
+
+def test_a_skops_file_that_could_run_code_or_read_out_of_bounds_is_refused(numbers):
+    tree = DecisionTreeClassifier().fit(*numbers)
+    tree.tree_.children_left[0] = 10**6
+    for model, message in ((tree, "points outside itself"), (FunctionTransformer(print), "could run code")):
+        skops.io.dump(model, "m.skops")
+        with pytest.raises(UserError, match=message):
+            perturb_table(model="m.skops", data="t.csv", editable="a")
+
+
+def test_shards_in_any_order_give_the_single_runs_files(numbers, monkeypatch):
+    monkeypatch.setattr(problem, "CANDIDATES_IN_A_BATCH", 50)
+    given = {
+        "model": DecisionTreeClassifier(random_state=0).fit(*numbers),
+        "data": "t.csv",
+        "editable": "a",
+        "ranking": "random",
+    }
+    whole = perturb_table(**given, out="whole")
+    assert perturb_table(**given, shard="1/2", out="split") == {"parts": 5, "parts_left": 3}
+    assert perturb_table(**given, shard="2/2", out="split") == whole
+    assert Path("split/rows.jsonl").read_text() == Path("whole/rows.jsonl").read_text()
