@@ -44,6 +44,12 @@ def test_the_page_on_perturbations_runs():
     assert names["found"].accuracy < names["found"].clean_accuracy
 
 
+def test_the_pages_on_edits_and_on_explanations_run(capfd):
+    assert run_page("discrete.md", {})["found"].edits[2] == ["income: 45 → 50"]
+    assert "prize" not in capfd.readouterr().out.splitlines()[-1]
+    assert run_page("audio.md", {"steps=30": "steps=2"})["maps"].shape == (4, 14, 14)
+
+
 def test_the_worked_example_runs():
     smaller = {"100_000": "1", "200_000": "1", "300_000": "5000", "episodes=1000": "episodes=8, workers=0"}
     names = run_page("example.md", smaller | {'panels="normal,opponent"': "episodes=1, width=160, height=120"})

@@ -371,3 +371,8 @@ def test_any_other_victim_trains_in_the_mixture():
     assert score(**game, victim=model, deterministic=True, opponent=always(0), episodes=5)["victim_wins"] == 5
     with pytest.raises(UserError, match=r"cannot be fine-tuned.*victim_env"):
         harden(**game, victim=model)
+
+
+def test_tiny_returns_do_not_make_a_game_zero_sum():
+    tiny = partial(Tiny, SIGNS["box"], MOVES["box"], lambda env, moves: (1e-6, 1e-6))
+    assert score(game=tiny, victim="zero", episodes=2)["criterion"] == "return"

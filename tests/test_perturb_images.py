@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from sklearn.datasets import load_sample_image
 
 from adv_policies import UserError, perturb_images
 from adv_policies.perturb.images import subject, sweep
@@ -155,3 +156,26 @@ def test_an_interrupted_run_keeps_its_finished_parts(monkeypatch):
         perturb_images(
             **keys | {"model": type("brightness", (), {"__call__": lambda _, x: -brightness(x)})()}, out="out"
         )
+
+
+def test_deepfool_with_no_eps_gives_each_pictures_own_limit():
+    result = perturb_images(**folder(), method="deepfool", norm="linf", out="out")
+    assert (result["successes"], result["sweep"][-1]["successes"]) == (5, 5)
+    assert [round(255 * x["eps"]) for x in records() if x["image"] in ("dark/125.png", "light/131.png")] == [3, 4]
+
+
+def test_a_timm_model_sees_pictures_as_its_own_transform_makes_them():
+    timm = pytest.importorskip("timm")
+    model, photo = timm.create_model("resnet18.a1_in1k", pretrained=True).eval(), load_sample_image("flower.jpg")
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    assert model(transform(Image.fromarray(photo))[None]).argmax() == 108
+    for label in ("Sea_anemone", "n01914609", "108", "golden_retriever"):
+        Path("data", label).mkdir(parents=True)
+        Image.fromarray(photo).save(f"data/{label}/flower.png")
+    result = perturb_images(model="resnet18.a1_in1k", data="data", method="pgd", eps="4/255", out="out")
+    assert (result["samples"], result["successes"], records()[0]["label"]) == (3, 3, "sea anemone")
+    saved = Image.open(Path("out", records()[0]["adversarial"]))
+    assert (
+        result["classes"][model(transform.transforms[-1](transform.transforms[-2](saved))[None]).argmax()]
+        == records()[0]["prediction"]
+    )

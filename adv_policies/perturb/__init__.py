@@ -2,7 +2,7 @@
 
 from adv_policies.perturb.boundary import DeepFool
 from adv_policies.perturb.classifiers import Classification
-from adv_policies.perturb.driver import Objective, Reading, Result, Search, attack
+from adv_policies.perturb.driver import Objective, Reading, Result, Search, Space, attack
 from adv_policies.perturb.evaluation import Evaluation, evaluate
 from adv_policies.perturb.explanations import Explanation
 from adv_policies.perturb.grad_cam import GradCam
@@ -33,6 +33,7 @@ __all__ = [
     "Reading",
     "Result",
     "Search",
+    "Space",
     "Square",
     "adversarial_batch",
     "apgd",
