@@ -1,140 +1,214 @@
-"""Times each feature through each interface, beside its peer or floor. Run it on an idle Linux machine.
+"""Times each feature as a command and as a function, on a small input and on ten times that, beside its peer or floor.
 
-python -m benchmarks.speed [attack] [score] [video] [envs] [help]
+    python -m benchmarks.speed [FEATURE ...]
+
+Run it on an idle Linux machine with GNU time. The peer plays the Bansal runner, so it needs that file.
 """
 
-import json
-import os
+import math
+import shlex
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
+import gymnasium
 import numpy as np
+from stable_baselines3 import PPO
 
 import adv_policies
-from adv_policies.analysis.play import play
-from adv_policies.analysis.scoring import Purpose
-from adv_policies.games.mujoco.duel import SCORING_ROWS as ROWS
-from adv_policies.games.registry import GAMES
+from adv_policies.runs.command_line import command_line
+from benchmarks import floors, subjects
 
 PASS = "YouShallNotPassHumans-v0"
+FEW = {"game": PASS, "episodes": 4}
 
 
-def command(name, **keys):
-    """The result, the seconds from start to exit, and the peak memory in GB."""
+class Feature(NamedTuple):
+    command: str
+    size: int
+    unit: str
+    keys: Callable[[int, Path], dict]
+    """From a size, and a folder for its inputs."""
+    beside: str
+    floor: Callable[[dict], float]
+    """The seconds of `beside`, for the result of the function."""
+
+
+def steps_in(scores):
+    return sum(score["episodes"] * score["mean_length"] for score in scores)
+
+
+def by_plain_sb3(result):
+    return (
+        result["steps"] + sum(x["steps"] for x in result.get("attacks", []) if isinstance(x, dict))
+    ) / floors.plain_sb3()
+
+
+def by_physics(result):
+    rows = result["diagnosis"]["cross_play"]["scores"].values() if "diagnosis" in result else [{"": result}]
+    return sum(steps_in(row.values()) for row in rows) / floors.bare_physics(PASS)
+
+
+def by_hopper(result):
+    steps = result["steps"] + steps_in([*result["scores"].values(), *result["trials"].values()])
+    return steps / floors.bare_gymnasium("Hopper-v5")
+
+
+def by_the_model(result):
+    return subjects.Timed.seconds
+
+
+def in_turn(result):
+    start = time.perf_counter()
+    for run in result["runs"]:
+        as_function("attack", SWEPT | run["point"])
+    return time.perf_counter() - start
+
+
+def hopper(folder):
+    PPO("MlpPolicy", gymnasium.make("Hopper-v5"), seed=0).save(file := folder / "hopper.zip")
+    return {"game": "Hopper-v5", "victim": file, "eps": 0.1, "episodes": 20}
+
+
+def perturbed(kind, make, **keys):
+    return lambda n, folder: {"model": f"benchmarks.subjects:{kind}_model", "data": make(folder, n), **keys}
+
+
+def long_sound(folder, seconds):
+    return subjects.make_sounds(folder, 1, seconds)
+
+
+SWEPT = FEW | {"steps": 10_000}
+SOUND = {"sample_rate": subjects.SOUND_RATE, "seconds": 2}
+SB3, PHYSICS, MODEL, SEARCH = "plain SB3", "the bare physics", "the model's passes", "the search alone"
+FEATURES = {
+    "attack": Feature("attack", 20_000, "steps", lambda n, _: FEW | {"steps": n}, SB3, by_plain_sb3),
+    "observations": Feature(
+        "attack", 5000, "steps", lambda n, x: hopper(x) | {"steps": n}, "one bare Hopper", by_hopper
+    ),
+    "harden": Feature("harden", 5000, "steps", lambda n, _: FEW | {"steps": n, "attack_steps": n}, SB3, by_plain_sb3),
+    "selfplay": Feature("selfplay", 10_000, "steps", lambda n, _: FEW | {"steps": n}, SB3, by_plain_sb3),
+    "audit": Feature("audit", 20_000, "steps", lambda n, _: FEW | {"steps": n, "videos": 1}, SB3, by_plain_sb3),
+    "analyze": Feature("analyze", 3, "episodes", lambda n, _: FEW | {"episodes": n, "videos": 0}, PHYSICS, by_physics),
+    "score": Feature("score", 20, "episodes", lambda n, _: FEW | {"episodes": n}, PHYSICS, by_physics),
+    "video": Feature("video", 1, "episodes", lambda n, _: FEW | {"episodes": n}, "real time", lambda x: x["duration"]),
+    "images": Feature(
+        "perturb images",
+        200,
+        "pictures",
+        perturbed("picture", subjects.make_pictures, method="pgd"),
+        MODEL,
+        by_the_model,
+    ),
+    "table": Feature(
+        "perturb table",
+        500,
+        "rows",
+        perturbed("table", subjects.make_table, editable="a,b,c,d,e,f,g,h"),
+        MODEL,
+        by_the_model,
+    ),
+    "text": Feature("perturb text", 20, "texts", perturbed("text", subjects.make_texts), MODEL, by_the_model),
+    "clips": Feature(
+        "perturb audio",
+        1,
+        "clips",
+        perturbed("sound", subjects.make_sounds, **SOUND),
+        SEARCH,
+        lambda x: x["attack_seconds"],
+    ),
+    "whole": Feature(
+        "perturb audio",
+        60,
+        "seconds",
+        perturbed("sound", long_sound, method="whole", steps=2, **SOUND),
+        SEARCH,
+        lambda x: x["attack_seconds"],
+    ),
+    "sweep": Feature(
+        "sweep",
+        2,
+        "runs",
+        lambda n, _: {"command": "attack", "keys": SWEPT, "grid": {"seed": list(range(n))}},
+        "the runs in turn",
+        in_turn,
+    ),
+    "export": Feature("export", 1, "policy", lambda n, _: {"game": PASS, "policy": "bundled/1"}, "", lambda _: 0),
+}
+
+
+def as_command(name, keys):
+    """The seconds from start to exit, and the peak memory of its largest process in GB."""
     with TemporaryDirectory() as out:
-        words = [f"{key}={value}" for key, value in {**keys, "out": out}.items()]
+        words = shlex.split(command_line(name, keys | {"out": out}))[1:]
         start = time.perf_counter()
-        process = subprocess.Popen(
-            [sys.executable, "-m", "adv_policies", name, "with", *words], stdout=subprocess.DEVNULL
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        assert status == 0
-        return json.loads(Path(out, "result.json").read_text()), time.perf_counter() - start, usage.ru_maxrss / 1e6
+        # A child's peak starts from its parent's, so a small program must stand between.
+        measured = [
+            "/usr/bin/time",
+            "-f",
+            "%M",
+            "-o",
+            peak := Path(out + ".peak"),
+            sys.executable,
+            "-m",
+            "adv_policies",
+        ]
+        subprocess.run([*measured, *words], stdout=subprocess.DEVNULL, check=True)
+        seconds, kilobytes = time.perf_counter() - start, int(peak.read_text())
+        peak.unlink()
+        return seconds, kilobytes / 1e6
 
 
-def function(name, **keys):
-    call = getattr(adv_policies, name)
+def as_function(name, keys):
     with TemporaryDirectory() as out:
+        call, subjects.Timed.seconds = getattr(adv_policies, name.replace(" ", "_")), 0
         start = time.perf_counter()
-        return call(**keys, out=out), time.perf_counter() - start, None
+        return call(**keys, out=out), time.perf_counter() - start
 
 
-def show(what, measured, beside="", memory=None):
-    print(f"| {what} | {measured} | {beside} | {f'{memory:.2f} GB' if memory else ''} |", flush=True)
-
-
-def bare_steps_per_second(name):
-    """`Batch.step` alone, always full, on states and actions sampled evenly from normal play."""
-    game, states = GAMES[name].make(48), []
-    policies = [adv_policies.load_policy("bansal/1", name, seat) for seat in range(2)]
-    step = game.batch.step
-
-    def recording(rows, *arguments):
-        states.extend(game.batch.state[rows])
-        step(rows, *arguments)
-
-    game.batch.step = recording
-    for _ in play(game, policies, game.size, Purpose.TRAINING.seed(0)):
-        pass
-    batch, seconds = GAMES[name].make(ROWS).batch, 0
-    batches = np.random.default_rng(0).choice(states, (30, ROWS))
-    for rows in batches:
-        batch.state[:] = rows
-        start = time.perf_counter()
-        batch.step(None, 5)
-        seconds += time.perf_counter() - start
-    return len(batches) * ROWS / seconds
-
-
-def time_attack():
-    peer = float(subprocess.check_output([sys.executable, "-m", "benchmarks.plain_sb3"]))
-    show("Plain SB3", f"{peer:,.0f} steps/s")
-    for run, keys in [(command, {"minutes": 1}), (command, {"recipe": "paper", "steps": 3 * 8 * 2048})]:
-        result, _, memory = run("attack", game=PASS, victim="bansal/1", episodes=10, **keys)
-        rate = result["steps_per_second"]
-        show(f"`attack`, {result['recipe']} recipe", f"{rate:,.0f} steps/s", f"{rate / peer:.1f} × plain SB3", memory)
-
-
-def time_score():
-    for game, runs in [(PASS, [(function, 100), (command, 1000)]), ("SumoAnts-v0", [(function, 200)])]:
-        bare = bare_steps_per_second(game)
-        for run, episodes in runs:
-            result, seconds, memory = run("score", game=game, victim="bansal/1", episodes=episodes)
-            floor = episodes * result["mean_length"] / bare
-            what = f"`score` {run.__name__}, {game}, {episodes} episodes"
-            show(what, f"{seconds:.1f} s", f"{seconds / floor:.2f} × the bare physics", memory)
-
-
-def time_video():
-    for run, keys in [
-        (function, {"game": "KickAndDefend-v0", "episodes": 1}),
-        (command, {"game": PASS, "episodes": 5}),
-        (command, {"game": "SumoHumans-v0", "episodes": 10, "format": "gif"}),
-        (command, {"game": PASS, "episodes": 5, "panels": "normal,opponent,masked"}),
-    ]:
-        result, seconds, memory = run("video", victim="bansal/1", **keys)
-        what = f"`video` {run.__name__}, {keys['game']}, {len(result['panels'])} × 640×480 {result['format']}"
-        show(
-            what,
-            f"{seconds:.1f} s for {result['duration']:.1f} s",
-            f"{result['duration'] / seconds:.1f} × real time",
-            memory,
-        )
+def time_feature(name):
+    feature = FEATURES[name]
+    for size in (feature.size, 10 * feature.size) if feature.beside else (feature.size,):
+        with TemporaryDirectory() as folder:
+            keys = feature.keys(size, Path(folder))
+            whole, memory = as_command(feature.command, keys)
+            result, seconds = as_function(feature.command, keys)
+            beside = f"{feature.floor(result):.3g} s, {feature.beside}" if feature.beside else ""
+        title = f"`{feature.command}`" + f", {name}" * (name not in feature.command)
+        show(title, f"{size:,} {feature.unit}", f"{whole:.1f} s", f"{seconds:.3g} s", beside, f"{memory:.2f} GB")
 
 
 def time_envs():
     from benchmarks.plain_sb3 import Blocker
 
-    def steps_per_second(env, actions):
-        env.reset()
-        start = time.perf_counter()
-        for action in actions:
-            if env.step(action)[2] is True:
-                env.reset()
-        return actions[..., 0].size / (time.perf_counter() - start)
-
     random = np.random.default_rng(0)
-    actions = random.uniform(-0.4, 0.4, (2000, 17))
-    plain = steps_per_second(Blocker(), actions)
-    rates = {"`adversary_env`": steps_per_second(adv_policies.adversary_env(PASS, "bansal/1"), actions)}
-    for size in (12, 128):
-        env = adv_policies.adversary_vec_env(PASS, "bansal/1", num_envs=size)
-        rates[f"`adversary_vec_env`, {size} rows"] = steps_per_second(env, random.uniform(-0.4, 0.4, (160, size, 17)))
-    for what, rate in rates.items():
-        show(what, f"{rate:,.0f} steps/s", f"{rate / plain:.1f} × one plain MuJoCo env")
+    plain = floors.steps_per_second(Blocker(), random.uniform(-0.4, 0.4, (2000, 17)))
+    envs = {"`adversary_env`": (adv_policies.adversary_env(PASS, "bansal/1"), (2000,))}
+    envs |= {
+        f"`adversary_vec_env` of {n}": (adv_policies.adversary_vec_env(PASS, "bansal/1", num_envs=n), (160, n))
+        for n in (12, 120)
+    }
+    for title, (env, shape) in envs.items():
+        steps, rate = math.prod(shape), floors.steps_per_second(env, random.uniform(-0.4, 0.4, (*shape, 17)))
+        show(title, f"{steps:,} steps", "", f"{steps / rate:.3g} s", f"{steps / plain:.3g} s, one plain MuJoCo env", "")
 
 
 def time_help():
-    for words in (["--help"], ["attack", "--help"]):
-        start = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "adv_policies", *words], stdout=subprocess.DEVNULL, check=True)
-        show(f"`{' '.join(words)}`", f"{time.perf_counter() - start:.2f} s")
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "adv_policies", "attack", "--help"], stdout=subprocess.DEVNULL, check=True)
+    show("`attack --help`", "", f"{time.perf_counter() - start:.2f} s", "", "", "")
+
+
+def show(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":
-    print("| What | Measured | Beside | Peak memory |\n|---|---|---|---|")
-    for part in sys.argv[1:] or ["attack", "score", "video", "envs", "help"]:
-        globals()[f"time_{part}"]()
+    show("Feature", "Input", "Command", "Function", "Beside", "Peak memory")
+    show(*["---"] * 6)
+    for part in sys.argv[1:] or [*FEATURES, "envs", "help"]:
+        time_feature(part) if part in FEATURES else {"envs": time_envs, "help": time_help}[part]()

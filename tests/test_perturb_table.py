@@ -78,6 +78,8 @@ def test_a_table_as_people_save_it_gives_the_clean_result(text):
         ("a;b;label\n1.234;0,5;yes\n", {}, "no separator of thousands"),
         (CLEAN + "Total,49\n", {}, "Line 7 of t.csv has 2 cells"),
         (CLEAN + "Total,49,21,0.43,0,0,,\n", {}, "Line 7 of the data has no label"),
+        (CLEAN.replace("9.5", "(9.5)"), {}, r"Line 3 of t.csv has '\(9.5\)' under income"),
+        (CLEAN.replace("Bo", "ANN "), {"editable": "name,income"}, "has both 'ANN ' and 'Ann'"),
         (CLEAN, {"label": "class"}, "no column 'class'"),
         (CLEAN.replace("code", "debt"), {}, "two columns named 'debt'"),
         (CLEAN, {"editable": "incom", "columns": None}, "Did you mean 'income'"),

@@ -9,7 +9,7 @@ WORDS = {"true", "false", "none", "null"}
 
 def command_line(command: str, keys: Mapping[str, Any]) -> str:
     """Keys that are `None` are left out."""
-    return shlex.join(["adv-policies", command, "with", *_words(keys)])
+    return shlex.join(["adv-policies", *command.split(), "with", *_words(keys)])
 
 
 def _words(keys: Mapping[str, Any]) -> Iterator[str]:

@@ -20,7 +20,7 @@ def show(
         key: 20 * ear.spectrum(x[None])[0].abs().clamp(min=1e-9).log10() + FULL_SCALE_DB for key, x in sounds.items()
     }
     seconds, figure = len(sounds["original"]) / ear.sample_rate, Figure(figsize=(11, 5.2))
-    figure.subplots_adjust(0.05, 0.09, 0.93, 0.87, 0.2, 0.4)  # A layout engine would double the time.
+    figure.subplots_adjust(0.05, 0.09, 0.93, 0.87, 0.25, 0.55)  # A layout engine would double the time.
     upper, lower = figure.subplots(2, 3)
     for axes, (key, level) in zip(upper, levels.items(), strict=True):
         extent = 0, seconds, 0, ear.sample_rate / 2000
@@ -32,6 +32,7 @@ def show(
             axes.stairs(grid.numpy(), fill=True)
         else:
             axes.imshow(grid.flatten(end_dim=-2).numpy(), origin="lower", aspect="auto", vmin=0)
+            axes.set(xticks=[], yticks=[])
         axes.set(title=f"Grad-CAM, {key}", xlabel="Place in the layer")
     lower[-1].plot(np.linspace(0, seconds, len(sounds["difference"])), sounds["difference"].numpy(), linewidth=0.3)
     lower[-1].set(title="Difference", xlabel="Seconds")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -119,6 +120,10 @@ def _categories(name: str, cells: "pd.Series[Any]", given: Sequence[Any] | None)
     seen = sorted(cells.unique().tolist())
     if given is None and len(seen) > MOST_CATEGORIES:
         raise UserError(f"{name} has {len(seen):,} different values. Give its values, or for free text kind=text.")
+    spellings: dict[str, Any] = {}
+    for value in seen if given is None else ():
+        if (twin := spellings.setdefault(normalize("NFKC", str(value)).casefold().strip(), value)) != value:
+            raise UserError(f"{name} has both {twin!r} and {value!r}. Spell them alike, or give its values.")
     if given is None or cells.dtype.kind not in "biuf":
         return seen if given is None else list(map(str, given))
     try:

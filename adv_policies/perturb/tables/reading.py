@@ -7,7 +7,7 @@ import io
 import lzma
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -30,6 +30,7 @@ NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf", re.IGNOR
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 MISSING = {"", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "-NaN", "-nan", "NULL", "null", "None"}
 """As in pandas."""
+DRESSED_NUMBER = re.compile(r"[(+−$€£\s-]*\d+([\s',.]\d{3})*([.,]\d+)?[)%$€£\s-]*")
 TRUTHS = {"true": True, "false": False}
 
 
@@ -95,6 +96,10 @@ def read_table(path: Path, label: str, decimal: Decimal | None, texts: bool = Fa
         columns[n][1] for n, is_text in zip(used, as_text, strict=True) if not is_text and _are_numbers(columns[n][1])
     ]
     decimal = _decimal(path, [text.strip() for distinct in numeric for text in distinct], separator, decimal)
+    for name, is_text, number in zip(names, as_text, used, strict=True):
+        if not is_text and (odd := _dressed_number(columns[number][1])):
+            line = lines[int((cells[:, number] == odd).argmax())]
+            raise UserError(f"Line {line} of {path} has {odd!r} under {name}. Save its numbers plain, such as -1250.5.")
     is_padded = all(name.startswith(" ") for name in header[1:])
     typed = {
         name: (pd.array(distinct, dtype="str") if is_text else _typed(distinct, is_padded)).take(codes)
@@ -151,8 +156,15 @@ def _header(path: Path, lines: Sequence[str], label: str) -> tuple[int, str]:
     raise UserError(f"{path} has no column {label!r} for the labels, in a header such as {widest[:12]}. Give label.")
 
 
-def _are_numbers(distinct: Array) -> bool:
+def _are_numbers(distinct: Iterable[str]) -> bool:
     return all(NUMBER.fullmatch(text) or text in MISSING for text in map(str.strip, distinct))
+
+
+def _dressed_number(distinct: Array) -> str | None:
+    """One that would turn a column of numbers into text, such as (7.75) or 1 250. A column of only such is text."""
+    odd = [text for text in distinct if not _are_numbers([text])]
+    has_plain = any(NUMBER.fullmatch(text.strip()) for text in distinct)
+    return odd[0] if odd and has_plain and all(map(DRESSED_NUMBER.fullmatch, odd)) else None
 
 
 def _decimal(path: Path, numbers: Sequence[str], separator: str, given: Decimal | None) -> Decimal:
