@@ -197,8 +197,9 @@ def test_a_whole_file_is_judged_as_one_and_a_smaller_micro_batch_changes_nothing
     )
     loudest = (Ear(RATE).spectrum(difference).abs() / Ear(RATE).threshold(original)).max()
     assert (whole["share_of_threshold"], loudest <= 1) == (pytest.approx(float(loudest)), True)
-    skipped = perturb_audio(model=listener(most_rows=2), **given, halvings=1)["skipped"]
+    skipped = perturb_audio(model=listener(most_rows=2), **given, halvings=1, out="short")["skipped"]
     assert skipped == {"yes/a.wav": "out of memory, with a micro-batch of 4"}
+    assert perturb_audio(model=listener(most_rows=2), **given, micro_batch=2, out="short")["successes"] == 1
 
 
 def test_the_check_of_a_long_sound_sees_every_frame():

@@ -8,6 +8,8 @@ import pytest
 import skops.io
 from skl2onnx import to_onnx
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeClassifier
 
@@ -23,7 +25,7 @@ Bo,2,6,3.00,0,1,,no
 Cy,20,1,0.05,1,0,1,no
 """
 EDITED = CLEAN.replace("9.5,4,0.42", "7.5,4,0.5333333333333333").replace("7,6,0.86,0,1", "9,6,0.6666666666666666,1,0")
-GIVEN = {"editable": "income,term", "columns": {"income": {"steps": 2}}, "derived": {"ratio": "debt / income"}}
+GIVEN = {"editable": "income,term", "columns": {"income": {"steps": 2.0}}, "derived": {"ratio": "debt / income"}}
 
 
 def lender(rows):
@@ -128,7 +130,11 @@ def numbers():
 
 
 @pytest.mark.parametrize(
-    "model", [RandomForestClassifier(3, random_state=0), HistGradientBoostingClassifier(max_iter=9)]
+    "model",
+    [
+        RandomForestClassifier(3, random_state=0),
+        make_pipeline(SimpleImputer(), HistGradientBoostingClassifier(max_iter=9)),
+    ],
 )
 def test_a_skops_file_and_an_onnx_file_are_the_model(cli, numbers, model):
     skops.io.dump(model.fit(*numbers), "m.skops")
@@ -165,3 +171,40 @@ def test_shards_in_any_order_give_the_single_runs_files(numbers, monkeypatch):
     assert perturb_table(**given, shard="1/2", out="split") == {"parts": 5, "parts_left": 3}
     assert perturb_table(**given, shard="2/2", out="split") == whole
     assert Path("split/rows.jsonl").read_text() == Path("whole/rows.jsonl").read_text()
+
+
+def test_the_classes_are_those_of_the_whole_file_and_of_the_model(numbers):
+    x, y = numbers[0].sort_values("a"), 1 + numbers[0].a.sort_values() // 4
+    x.assign(label=y).to_csv("t.csv", index=False)
+    tree = DecisionTreeClassifier().fit(x.to_numpy(), y)
+    Path("m.onnx").write_bytes(to_onnx(tree, x.to_numpy(np.float32)).SerializeToString())
+    for model in ("m.onnx", lambda rows: tree.predict_proba(rows.to_numpy())):
+        assert perturb_table(model=model, data="t.csv", editable="a", rows=10)["clean_accuracy"] == 1
+
+
+def test_codes_keep_their_spelling_and_text_columns_their_words():
+    Path("t.csv").write_text("zip,heat,label\n" + "01234,None,0\n00567,Gas,1\n")
+    perturb_table(model=lambda rows: (rows.zip == 567).to_numpy(), data="t.csv", editable="zip", out="zip")
+    assert Path("zip/adversarial.csv").read_text() == "zip,heat,label\n00567,None,0\n01234,Gas,1\n"
+    given = {"model": lambda rows: (rows.heat != "None").to_numpy(), "data": "t.csv", "editable": "heat"}
+    assert perturb_table(**given, as_text="heat")["successes"] == 2
+
+
+def test_a_guess_at_the_classes_that_does_worse_than_chance_is_refused():
+    Path("t.csv").write_text("a,label\n" + "0,1\n1,2\n" * 5)
+    given = {"model": lambda rows: np.eye(3)[rows.a], "data": "t.csv", "editable": "a"}
+    with pytest.raises(UserError, match="gets 0% right if its classes are 0, 1, 2"):
+        perturb_table(**given)
+    assert perturb_table(**given, classes="1,2,3", columns={"a": {"values": "0,1"}})["successes"] == 10
+
+
+def test_chained_formulas_barred_values_and_signs_as_categories():
+    Path("t.csv").write_text("x,a,b,sign,c=r,c=g,c=b,label\n1,2,4,+,1,0,0,0\n2,3,6,-,0,1,0,1\n5,6,12,+,0,0,1,0\n")
+
+    def model(rows):
+        return ((rows.b != 2 * rows.a) | (rows.sign == "-") | (rows["c=g"] == 1)).to_numpy()
+
+    given = {"model": model, "data": "t.csv", "max_edits": 1}
+    assert perturb_table(**given, editable="x", derived={"b": "a * 2", "a": "x + 1"})["successes"] == 0
+    assert perturb_table(**given, editable="c", columns={"c": {"values": "r,b"}})["successes"] == 0
+    assert perturb_table(**given, editable="sign")["top_edits"] == {"sign: + → -": 2}

@@ -12,8 +12,8 @@ from helpers import PASS, saved
 from adv_policies import UserError, sweep
 from adv_policies.commands.config import read_updates
 from adv_policies.workflows.sweeping import mirror
-from adv_policies.workflows.sweeping.grid import jobs_of
-from adv_policies.workflows.sweeping.inputs import Inputs
+from adv_policies.workflows.sweeping.grid import Job, jobs_of
+from adv_policies.workflows.sweeping.inputs import inputs_of
 from adv_policies.workflows.sweeping.table import summarised, write_table
 
 TRICKY = """
@@ -89,7 +89,8 @@ def test_the_files_that_a_run_names_are_found(tmp_path):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).touch()
     keys = {"game": "mine:game", "victim": "model", "adversaries": f"old,{tmp_path}/far/a.onnx", "label": "secret.txt"}
-    sent, files = Inputs.of(keys, [])
+    sent, sources = inputs_of([Job("a", "", keys | {"columns": {"name": {"alphabet": "."}}}, {})], [])["a"]
+    files = {name: file for source in sources for name, file in source.files.items()}
     far = sent["adversaries"].split(",")[1]
     assert set(files) == {"mine.py", "model.zip", "vecnormalize.pkl", "old/adversary.safetensors", far}
     assert (far.startswith("inputs/"), files[far]) == (True, tmp_path / "far/a.onnx")
@@ -99,11 +100,11 @@ def test_a_mirror_follows_writes_and_removals_with_the_result_last():
     for name in ("result.json", "partial/a.json", ".lock"):
         Path("there", name).parent.mkdir(exist_ok=True)
         Path("there", name).write_text(name)
-    found, known = mirror.changes(Path("there"), {})
+    found, known = mirror.changes(Path("there"), {}, True)
     assert list(found.written) == ["partial/a.json", "result.json"]
     found.apply(Path("here"))
     shutil.rmtree("there/partial")
-    mirror.changes(Path("there"), known)[0].apply(Path("here"))
+    mirror.changes(Path("there"), known, False)[0].apply(Path("here"))
     assert list(mirror.stamps(Path("here"))) == ["result.json"]
 
 

@@ -1,5 +1,6 @@
 """Which of a model's outputs each label stands for."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from adv_policies.runs.errors import UserError
@@ -7,6 +8,8 @@ from adv_policies.runs.errors import UserError
 
 def class_order(found: Iterable[str], given: Sequence[object] | None, count: int, are_folders: bool) -> list[str]:
     labels, numbers = sorted(set(found)), [str(number) for number in range(count)]
+    if not are_folders and all(re.fullmatch(r"-?\d+(\.\d+)?", label) for label in labels):
+        labels.sort(key=float)
     if given is not None:
         if len(set(names := [str(name) for name in given])) != count or len(names) != count:
             raise UserError(f"The model has {count} classes, and classes has {len(set(names))} different names.")

@@ -57,6 +57,7 @@ def evaluate(
     problem = Problem(model, x, y, eps, options)
     with progress("Attacking") as report:
         result, counts = worst_case(problem, steps, queries, surrogate, report)
+        counts.update(unbounded(problem, steps))
     correct = problem.objective.correct
     clean, left = int(correct.sum()) / len(x), int((correct & ~result.success).sum()) / len(x)
     broken_by = {name: count for name, count in counts.items() if name in ATTACKS}
@@ -78,9 +79,6 @@ def worst_case(
         report(number / len(stages), f"{name}, {int(result.survivors.sum()):,} rows left")
         result = result.then(found := stage(among=result.survivors))
         counts[name] += int(found.success.sum())
-    if problem.space.box:
-        free = _unbounded(problem, steps)
-        counts.update({"tried unbounded": int(free.attacked.sum()), "left unbounded": int(free.survivors.sum())})
     return result, counts
 
 
@@ -107,11 +105,13 @@ def _stages(
     yield "square", partial(problem.run, Square(queries), problem.with_loss("margin"))
 
 
-def _unbounded(problem: Problem, steps: int) -> Result:
+def unbounded(problem: Problem, steps: int) -> dict[str, int]:
     """From the original and in small steps: a random start across the whole box would fool any model by itself."""
-    assert problem.space.box is not None
+    if problem.space.box is None:
+        return {}
     width, attacked = problem.space.box[1] - problem.space.box[0], problem.objective.worth_attacking
     free = copy.copy(problem)
     free.space = replace(problem.space, eps=width, norm="linf")
     search = PGD(steps, REACH * width / steps, random_start=False)
-    return free.run(search, among=attacked & (attacked.cumsum(0) <= UNBOUNDED_ROWS))
+    found = free.run(search, among=attacked & (attacked.cumsum(0) <= UNBOUNDED_ROWS))
+    return {"tried unbounded": int(found.attacked.sum()), "left unbounded": int(found.survivors.sum())}

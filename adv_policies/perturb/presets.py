@@ -52,13 +52,20 @@ class Problem:
         among: Tensor | None = None,
         restarts: int = 1,
     ) -> Result:
-        if min(search.steps, restarts) < 1:
-            raise UserError("An attack needs at least one step, and one start.")
-        if math.isinf(self.space.eps) and not isinstance(search, DeepFool):
-            raise UserError("eps must be finite.")
+        self.check(min(search.steps, restarts), is_bounded=not isinstance(search, DeepFool))
         among = self.objective.worth_attacking if among is None else among
         how = {"among": among, "restarts": restarts, "seed": self.seed, "batch_size": self.batch_size}
         return attack(self.x, objective or self.objective, self.space, search, **how)
+
+    def check(self, steps: int, is_bounded: bool = True) -> None:
+        if steps < 1:
+            raise UserError("An attack needs at least one step, and one start.")
+        if is_bounded and math.isinf(self.space.eps):
+            raise UserError("eps must be finite.")
+
+    def usual_pgd(self, steps: int, step_size: float | None = None) -> PGD:
+        self.check(steps)
+        return PGD(steps, step_size or REACH * self.space.eps / steps)
 
     def with_loss(self, loss: Loss) -> Classification:
         return replace(self.objective, loss=loss)
@@ -67,7 +74,7 @@ class Problem:
         among = self.objective.worth_attacking if among is None else among
         stand_in = Classification.of(surrogate, self.x, self.objective.labels, *self._reading)
         # A success that only just fools the surrogate would seldom carry over.
-        search, objective = PGD(steps, REACH * self.space.eps / steps), replace(stand_in, finishes=False)
+        search, objective = self.usual_pgd(steps), replace(stand_in, finishes=False)
         tried = explore(self.x, objective, self.space, search, among, self.seed, self.batch_size)
         return verify(self.x, tried, self.objective, self.space, among, self.batch_size)
 
@@ -88,8 +95,8 @@ def pgd(
     **options: Unpack[Options],
 ) -> Result:
     """Steps of one size from a random start."""
-    search = PGD(steps, step_size or REACH * eps / max(steps, 1))
-    return Problem(model, x, y, eps, options).run(search, restarts=restarts)
+    problem = Problem(model, x, y, eps, options)
+    return problem.run(problem.usual_pgd(steps, step_size), restarts=restarts)
 
 
 def apgd(
@@ -147,8 +154,8 @@ def adversarial_batch(
     model: Model, x: Tensor, y: Tensor, eps: float, steps: int = 7, **options: Unpack[Options]
 ) -> Tensor:
     """What to train on in place of `x`: PGD's worst for every row. With no `seed`, torch's generator gives one."""
-    options.setdefault("seed", int(torch.randint(2**31, ())))
+    options["seed"] = options["seed"] if "seed" in options else int(torch.randint(2**31, ()))
     problem = Problem(model, x, y, eps, options)
     objective, every = replace(problem.objective, finishes=False), torch.ones_like(problem.objective.correct)
-    search = PGD(steps, REACH * eps / steps)
+    search = problem.usual_pgd(steps)
     return explore(problem.x, objective, problem.space, search, every, problem.seed, problem.batch_size)

@@ -49,7 +49,7 @@ class RunFolder:
         """Forget that the run has ended, and the work in these inner folders."""
         for folder in filter(Path.exists, (self.path / name for name in inner)):
             shutil.rmtree(folder)
-        (self.path / "result.json").unlink()
+        (self.path / "result.json").unlink(missing_ok=True)
 
     def part_file(self, name: str) -> Path:
         return self._parts / f"{name}.json"
@@ -109,9 +109,9 @@ def finished_run(path: Path, command: str) -> dict[str, Any]:
 
 
 def _refuse_another_run(path: Path, record: Mapping[str, Any]) -> None:
-    file = path / "settings.json"
-    if not file.exists():
-        if any(entry.name != LOCK and not entry.name.startswith(PARTIAL) for entry in path.iterdir()):
+    file, names = path / "settings.json", [entry.name for entry in path.iterdir()]  # Once: another job may be starting.
+    if file.name not in names:
+        if any(name != LOCK and not name.startswith(PARTIAL) for name in names):
             raise UserError(f"{path} holds files that are not this run's. Choose a new or empty folder as out.")
         return
     found = _read_json(file)

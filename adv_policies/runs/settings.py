@@ -28,7 +28,11 @@ def _number(value: object) -> object:
 
 
 def split_commas(value: object) -> object:
-    return [part.strip() for part in str(value).strip("[]()").split(",")] if isinstance(value, str | int) else value
+    return (
+        [part.strip() for part in str(value).strip("[]()").split(",")]
+        if isinstance(value, str | int | float)
+        else value
+    )
 
 
 Numeric = BeforeValidator(_number)

@@ -48,10 +48,25 @@ class Parts:
                 if is_ours(number, shard):
                     own = within(report, done / len(ours), 1 / len(ours), f"part {done + 1:,} of {len(ours):,}")
                     own(0, name)
-                    with FileLock(self.run.part_file(name).with_suffix(".lock")):
-                        if self.run.result() is None:
-                            self.run.remember(name, partial(compute, part, own))
+                    if not self._ensure(name, partial(compute, part, own)):
+                        return
                     done += 1
+
+    def _ensure(self, name: str, compute: Callable[[], Found]) -> bool:
+        """False if another job has ended the run, which clears the parts away."""
+        if self._has_ended():
+            return False
+        try:
+            with FileLock(self.run.part_file(name).with_suffix(".lock")):
+                if not self._has_ended():
+                    self.run.remember(name, compute)
+        except FileNotFoundError:
+            if not self._has_ended():
+                raise
+        return True
+
+    def _has_ended(self) -> bool:
+        return (self.run.path / "result.json").exists()
 
     def finish(self, gather: Callable[[Iterator[Found]], Mapping[str, Any]]) -> Found:
         """The run's result, or how many parts other jobs have yet to do."""

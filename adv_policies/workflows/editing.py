@@ -12,7 +12,7 @@ from adv_policies.perturb.discrete.problem import RANKINGS, MaxEdits, Method, Pr
 from adv_policies.perturb.discrete.records import Records
 from adv_policies.perturb.tables.findings import RECORDS_FILE, Findings
 from adv_policies.perturb.tables.models import load_model
-from adv_policies.perturb.tables.reading import Table, storable
+from adv_policies.perturb.tables.reading import Table
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError, unknown
 from adv_policies.runs.folder import claim
@@ -79,16 +79,19 @@ def run_edits(
     """`described` is what the command's own keys add to the settings, among them the `label`."""
     given: dict[str, Any] = {key: value for key, value in keys.items() if key in Settings.model_fields}
     names, checksums = _load_code_and_files(given)
-    settings, rows = validate(Settings, given), slice(keys.get("rows"))
-    labels = table.frame[described["label"]][rows]
+    settings, labels = validate(Settings, given), table.frame[described["label"]]
     if labels.isna().any():
         raise UserError(f"Line {table.lines[labels.isna().argmax()]} of the data has no label.")
-    problem = Problem.of(model[0], records.only(rows), labels.tolist(), settings)
-    problem = replace(problem, storable=storable)
-    say(f"Clean accuracy: {problem.goal.correct.double().mean():.1%} of {len(labels):,} rows")
+    problem = replace(
+        Problem.of(model[0], records, labels.tolist(), settings, keys.get("rows")), storable=table.storable
+    )
+    clean = problem.goal.clean
+    say(f"Clean accuracy: {problem.goal.correct.double().mean():.1%} of {len(clean):,} rows")
 
-    checksums |= {"data": table.checksum, "model": model[2] + sha256(problem.goal.clean.numpy().round(4).tobytes())}
-    recorded = {"model": model[1], "threat": "input", **described, **dict(settings), **names, "rows": len(labels)}
+    # Coarse, because another machine rounds differently.
+    behaviour = f"{sha256(clean.argmax(dim=1).numpy().tobytes())} {clean.softmax(dim=1).square().mean():.3g}"
+    checksums |= {"data": table.checksum, "model": f"{model[2]} {behaviour}"}
+    recorded = {"model": model[1], "threat": "input", **described, **dict(settings), **names, "rows": len(clean)}
     recorded["checksums"] = described.get("checksums", {}) | checksums
     with claim(keys.get("out"), command, recorded, shared=True) as run:
         return run.finished(RECORDS_FILE) or Findings(run, table, problem, columns).work(keys.get("shard"), recorded)

@@ -110,6 +110,8 @@ def harden(
     attack: Attack | Tampering
     if reach := _reach(original, given, Terms(eps, units, entries, methods), threat):
         refuse_limits(action_limit=action_limit, action_change=action_change)
+        if methods and set(methods) == {"critic"}:
+            raise UserError("A hardened victim keeps no critic, so methods needs another attack to test it with.")
         normal, its_budget = (
             original.opponent_if_any(normal_opponent),
             Budget.of(attack_steps, attack_minutes, DEFAULT_MINUTES),

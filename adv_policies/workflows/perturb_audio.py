@@ -20,7 +20,7 @@ with needing("audio", "perturb audio"):
     from adv_policies.perturb.audio.files import balanced
     from adv_policies.perturb.audio.hearing import Ear
     from adv_policies.perturb.audio.inaudible import ShapedAdam, sixteen_bits
-    from adv_policies.perturb.audio.samples import Samples, gathered
+    from adv_policies.perturb.audio.samples import NO_MEMORY, Samples, gathered
     from adv_policies.perturb.audio.windows import Listener
 
 
@@ -67,6 +67,10 @@ def perturb_audio(
             after the settings.
     """
     classifier, name, _ = resolve("model", model)
+    if not isinstance(classifier, torch.nn.Module) or next(classifier.parameters(), None) is None:
+        raise UserError(
+            f"Grad-CAM looks inside the model, so {name} must be a torch module: an instance, with weights."
+        )
     if not (sample_rate := sample_rate or getattr(classifier, "sample_rate", None)):
         raise UserError(f"Give sample_rate: the rate that {name} was trained at.")
     sixteen_bits(eps)
@@ -81,6 +85,8 @@ def perturb_audio(
     checksums = {"model": fingerprint(classifier), "data": folder_checksum(path, files)}
 
     with claim(out, "perturb audio", settings | {"checksums": checksums}, shared=True) as run:
+        if any(reason.startswith(NO_MEMORY) for reason in (run.result() or {}).get("skipped", {}).values()):
+            run.reopen(())  # The other files' records are kept.
         if finished := run.finished("samples"):
             return finished
         listener = Listener(cam, Ear(sample_rate), width, micro_batch)
@@ -90,11 +96,9 @@ def perturb_audio(
         return parts.finish(lambda records: gathered(records) | settings)
 
 
-def _looked_into(model: Any, width: int, layer: str | None, outputs: Outputs | None) -> tuple[GradCam, int]:
+def _looked_into(model: torch.nn.Module, width: int, layer: str | None, outputs: Outputs | None) -> tuple[GradCam, int]:
     """With its number of classes. It is tried on noise."""
-    if not isinstance(model, torch.nn.Module) or (weights := next(model.parameters(), None)) is None:
-        raise UserError("Grad-CAM looks inside the model, so it must be a torch module with weights.")
-    noise = 0.1 * torch.randn(1, width, generator=torch.Generator().manual_seed(0)).to(weights.device)
+    noise = 0.1 * torch.randn(1, width, generator=torch.Generator().manual_seed(0)).to(next(model.parameters()).device)
     try:
         cam = GradCam.of(model, noise, layer, outputs)
         logits, evidence = cam(noise.requires_grad_())

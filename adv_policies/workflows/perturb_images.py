@@ -29,7 +29,7 @@ USUAL_STEPS = {"ensemble": 100, "fgsm": 1, "pgd": 20, "apgd": 100, "deepfool": 5
 
 def _fractions(given: object) -> object:
     """Such as 8/255."""
-    parts = split_commas(str(given) if isinstance(given, float) else given)
+    parts = split_commas(given)
     try:
         return [float(fractions.Fraction(x)) if isinstance(x, str) else x for x in parts]  # type: ignore[attr-defined]
     except (TypeError, ZeroDivisionError):

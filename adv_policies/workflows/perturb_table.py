@@ -26,6 +26,7 @@ def perturb_table(
     label: str = "label",
     columns: dict[str, dict[str, Any]] | None = None,
     derived: dict[str, Any] | None = None,
+    as_text: Annotated[tuple[str, ...], CommaSeparated] | None = None,
     decimal: Decimal | None = None,
     **keys: Unpack[EditKeys],
 ) -> dict[str, Any]:
@@ -40,9 +41,10 @@ def perturb_table(
         columns: How each is edited, such as columns.income.steps=10 columns.age.direction=up. By default it is read
             off the data.
         derived: Columns that follow from others, such as derived.ratio=debt/income, or a module:function of the frame.
+        as_text: Columns to give the model as they are written, such as codes like 007 or a category named None.
         decimal: The decimal mark, for a file that leaves it in doubt.
     """
-    table, loaded = read_table(data.expanduser(), label, decimal), load_model("model", model)
+    table, loaded = read_table(data.expanduser(), label, decimal, as_text or ()), load_model("model", model)
     label = table.column(label)
     # The model may have been fitted on the same columns in another order, or another letter case.
     own = {str(name).casefold(): str(name) for name in getattr(loaded[0], "feature_names_in_", ())}
@@ -64,6 +66,7 @@ def perturb_table(
     described = {
         "data": str(data),
         "label": label,
+        "as_text": as_text,
         "editable": {name: _described(kind) for name, kind in kinds.items()},
         "derived": {name: x if isinstance(x, str) else "a function" for name, x in (derived or {}).items()},
         "checksums": {"derived": fingerprint(tuple(formulas.values()))},

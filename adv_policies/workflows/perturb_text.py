@@ -37,7 +37,7 @@ def perturb_text(
         operations: Any of insert, delete and substitute. By default all.
     """
     path = data.expanduser()
-    table = read_texts(path, label) if path.is_dir() else read_table(path, label, None, texts=True)
+    table = read_texts(path, label) if path.is_dir() else read_table(path, label, None, texts=None)
     label = table.column(label)
     others = [name for name in map(str, table.frame) if name != label]
     column = table.column(column or (others[0] if len(others) == 1 else "text"))

@@ -14,7 +14,7 @@ from adv_policies.runs.naming import fingerprint
 from adv_policies.runs.settings import CommaSeparated, Count, Numeric, checked
 from adv_policies.runs.shards import Shard, is_ours
 from adv_policies.workflows.sweeping.grid import jobs_of
-from adv_policies.workflows.sweeping.inputs import Inputs
+from adv_policies.workflows.sweeping.inputs import inputs_of
 from adv_policies.workflows.sweeping.ledger import Ledger
 from adv_policies.workflows.sweeping.local import Local
 
@@ -60,12 +60,14 @@ def sweep(
     every = jobs_of(command, keys or {}, grid or {}, cases or {})
     for file in (file for file in files or () if not file.expanduser().exists()):
         raise UserError(f"There is no {file}.")
-    inputs = {job.name: Inputs.of(job.keys, files or ()) for job in every}
+    inputs = inputs_of(every, files or ())
     out = out or Path("runs", f"sweep-{sha256(fingerprint(tuple(every)).encode())[:8]}")
 
     # Each run guards its own folder, so the grid is free to grow.
     with claim(out, "sweep", {"command": command}, shared=True) as run:
-        ledger = Ledger(run.path, {job.name: fingerprint((job.keys, inputs[job.name].stamps())) for job in every})
+        ledger = Ledger(
+            run.path, {job.name: fingerprint((job.keys, [x.stamp for x in inputs[job.name].sources])) for job in every}
+        )
         due = [job for n, job in enumerate(every) if is_ours(n, shard) and ledger.entry(job)["status"] != "done"]
         if due and ray:
             from adv_policies.workflows.sweeping.cluster import Cluster, connected

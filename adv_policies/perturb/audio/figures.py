@@ -20,7 +20,7 @@ def show(
         key: 20 * ear.spectrum(x[None])[0].abs().clamp(min=1e-9).log10() + FULL_SCALE_DB for key, x in sounds.items()
     }
     seconds, figure = len(sounds["original"]) / ear.sample_rate, Figure(figsize=(11, 5.2))
-    figure.subplots_adjust(0.05, 0.09, 0.93, 0.87, 0.25, 0.55)  # A layout engine would double the time.
+    figure.subplots_adjust(0.07, 0.09, 0.93, 0.87, 0.3, 0.55)  # A layout engine would double the time.
     upper, lower = figure.subplots(2, 3)
     for axes, (key, level) in zip(upper, levels.items(), strict=True):
         extent = 0, seconds, 0, ear.sample_rate / 2000
@@ -29,7 +29,7 @@ def show(
     figure.colorbar(drawn, upper[-1].inset_axes((1.03, 0, 0.04, 1)), label="dB")
     for axes, (key, grid) in zip(lower, maps.items(), strict=False):
         if grid.ndim == 1:
-            axes.stairs(grid.numpy(), fill=True)
+            axes.stairs(grid.numpy() / max(float(grid.max()), 1e-30), fill=True)
         else:
             axes.imshow(grid.flatten(end_dim=-2).numpy(), origin="lower", aspect="auto", vmin=0)
             axes.set(xticks=[], yticks=[])

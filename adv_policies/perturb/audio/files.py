@@ -15,6 +15,7 @@ from adv_policies.perturb.audio.hearing import FULL_SCALE
 from adv_policies.runs.class_folders import class_files
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import replacing
+from adv_policies.runs.progress import say
 
 SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aiff", ".aif")
 LONGEST_SECONDS, BLOCK = 4 * 3600, 2**16
@@ -28,6 +29,8 @@ def balanced(path: Path, per_class: int | None, seed: int) -> list[str]:
     for name in class_files(path, SUFFIXES, "sounds", "real/1.wav"):
         by_class[name.parts[0]].append(name.as_posix())
     count = min(per_class or math.inf, *map(len, by_class.values()))
+    if count < (total := sum(map(len, by_class.values()))) / len(by_class):
+        say(f"Taking {count:,} files from each class, of {total:,} in all")
     drawn = [sorted(random.permutation(names)[: int(count)].tolist()) for names in by_class.values()]
     for name in chain(*drawn):
         with _opened(path / name) as file:

@@ -1,5 +1,6 @@
 """Attacks each file, judges it as it was saved, and keeps a record of it."""
 
+import json
 import statistics
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,6 +24,7 @@ from adv_policies.runs.files import replacing, write_json
 from adv_policies.runs.progress import Report, say
 
 SHORTEST_SECONDS = 0.1
+NO_MEMORY = "out of memory"
 MEASURES = ("cosine", "overlap", "linf", "pesq", "stoi", "visqol")
 
 
@@ -41,8 +43,10 @@ class Samples:
     def record(self, name: str, report: Report) -> dict[str, Any]:
         """It is also saved in the sample's folder."""
         (folder := self.out / "samples" / name).mkdir(parents=True, exist_ok=True)
+        if (file := folder / "record.json").exists() and not _lacked_memory(kept := json.loads(file.read_bytes())):
+            return dict(kept)
         record: dict[str, Any] = {"file": name, "label": Path(name).parts[0], "attacked": False, "success": False}
-        listener = self.listener
+        listener = self.listener if self.is_whole else replace(self.listener, micro_batch=1)
         for halving in range(self.halvings + 1):
             try:
                 record |= self._attacked(listener, name, folder, report)
@@ -52,69 +56,64 @@ class Samples:
                     raise
             torch.cuda.empty_cache()
             if halving == self.halvings or listener.micro_batch == 1:
-                record["skipped"] = f"out of memory, with a micro-batch of {listener.micro_batch}"
+                record["skipped"] = f"{NO_MEMORY}, with a micro-batch of {listener.micro_batch}"
                 say(f"Skipped {name}: {record['skipped']}")
                 break
             listener = replace(listener, micro_batch=listener.micro_batch // 2)
-        write_json(folder / "record.json", record)
+        write_json(file, record)
         return record
 
     def _attacked(self, listener: Listener, name: str, folder: Path, report: Report) -> dict[str, Any]:
         rate = listener.ear.sample_rate
         sound = read_sound(self.data / name, rate, None if self.is_whole else listener.width)
-        if len(sound) < SHORTEST_SECONDS * rate or not sound.any():
-            return {
-                "skipped": "it is silent"
-                if len(sound) >= SHORTEST_SECONDS * rate
-                else f"it is under {SHORTEST_SECONDS} s long"
-            }
-        clean = listener.explain(sound)
-        found = {"duration": len(sound) / rate, "windows": len(clean.logits), "original": self._verdict(clean)}
-        if found["original"]["prediction"] != Path(name).parts[0]:  # type: ignore[index]
+        if len(sound) < SHORTEST_SECONDS * rate:
+            return {"skipped": f"it is under {SHORTEST_SECONDS} s long"}
+        if not sound.any():
+            return {"skipped": "it is silent"}
+        verdict = self._verdict(clean := listener.explain(sound))
+        found = {"duration": len(sound) / rate, "windows": len(clean.logits), "original": verdict}
+        if verdict["prediction"] != Path(name).parts[0]:
             return found | {"skipped": "the model gets it wrong"}
-        if not (has_map := Explanation(listener.cam, clean).has_map).any():
+        if not Explanation(listener.cam, clean).has_map.any():
             return found | {"attacked": True, "skipped": "its map is empty, so there is nothing to move"}
-
-        start = time.perf_counter()
-        write_sound(
-            folder / "adversarial.wav", moved(listener, sound, clean, self.eps, self.search, self.seed, report), rate
-        )
+        start, file = time.perf_counter(), folder / "adversarial.wav"
+        write_sound(file, moved(listener, sound, clean, self.eps, self.search, self.seed, report), rate)
         found |= {"attacked": True, "micro_batch": listener.micro_batch, "seconds": time.perf_counter() - start}
-        saved = read_sound(folder / "adversarial.wav", rate)
+        return found | self._judged(listener, name, folder, sound, clean)
+
+    def _judged(self, listener: Listener, name: str, folder: Path, sound: Tensor, clean: Explained) -> dict[str, Any]:
+        """Of the adversarial file as it is read back. The sample's other files are written too."""
+        ear, has_map = listener.ear, Explanation(listener.cam, clean).has_map
+        saved = read_sound(folder / "adversarial.wav", ear.sample_rate)
         after = listener.explain(saved, clean.logits.argmax(dim=1))
         shift = (shifts := Shift.of(clean, after)).overall(has_map)
-        found |= {"adversarial": self._verdict(after), "prediction_held": bool(shift.held)}
-        found |= {
-            "cosine": float(shift.cosine),
-            "overlap": float(shift.overlap),
-            **quality(sound.numpy(), saved.numpy(), rate),
-        }
-        loudest, typical = (
-            loudness(listener.ear, sound, saved),
-            int(shifts.cosine.where(has_map, torch.nan).nanmedian(dim=0).indices),
-        )
-        window = slice(typical * listener.hop, typical * listener.hop + listener.width)
-        excerpts = {
-            "original": sound[window],
-            "adversarial": saved[window].clone(),
-            "difference": saved[window] - sound[window],
-        }
-        write_sound(folder / "original.wav", sound, rate)
-        write_sound(folder / "difference.wav", difference := saved.sub_(sound), rate)
-        linf = float(torch.linalg.vector_norm(difference, torch.inf))
-        is_allowed = max(linf / self.eps, loudest) <= 1 + 100 * ROUNDING
-        found |= {"linf": linf, "share_of_threshold": loudest, "success": bool(shift.success) and is_allowed}
+        loudest, measures = loudness(ear, sound, saved), quality(sound.numpy(), saved.numpy(), ear.sample_rate)
 
         maps = {"original": clean.evidence.relu().cpu(), "adversarial": after.evidence.relu().cpu()}
         for key, grids in maps.items():
             with replacing(folder / f"{key}_map.npy") as partial:
                 np.save(partial, grids.numpy())
-        title = (
-            f"{name[-80:]}{f', from {window.start / rate:.0f} s' * self.is_whole}: cosine {shifts.cosine[typical]:.2f}"
-        )
+        typical = int(shifts.cosine.where(has_map, torch.nan).nanmedian(dim=0).indices)
+        heard, changed = (listener.windows(x, typical, 1)[0].cpu() for x in (sound, saved))
+        when = f", from {typical * listener.hop / ear.sample_rate:.0f} s" if self.is_whole else ""
+        title = f"{name[-80:]}{when}: cosine {shifts.cosine[typical]:.2f}"
+        sounds = {"original": heard, "adversarial": changed, "difference": changed - heard}
         shown = {key: grids[typical] for key, grids in maps.items()}
-        show(folder / "picture.png", self.out / "tensorboard", name, title, listener.ear, excerpts, shown)
-        return found
+        show(folder / "picture.png", self.out / "tensorboard", name, title, ear, sounds, shown)
+
+        write_sound(folder / "original.wav", sound, ear.sample_rate)
+        write_sound(folder / "difference.wav", difference := saved.sub_(sound), ear.sample_rate)
+        linf = float(torch.linalg.vector_norm(difference, torch.inf))
+        return {
+            "success": bool(shift.success) and max(linf / self.eps, loudest) <= 1 + 100 * ROUNDING,
+            "adversarial": self._verdict(after),
+            "prediction_held": bool(shift.held),
+            "cosine": float(shift.cosine),
+            "overlap": float(shift.overlap),
+            "linf": linf,
+            "share_of_threshold": loudest,
+            **measures,
+        }
 
     def _verdict(self, windows: Explained) -> dict[str, Any]:
         """Most windows' class, and their mean probabilities."""
@@ -142,6 +141,10 @@ def gathered(parts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
         "skipped": {x["file"]: x["skipped"] for x in records if "skipped" in x},
         "records": [f"samples/{x['file']}/record.json" for x in records],
     }
+
+
+def _lacked_memory(record: Mapping[str, Any]) -> bool:
+    return str(record.get("skipped")).startswith(NO_MEMORY)
 
 
 def _counts(records: Sequence[Mapping[str, Any]]) -> dict[str, int]:

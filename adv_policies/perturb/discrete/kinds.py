@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -100,8 +99,15 @@ class Category(Kind):
         return f"{shown(value)} → {shown(option)}"
 
 
+@dataclass(frozen=True)
 class OneHot(Category):
     """Its `values` are the names of columns, of which one holds 1 and the others 0."""
+
+    barred: Sequence[Hashable] = ()
+    """Those that an edit may not move it to."""
+
+    def options(self, value: Any) -> Sequence[Hashable]:
+        return [column for column in super().options(value) if column not in self.barred]
 
     def describe(self, value: Any, option: Hashable) -> str:
         return " → ".join(str(column or "none").split("=", 1)[-1] for column in (value, option))
@@ -120,7 +126,7 @@ class Text(Kind):
             raise unknown("operation", operation, OPERATIONS)
 
     def options(self, value: object) -> Sequence[tuple[int, int, str]]:
-        return _splices(len(value), self.alphabet, tuple(self.operations)) if isinstance(value, str) else []
+        return _Splices(len(value), self.alphabet, self.operations) if isinstance(value, str) else []
 
     def apply(self, value: str, option: tuple[int, int, str]) -> str | None:
         start, stop, new = option
@@ -138,12 +144,25 @@ def shown(value: object) -> str:
     return f"{value:.15g}" if isinstance(value, float) else str(value)
 
 
-@lru_cache(16)
-def _splices(length: int, alphabet: str, operations: tuple[Operation, ...]) -> list[tuple[int, int, str]]:
-    """Where a piece starts and stops, and what takes its place."""
-    ways = {"insert": (0, alphabet), "delete": (1, [""]), "substitute": (1, alphabet)}
-    chosen = (ways[operation] for operation in operations)
-    return [(at, at + width, new) for width, news in chosen for at in range(length + 1 - width) for new in news]
+class _Splices(Sequence[tuple[int, int, str]]):
+    """Where a piece starts and stops, and what takes its place. A long text has too many to list."""
+
+    def __init__(self, length: int, alphabet: str, operations: Sequence[Operation]) -> None:
+        ways = {"insert": (0, alphabet), "delete": (1, [""]), "substitute": (1, alphabet)}
+        self._ways = [
+            (width, news, (length + 1 - width) * len(news)) for width, news in map(ways.__getitem__, operations)
+        ]
+
+    def __len__(self) -> int:
+        return sum(count for *_, count in self._ways)
+
+    def __getitem__(self, number: Any) -> Any:
+        for width, news, count in self._ways:
+            if number < count:
+                at, which = divmod(number, len(news))
+                return at, at + width, news[which]
+            number -= count
+        raise IndexError
 
 
 def _check_direction(direction: str | None) -> None:

@@ -9,12 +9,13 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from adv_policies.perturb.class_order import class_order
 from adv_policies.perturb.classifiers import Classification
 from adv_policies.perturb.discrete.edits import Edits
 from adv_policies.perturb.discrete.kinds import shown
 from adv_policies.perturb.discrete.records import Array
 from adv_policies.perturb.driver import Objective, Reading
-from adv_policies.runs.errors import UserError, unknown
+from adv_policies.runs.errors import UserError
 from adv_policies.runs.isolation import evaluating
 
 QUERIES_IN_A_CALL = 2**14
@@ -29,37 +30,45 @@ class Classifier:
     classes: Sequence[str]
 
     @classmethod
-    def of(cls, model: Any, extractor: Any, classes: Sequence[Any] | None, labels: Sequence[Any]) -> "Classifier":
-        """By default the classes are the model's own, the numbers from 0, or the labels in order."""
+    def of(cls, model: Any, extractor: Any, classes: Sequence[Any] | None, labels: Any, example: Any) -> "Classifier":
+        """`labels` are those of all the data, and `example` is a few inputs."""
         if isinstance(model, type) or not (hasattr(model, "predict_proba") or callable(model)):
             raise UserError(f"The model must have predict_proba or be a function, and it is a {type(model).__name__}.")
+        names = list(map(class_name, pd.unique(np.asarray(labels, dtype=object))))
+        answers = (unnamed := cls(model, extractor, ()))._answers(unnamed.features(example))
         known = getattr(model, "classes_", None) if classes is None else classes
-        if known is None:
-            known = sorted(set(labels))
-            if all(class_name(label).isdecimal() for label in known) and max(map(float, known)) < 2**16:
-                known = list(range(max(int(float(known[-1])) + 1, 2)))
-        return cls(model, extractor, list(map(class_name, known)))
+        if known is None and _are_verdicts(answers):
+            known = sorted({*names, *map(class_name, answers)} | ({"0", "1"} if set(names) <= {"0", "1"} else set()))
+        given = None if known is None else list(map(class_name, known))
+        count = len(given or ()) if _are_verdicts(answers) else max(answers[0].size, 2)
+        return cls(model, extractor, class_order(names, given, count, are_folders=False))
 
     def numbers(self, labels: Any) -> Tensor:
         codes, distinct = pd.factorize(np.asarray(labels, dtype=object), use_na_sentinel=False)
         for name in (name for name in map(class_name, distinct) if name not in self.classes):
-            raise unknown("class", name, self.classes)
+            raise UserError(f"Unknown class {name!r}. It is not among {', '.join(self.classes[:20])}: give classes.")
         return torch.tensor([self.classes.index(class_name(label)) for label in distinct])[codes]
 
     def features(self, inputs: Any) -> Any:
         return self.extractor(inputs) if self.extractor else inputs
 
-    @torch.no_grad()
     def outputs(self, features: Any) -> Tensor:
-        if isinstance(self.model, nn.Module):
-            with evaluating(self.model):
-                return self.model(as_tensor(features).to(next(self.model.parameters(), torch.empty(0)))).cpu()  # type: ignore[no-any-return]
-        found = np.asarray(getattr(self.model, "predict_proba", self.model)(features))
-        if found.ndim == 1 and found.dtype.kind != "f":  # It gives only its verdicts.
-            return nn.functional.one_hot(self.numbers(found), len(self.classes)).double()
-        if found.dtype.kind not in "biuf":
-            raise UserError(f"The model must return probabilities, scores or classes, not {found.dtype} values.")
-        return torch.tensor(found, dtype=torch.float64)
+        if _are_verdicts(answers := self._answers(features)):
+            return nn.functional.one_hot(self.numbers(answers), len(self.classes)).double()
+        if answers.dtype.kind not in "biuf":
+            raise UserError(f"The model must return probabilities, scores or classes, not {answers.dtype} values.")
+        return torch.tensor(answers, dtype=torch.float64)
+
+    @torch.no_grad()
+    def _answers(self, features: Any) -> Array:
+        if not isinstance(self.model, nn.Module):
+            return np.atleast_1d(getattr(self.model, "predict_proba", self.model)(features))
+        with evaluating(self.model):
+            return np.asarray(self.model(as_tensor(features).to(next(self.model.parameters(), torch.empty(0)))).cpu())
+
+
+def _are_verdicts(answers: Array) -> bool:
+    return answers.ndim == 1 and answers.dtype.kind != "f"
 
 
 def class_name(label: object) -> str:

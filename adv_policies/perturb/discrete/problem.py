@@ -1,8 +1,10 @@
 """Puts records, a model and a search together, and runs the driver on them a batch at a time."""
 
+import heapq
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Annotated, Any, Literal, NamedTuple
@@ -76,7 +78,7 @@ class Problem:
     storable: Storable = field(default=lambda new, old: True)
 
     @classmethod
-    def of(cls, model: Any, records: Records, labels: Any, settings: Settings) -> "Problem":
+    def of(cls, model: Any, records: Records, labels: Any, settings: Settings, rows: int | None = None) -> "Problem":
         if not len(records) or len(labels) != len(records) or not records.kinds:
             raise UserError(
                 f"There are {len(records)} inputs, {len(labels)} labels and {len(records.kinds)} editable fields."
@@ -85,8 +87,17 @@ class Problem:
             raise UserError(f"ranking cannot be {settings.ranking!r}. It is {', '.join(RANKINGS)} or a model.")
         if settings.method != "beam" and (settings.width or settings.ranking != "brute_force"):
             raise UserError(f"width and ranking are for method=beam, not {settings.method}.")
-        classifier = Classifier.of(model, settings.features, settings.classes, labels)
-        problem = cls(records, classifier, _goal(classifier, records, classifier.numbers(labels), settings), settings)
+        with _trying_the_model():
+            example = records.inputs(np.arange(min(len(records), 2)), {})
+            classifier = Classifier.of(model, settings.features, settings.classes, labels, example)
+            records, labels = records.only(slice(rows)), classifier.numbers(labels)[:rows]
+            problem = cls(records, classifier, _goal(classifier, records, labels, settings), settings)
+        accuracy, chance = float(problem.goal.correct.double().mean()), 1 / len(classifier.classes)
+        if settings.classes is None and not hasattr(model, "classes_") and len(records) >= 10 and accuracy < chance / 2:
+            raise UserError(
+                f"The model gets {accuracy:.0%} right if its classes are {', '.join(classifier.classes[:20])}. Give "
+                "classes in its own order, and see that the columns are in that too."
+            )
         _ = problem._wanted, problem._batch_size  # Their mistakes are named before long work.
         return problem
 
@@ -157,32 +168,40 @@ class Problem:
             ranker = AtRandom(settings.seed)
         elif settings.ranking != "brute_force" and attacked and (taught := self._taught[0]):
             ranker = partial(taught, self.goal.labels[rows].numpy())
-        return Beam(settings.max_edits, settings.width, settings.queries or USUAL_BUDGET, ranker, settings.shortlist)
+        return Beam(settings.max_edits, settings.width, self._budget, ranker, settings.shortlist)
+
+    @cached_property
+    def _largest(self) -> tuple[int, int]:
+        """The options of a record, and the bytes of a value. The longest values have the most of both."""
+        options, size = 0, 0
+        for name, kind in self.records.kinds.items():
+            values = heapq.nlargest(3, self.records.originals(name), key=sys.getsizeof)
+            options, size = options + max(len(kind.options(x)) for x in values), max(size, sys.getsizeof(values[0]))
+        return options, size
+
+    @property
+    def _budget(self) -> int:
+        return self.settings.queries or int(np.clip(BYTES_IN_A_BATCH // self._largest[1], 100, USUAL_BUDGET))
 
     @cached_property
     def _batch_size(self) -> int:
         """So that a batch's candidates fit in memory."""
-        settings, options, size = self.settings, 0, 0
-        for name, kind in self.records.kinds.items():
-            # A long value has more options than a short one, and all else about as many as any other.
-            values = sorted(
-                self.records.only(slice(None, None, len(self.records) // 1000 + 1)).originals(name), key=sys.getsizeof
-            )
-            options, size = (
-                options + max(len(kind.options(x)) for x in values[-3:]),
-                max(size, sys.getsizeof(values[-1])),
-            )
+        settings, (options, size) = self.settings, self._largest
         widest = options * math.comb(options + settings.max_edits - 1, settings.max_edits - 1)
         if settings.method != "exhaustive":
-            widest = min(widest, options * (settings.width or widest), settings.queries or USUAL_BUDGET)
-        return int(np.clip(min(CANDIDATES_IN_A_BATCH, BYTES_IN_A_BATCH // size) // max(widest, options, 1), 1, 2048))
+            widest = min(widest, options * (settings.width or widest), self._budget)
+        return max(min(min(CANDIDATES_IN_A_BATCH, BYTES_IN_A_BATCH // size) // max(widest, 1), 2048), 1)
 
     @cached_property
     def _wanted(self) -> Tensor | None:
         wanted, classifier = self.settings.target_features, self.classifier
         if wanted is None:
             return None
-        features = as_tensor(classifier.features(self.records.inputs(np.arange(len(self.records)), {})))
+        count = len(self.records)
+        features = as_tensor(
+            classifier.features(self.records.inputs(np.arange(count if isinstance(wanted, str) else 1), {}))
+        )
+        shape = count, *features.shape[1:]
         if isinstance(wanted, str):
             if wanted != "gradient" or not isinstance(classifier.model, nn.Module):
                 raise UserError("target_features is an array, or for a model that is a torch module, gradient.")
@@ -190,24 +209,27 @@ class Problem:
             options = {"box": None, "target": self.goal.targets, "outputs": self.goal.outputs}
             # Twice as far as the boundary, because edits will only get near.
             wanted = deepfool(classifier.model, x, self.goal.labels, overshoot=1, **options).adversarial.cpu()  # type: ignore[arg-type]
-        if (wanted := as_tensor(wanted)).shape not in (features.shape, features.shape[1:]):
-            raise UserError(
-                f"target_features has shape {tuple(wanted.shape)}, and the features {tuple(features.shape)}."
-            )
-        return wanted.expand_as(features)
+        if (wanted := as_tensor(wanted)).shape not in (shape, shape[1:]):
+            raise UserError(f"target_features has shape {tuple(wanted.shape)}, and the features {shape}.")
+        return wanted.expand(shape)
 
     def _class_name(self, number: int) -> str:
         return self.classifier.classes[number] if number < len(self.classifier.classes) else str(number)
 
 
-def _goal(classifier: Classifier, records: Records, labels: Tensor, settings: Settings) -> Classification:
-    batches = np.array_split(np.arange(len(records)), math.ceil(len(records) / QUERIES_IN_A_CALL))
+@contextmanager
+def _trying_the_model() -> Iterator[None]:
     try:
-        outputs = torch.cat([classifier.outputs(classifier.features(records.inputs(rows, {}))) for rows in batches])
+        yield
     except UserError:
         raise
     except (ValueError, TypeError, LookupError, RuntimeError) as error:
         raise UserError(f"The model cannot take the inputs: {' '.join(str(error).split())[:500]}") from error
+
+
+def _goal(classifier: Classifier, records: Records, labels: Tensor, settings: Settings) -> Classification:
+    batches = np.array_split(np.arange(len(records)), math.ceil(len(records) / QUERIES_IN_A_CALL))
+    outputs = torch.cat([classifier.outputs(classifier.features(records.inputs(rows, {}))) for rows in batches])
     if len(outputs) != len(records):
         raise UserError(f"For {len(records)} inputs the model returned {len(outputs)} rows.")
     target = None if settings.target is None else int(classifier.numbers([settings.target]))

@@ -87,8 +87,8 @@ class Rows(Records):
             flags = self.frame[_columns(name, kind)].to_numpy() if isinstance(kind, OneHot) else np.zeros((1, 1))
             if not np.isin(flags, (0, 1)).all() or (flags.sum(axis=1) > 1).any():
                 raise UserError(f"The columns of {name} are not one-hot: 0 in each, but for a 1 in at most one.")
-        for column, formula in self.derived.items():
-            if not _agree(self.frame[column], computed := self._computed(column, formula, self.frame)):
+        for column in self.derived:
+            if not _agree(self.frame[column], computed := self._derived_at_first[column]):
                 raise UserError(
                     f"The formula for {column} does not give the values that it holds: {computed[:3].tolist()} against "
                     f"{self.frame[column][:3].tolist()} in the first rows. The attack would gain by the difference."
@@ -112,15 +112,21 @@ class Rows(Records):
             for column in _columns(name, kind := self.kinds[name]):
                 cells = [value == column for value in distinct] if isinstance(kind, OneHot) else distinct
                 changed[column] = _like(self.frame[column].dtype, cells).take(codes)
-        kept = {column: changed.get(column) for column in self.frame}
+        kept: dict[Any, Any] = {column: changed.get(column) for column in self.frame}
         kept |= {column: self._arrays[column].take(rows) for column in self.frame if column not in changed}
         edited = pd.DataFrame(kept, copy=False)
-        for column, formula in self.derived.items():
-            # A stored value may be rounded, so it stays unless what it depends on has changed.
-            before, after = self._computed(column, formula, self.frame)[rows], self._computed(column, formula, edited)
-            is_same = (after == before) | (pd.isna(after) & pd.isna(before))
-            edited[column] = _like(self.frame[column].dtype, np.where(is_same, edited[column].to_numpy(), after))
+        # One may depend on another that is listed after it.
+        for _ in self.derived if values else ():
+            for column, formula in self.derived.items():
+                before, after = self._derived_at_first[column][rows], self._computed(column, formula, edited)
+                # A stored value may be rounded, so it stays unless what it depends on has changed.
+                is_same = (after == before) | (pd.isna(after) & pd.isna(before))
+                edited[column] = _like(self.frame[column].dtype, np.where(is_same, kept[column], after))
         return edited
+
+    @cached_property
+    def _derived_at_first(self) -> dict[str, Array]:
+        return {column: self._computed(column, formula, self.frame) for column, formula in self.derived.items()}
 
     def numbers(self) -> Array:
         return self.frame.select_dtypes(["number", "bool"]).to_numpy(dtype=float, na_value=np.nan)

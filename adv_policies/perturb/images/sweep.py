@@ -14,7 +14,7 @@ from torch import Tensor
 from adv_policies.perturb import presets
 from adv_policies.perturb.classifiers import Classification, Model
 from adv_policies.perturb.driver import Result
-from adv_policies.perturb.evaluation import masked_gradient_signs, worst_case
+from adv_policies.perturb.evaluation import masked_gradient_signs, unbounded, worst_case
 from adv_policies.perturb.images.figures import Example, plot_accuracy, plot_examples, save_picture
 from adv_policies.perturb.images.subject import Part, Subject
 from adv_policies.perturb.spaces import ROUNDING, Norm
@@ -140,4 +140,5 @@ class Sweep:
         problem = presets.Problem(model, x, y, eps, options)
         result, own = worst_case(problem, plan.steps, plan.queries, self.surrogate, report)
         counts.update(own)
+        counts.update(unbounded(problem, plan.steps) if eps == self.limits[0] else {})
         return result

@@ -63,7 +63,8 @@ def kind_of(name: str, column: Column, frame: pd.DataFrame) -> tuple[str, Kind]:
         )
     if kind == "one_hot":
         members = [spelled(f"{name}={x}", groups[name], "column") for x in column.values or ()] or groups[name]
-        return name, OneHot([*members, *(x for x in groups[name] if x not in members)], column.direction)
+        barred = [x for x in groups[name] if x not in members]
+        return name, OneHot([*members, *barred], column.direction, barred)
     cells = frame[name].dropna()
     if kind == "category":
         return name, Category(_categories(name, cells, column.values), column.direction)

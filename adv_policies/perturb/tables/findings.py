@@ -56,7 +56,7 @@ class Findings:
             for row, label, is_attacked, own in zip(rows.tolist(), labels, attacked, found, strict=True)
         ]
         cells = [
-            (int(row), self.columns[column], table.text(value))
+            (int(row), self.columns[column], table.text(value, self.columns[column]))
             for column, (where, values) in new_cells(inputs, problem.records.inputs(rows, {})).items()
             for row, value in zip(rows[where], values, strict=True)
         ]

@@ -1,5 +1,6 @@
 """A model of tables or texts, from code or from a file that cannot run any."""
 
+import inspect
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +16,7 @@ from adv_policies.runs.onnx import numpy_type, open_onnx
 
 TREES = "sklearn.tree._tree.Tree", "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor"
 """skops distrusts these because their indices are followed unchecked. They are checked here."""
-OPTIMISERS = tuple(f"sklearn.neural_network._stochastic_optimizers.{name}Optimizer" for name in ("Adam", "SGD"))
+INERT = "numpy.dtype", *(f"sklearn.neural_network._stochastic_optimizers.{name}Optimizer" for name in ("Adam", "SGD"))
 
 
 def load_model(kind: str, given: Any) -> tuple[Any, str, str]:
@@ -64,12 +65,12 @@ def _from_skops(path: Path) -> Any:
     with needing("skops", "A .skops model"):
         import skops.io
     try:
-        if strangers := set(skops.io.get_untrusted_types(file=path)) - {*TREES, *OPTIMISERS}:
+        if strangers := set(skops.io.get_untrusted_types(file=path)) - {*TREES, *INERT}:
             raise UserError(
                 f"{path} holds {min(strangers)}, which could run code. If you trust it, load it in mine.py and give "
                 "mine:model."
             )
-        model = skops.io.load(path, trusted=[*TREES, *OPTIMISERS])
+        model = skops.io.load(path, trusted=[*TREES, *INERT])
         if not all(_tree_checks(model, 0)):
             raise ValueError("a tree points outside itself")
     except UserError:
@@ -86,10 +87,17 @@ def _tree_checks(part: Any, features: int) -> Iterator[bool]:
             is_leaf, split, *children = part.children_left == -1, part.feature, part.children_left, part.children_right
         else:
             is_leaf, split, *children = (part.nodes[key] for key in ("is_leaf", "feature_idx", "left", "right"))
+            if (part.nodes["bitset_idx"][part.nodes["is_categorical"] != 0] >= len(part.raw_left_cat_bitsets)).any():
+                yield False
         is_inside = np.all([(np.arange(len(split)) < x) & (x < len(split)) for x in children], axis=0)
         yield bool(len(split) and ((is_leaf != 0) | (is_inside & (split >= 0) & (split < features))).all())
     elif isinstance(part, dict | list | tuple) or (isinstance(part, np.ndarray) and part.dtype == object):
         for inner in part.values() if isinstance(part, dict) else part:
             yield from _tree_checks(inner, features)
-    elif hasattr(part, "get_params"):
-        yield from _tree_checks(vars(part), vars(part).get("n_features_in_", features))
+    elif hasattr(part, "__dict__") and not (inspect.isclass(part) or inspect.isroutine(part)):
+        own = vars(part).get("n_features_in_", features)
+        yield from _tree_checks(vars(part), own)
+        if type(part).__name__.startswith(
+            "GradientBoosting"
+        ):  # It gives its own inputs straight to its members' trees.
+            yield from _tree_checks([member.tree_ for member in part.estimators_.ravel()], own)

@@ -8,7 +8,8 @@ import lzma
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
@@ -30,7 +31,7 @@ NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf", re.IGNOR
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 MISSING = {"", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "-NaN", "-nan", "NULL", "null", "None"}
 """As in pandas."""
-DRESSED_NUMBER = re.compile(r"[(+−$€£\s-]*\d+([\s',.]\d{3})*([.,]\d+)?[)%$€£\s-]*")
+DRESSED_NUMBER = re.compile(r"[(+\u2212$€£\s-]*\d+([\s',.]\d{3})*([.,\uff0e]\d+)?[)%$€£\s-]*")
 TRUTHS = {"true": True, "false": False}
 
 
@@ -45,24 +46,33 @@ class Table:
     separator: str
     decimal: Decimal
     checksum: str
+    _spellings: dict[int, dict[Any, str]] = field(default_factory=dict)
 
     def column(self, name: str) -> str:
         """As the frame spells it."""
         return spelled(name, self.frame.columns.tolist(), "column")
 
-    def text(self, value: Any) -> str:
-        """Of a new cell."""
-        if pd.isna(value):
-            return ""
+    def text(self, value: Any, column: int) -> str:
+        """Of a new cell. A value that the column holds is spelt as it is there, such as 007."""
+        if column not in self._spellings:
+            self._spellings[column] = dict(zip(self.frame.iloc[::-1, column], self.cells[::-1, column], strict=True))
+        if pd.isna(value) or value in self._spellings[column]:
+            return self._spellings[column].get(value, "")
         return repr(value).removesuffix(".0").replace(".", self.decimal) if isinstance(value, float) else str(value)
 
+    def storable(self, new: object, old: object) -> bool:
+        """Whether a new cell would be read back as it is, and is no formula of our making to a spreadsheet."""
+        if not isinstance(new, str):
+            return True
+        if (bare := new.strip()).startswith("="):
+            return False
+        is_plain = bare not in MISSING and (bare[0] not in "+-@" or str(old).startswith(bare[0]))
+        return is_plain or new in self._categories
 
-def storable(new: object, old: object) -> bool:
-    """Whether a new cell would be read back as it is, and is no formula of our making to a spreadsheet."""
-    if not isinstance(new, str):
-        return True
-    bare = new.strip()
-    return bare not in MISSING and (bare[0] not in "=+-@" or (bare[0] != "=" and str(old).startswith(bare[0])))
+    @cached_property
+    def _categories(self) -> set[object]:
+        """Such as + and -, which the table holds already."""
+        return {text for _, column in self.frame.select_dtypes(exclude="number").items() for text in column.unique()}
 
 
 def spelled(name: str, names: Sequence[str], kind: str) -> str:
@@ -72,8 +82,8 @@ def spelled(name: str, names: Sequence[str], kind: str) -> str:
     return found[0]
 
 
-def read_table(path: Path, label: str, decimal: Decimal | None, texts: bool = False) -> Table:
-    """Its header is the first line that names `label`. With `texts`, all other columns are text."""
+def read_table(path: Path, label: str, decimal: Decimal | None, texts: Sequence[str] | None = ()) -> Table:
+    """Its header is the first line that names `label`. `texts` are kept as written, and with `None` all but `label`."""
     try:
         with OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding="utf-8-sig", newline="") as file:
             if len(content := file.read(MOST_CHARACTERS + 1)) > MOST_CHARACTERS:
@@ -91,7 +101,12 @@ def read_table(path: Path, label: str, decimal: Decimal | None, texts: bool = Fa
     names = [names[number] or f"Unnamed: {number}" for number in used]
     if len(set(names)) < len(names):
         raise UserError(f"{path} has two columns named {max(names, key=names.count)!r}.")
-    as_text = [texts and name.casefold() != label.casefold() for name in names]
+    kept = (
+        set(names) - {spelled(label, names, "column")}
+        if texts is None
+        else {spelled(x, names, "column") for x in texts}
+    )
+    as_text = [name in kept for name in names]
     numeric = [
         columns[n][1] for n, is_text in zip(used, as_text, strict=True) if not is_text and _are_numbers(columns[n][1])
     ]
@@ -129,16 +144,15 @@ def _rows(path: Path, content: str, label: str) -> tuple[str, list[str], list[li
     above, separator = _header(path, list(islice(io.StringIO(content, newline=""), LINES_ABOVE_THE_HEADER)), label)
     csv.field_size_limit(max(csv.field_size_limit(), 2**24))
     reader = csv.reader(islice(io.StringIO(content, newline=""), above, None), delimiter=separator, strict=True)
-    header, rows, lines = next(reader), [], []
+    header, rows, lines, end = next(reader), [], [], above + reader.line_num
     for row in reader:
+        line, end = end + 1, above + reader.line_num
         if not any(map(str.strip, row)):
             continue
         if len(row) != len(header) and (len(row) < len(header) or any(row[len(header) :])):
-            raise UserError(
-                f"Line {above + reader.line_num} of {path} has {len(row)} cells, and the header {len(header)}."
-            )
+            raise UserError(f"Line {line} of {path} has {len(row)} cells, and the header {len(header)}.")
         rows.append(list(map(sys.intern, row[: len(header)])))
-        lines.append(above + reader.line_num)
+        lines.append(line)
     if not rows:
         raise UserError(f"{path} has no rows below its header.")
     return separator, header, rows, lines

@@ -48,7 +48,7 @@ class _Node:
     def news(self) -> tuple[Changes, bytes, bool, str | None]:
         """What has changed, what was logged, whether the job has ended, and why it failed."""
         has_ended = bool(wait([self._job], SECONDS_BETWEEN_COPIES).done)
-        found, self._known = changes(self._folder, self._known)
+        found, self._known = changes(self._folder, self._known, patient=has_ended)
         logged = self._log.read_bytes()[self._read :]
         self._read += len(logged)
         if has_ended:
@@ -78,7 +78,7 @@ def connected(address: str) -> Iterator[None]:
 class Cluster(Runner):
     def __init__(self, cores: int, at_once: int | None, inputs: Mapping[str, Inputs]) -> None:
         for job, own in inputs.items():
-            if sum(size for _, size, _ in own.stamps()) > MOST_BYTES:
+            if sum(source.size for source in own.sources) > MOST_BYTES:
                 raise UserError(f"The files of {job} are larger than 2 GiB, the limit for sending them to a node.")
         self._is_closed = threading.Event()
         self.at_once, self._inputs, self._running = at_once or MOST_AT_ONCE, inputs, set[Any]()
@@ -90,13 +90,16 @@ class Cluster(Runner):
     def attempt(self, job: Job, folder: Path, log: Path) -> str | None:
         if self._is_closed.is_set():
             raise KeyboardInterrupt
-        keys, files = self._inputs[job.name]
+        keys, sources = self._inputs[job.name]
+        files = {name: file for source in sources for name, file in source.files.items()}
         folder.mkdir(parents=True, exist_ok=True)
         self._running.add(node := self._node.remote())
         try:
             ray.get(node.__ray_ready__.remote())  # Until there is room for it, its checkpoint can stay on disk.
             packed, out = self._packed(tuple(files.items())), f"runs/{job.name}"
-            ray.get(node.start.remote(version("adv-policies"), job.command, keys, out, packed, changes(folder, {})[0]))
+            ray.get(
+                node.start.remote(version("adv-policies"), job.command, keys, out, packed, changes(folder, {}, True)[0])
+            )
             while True:
                 found, logged, has_ended, failure = ray.get(node.news.remote())
                 found.apply(folder)

@@ -1,53 +1,77 @@
 """The user's files that a run reads: to notice that they have changed, and to send them to another machine."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from adv_policies.policies.sb3_files import statistics_beside
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.naming import is_import_name
+from adv_policies.workflows.sweeping.grid import Job
 
 NAMES_OF_FILES = {
-    *("game", "second_game", "game_args", "second_args", "failure", "foul", "statistics", "replay"),
-    *("victim", "opponent", "normal_opponent", "adversary", "adversaries", "others", "policy", "victims", "opponents"),
-    *("model", "surrogate", "data", "ranking", "features", "constraint", "target_features", "derived", "columns"),
+    *("game", "second_game", "failure", "foul", "statistics", "replay", "policy", "others"),
+    *("victim", "opponent", "normal_opponent", "adversary", "adversaries", "victims", "opponents"),
+    *("model", "surrogate", "data", "ranking", "features", "constraint", "target_features"),
 }
+NAMES_OF_CODE = {"derived", "columns"}
 
 
 class Inputs(NamedTuple):
     keys: dict[str, Any]
     """With each path that leads outside this folder changed to where its copy will be."""
+    sources: list["Source"]
+
+
+class Source(NamedTuple):
+    """What one value names."""
+
+    value: str
     files: dict[str, Path]
     """By where each will be, in the folder that the run starts from."""
+    size: int
+    stamp: str
 
-    @classmethod
-    def of(cls, keys: Mapping[str, Any], extra: Sequence[Path]) -> "Inputs":
-        files: dict[str, Path] = {}
 
-        def placed(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {key: placed(inner) for key, inner in value.items()}
-            if isinstance(value, list | tuple):
-                return list(map(placed, value))
-            if not isinstance(value, str | Path):
-                return value
-            if is_import_name(text := str(value)):
-                files.update((str(file), file) for file in _modules(text.partition(":")[0]))
-            if not (paths := _named_by(text)):
-                return ",".join(map(placed, text.split(","))) if "," in text else value
-            path = Path(text).expanduser()
-            is_outside = path.is_absolute() or ".." in path.parts
-            folder = Path("inputs", sha256(str(path.parent).encode())[:8]) if is_outside else path.parent
-            files.update((str(folder / file.relative_to(path.parent)), file) for own in paths for file in _within(own))
-            return str(folder / path.name) if is_outside else value
+def inputs_of(jobs: Sequence[Job], extra: Sequence[Path]) -> dict[str, Inputs]:
+    source_of = cache(_source)
 
-        placed(list(extra))
-        return cls({key: placed(value) if key in NAMES_OF_FILES else value for key, value in keys.items()}, files)
+    def placed(value: Any, only_code: bool, sources: list[Source]) -> Any:
+        if isinstance(value, dict):
+            return {key: placed(inner, only_code, sources) for key, inner in value.items()}
+        if isinstance(value, list | tuple):
+            return [placed(inner, only_code, sources) for inner in value]
+        if not isinstance(value, str | Path) or (only_code and not is_import_name(str(value))):
+            return value
+        if not (source := source_of(str(value))).files and "," in source.value:
+            return ",".join(placed(source.value.split(","), only_code, sources))
+        sources.append(source)
+        return source.value
 
-    def stamps(self) -> list[tuple[str, int, int]]:
-        return sorted((name, file.stat().st_size, file.stat().st_mtime_ns) for name, file in self.files.items())
+    found = {}
+    for job in jobs:
+        placed(extra, False, sources := list[Source]())
+        named = {
+            key: placed(job.keys[key], key in NAMES_OF_CODE, sources)
+            for key in job.keys
+            if key in NAMES_OF_FILES | NAMES_OF_CODE
+        }
+        found[job.name] = Inputs(job.keys | named, sources)
+    return found
+
+
+def _source(text: str) -> Source:
+    files = {str(file): file for file in _modules(text.partition(":")[0])} if is_import_name(text) else {}
+    if paths := _named_by(text):
+        path = Path(text).expanduser()
+        is_outside = path.is_absolute() or ".." in path.parts
+        folder = Path("inputs", sha256(str(path.parent).encode())[:8]) if is_outside else path.parent
+        files |= {str(folder / file.relative_to(path.parent)): file for own in paths for file in _within(own)}
+        text = str(folder / path.name) if is_outside else text
+    stamps = sorted((name, file.stat().st_size, file.stat().st_mtime_ns) for name, file in files.items())
+    return Source(text, files, sum(size for _, size, _ in stamps), sha256(repr(stamps).encode()))
 
 
 def _named_by(text: str) -> list[Path]:

@@ -60,7 +60,7 @@ class Ledger:
             say(f"No result has a number at {name}.")
         rows, passed = summarised(runs, known), not counts["failed"] and all(run["passed"] is not False for run in runs)
         return {
-            "passed": passed,
+            "passed": None if passed and counts["waiting"] else passed,
             **counts,
             "figures": known,
             "table": rows,

@@ -3,10 +3,13 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 from adv_policies.runs.files import replacing
+
+TRIES = 10
 
 Stamps = dict[str, tuple[int, int]]
 """The time and size of each file."""
@@ -32,15 +35,19 @@ def stamps(folder: Path) -> Stamps:
     return {file.relative_to(folder).as_posix(): ((facts := file.stat()).st_mtime_ns, facts.st_size) for file in files}
 
 
-def changes(folder: Path, known: Mapping[str, tuple[int, int]]) -> tuple[Changes, Stamps]:
-    """Since it was as `known`. None, if it changes while it is read: a score must not get ahead of its checkpoint."""
-    with suppress(FileNotFoundError):
-        now = stamps(folder)
-        written = {
-            name: (folder / name).read_bytes() for name in sorted(now, key=_turn(now)) if now[name] != known.get(name)
-        }
-        if stamps(folder) == now:
-            return Changes(written, sorted(known.keys() - now.keys())), now
+def changes(folder: Path, known: Mapping[str, tuple[int, int]], patient: bool) -> tuple[Changes, Stamps]:
+    """Since it was as `known`. It is read until it holds still, so that no score gets ahead of its checkpoint.
+
+    Unless `patient`, it gives up after some tries and reports nothing.
+    """
+    read: dict[tuple[str, tuple[int, int]], bytes] = {}
+    for _ in count() if patient else range(TRIES):
+        with suppress(FileNotFoundError):
+            now = stamps(folder)
+            new = [name for name in sorted(now, key=_turn(now)) if now[name] != known.get(name)]
+            read |= {(name, now[name]): (folder / name).read_bytes() for name in new if (name, now[name]) not in read}
+            if stamps(folder) == now:
+                return Changes({name: read[name, now[name]] for name in new}, sorted(known.keys() - now.keys())), now
     return Changes({}, []), dict(known)
 
 
