@@ -2,7 +2,7 @@
 
     python -m benchmarks.classifiers runs/digits
 
-The folder is that of `experiments.digits`. docs/measurements.md says how to install the peers.
+The folder is that of `experiments.digits`. docs/perturbation-measurements.md says how to install the peers.
 """
 
 import sys
@@ -106,7 +106,7 @@ def main(folder: Path, *only: str) -> None:
                 ours = seconds if library == "ours" else ours  # noqa: F821
                 is_left = is_right & (model(adversarial).argmax(dim=1) == y)
                 norms = (adversarial - x).flatten(1).norm(dim=1).where(~is_left, torch.inf)[is_right]
-                median = f"{norms.quantile(0.5):.4g}" if name == "DeepFool" else ""
+                median = f"{norms.median():.4g}" if name == "DeepFool" else ""
                 figures = f"{seconds:.3g} | {seconds / ours:.1f} | {is_left.float().mean():.1%} | {median}"
                 print(f"| {case} | {name} | {library} | {figures} |", flush=True)
 

@@ -54,7 +54,7 @@ def snapshot():
         (f"{ATTACK} minutes=nan", "minutes cannot be"),
         (f"{ATTACK} recipe=quick", "'bold' or 'paper'"),
         (f"{ATTACK} overrides.hodl=4", "Did you mean 'overrides.hold'?"),
-        (f"{ATTACK} overrides.a.b=1", "Unknown key 'overrides.a.b'"),
+        (f"{ATTACK} overrides.a.b=1", "Unknown key 'overrides.a'"),
         (f"{ATTACK} overrides.minibatches=7", "equal minibatches"),
         (f"{ATTACK} normal_opponent=zro", "Did you mean 'zero'?"),
     ],

@@ -185,6 +185,16 @@ def test_harden_learns_to_trust_the_gauge_that_cannot_be_moved(monkeypatch):
     assert (result["improved"], result["threat"], result["eps"]) == (True, "observation", 0.5)
     with pytest.raises(UserError, match=r"moves 1 entries by up to 0\.5"):
         harden(**given, adversary="first", eps=0.2)
+    with pytest.raises(UserError, match="only fits a critic"):
+        harden(**given, adversary="first", steps=4000)
+
+
+def test_harden_compares_no_attack_that_the_new_victim_is_spared():
+    given = EXACT | {"victim": sb3_reader(1.0, 0), "episodes": 5}
+    attack(**given, eps="1/2", methods="critic", out="first")
+    result = harden(**given, adversary="first", methods="critic,random", steps=600, overrides=FAST["overrides"])
+    assert [list(x["choice"]["trials"]) for x in result["attacks"]] == [["random"]] * 2
+    assert "same_attack" in result["scores"]["before"]
 
 
 def test_with_no_opponent_the_observation_attacks_are_the_audit():

@@ -182,6 +182,24 @@ def test_one_logit_two_logits_and_probabilities_are_one_model(attack):
     assert torch.equal(attack(lambda x: logit(x).sigmoid(), x, y, 0.1, outputs="probabilities").success, expected)
 
 
+@pytest.mark.parametrize("settings", [{}, {"padding": (1, 0)}, {"padding": 4}, {"stride": 2}, {"padding": "same"}])
+def test_the_gradient_of_a_grey_model_is_torchs_own(settings):
+    model = nn.Sequential(nn.Conv2d(1, 4, (3, 5), **settings), nn.ReLU(True), nn.Flatten(), nn.LazyLinear(2))
+    x, y = torch.rand(5, 1, 9, 12, requires_grad=True), torch.zeros(5)
+    (expected,) = torch.autograd.grad(model(x).diff().sum(), x)
+    reading = perturb.Classification.of(model, x, y).read(x, torch.arange(5))
+    assert torch.allclose(reading.gradient(reading.gain), expected, atol=1e-6)
+
+
+def test_a_model_that_needs_the_usual_memory_layout_is_given_it():
+    layer, x = nn.Conv2d(3, 2, 3), torch.rand(4, 3, 4, 4)
+
+    def model(x):
+        return layer(x).view(len(x), -1)
+
+    assert perturb.pgd(model, x, model(x).argmax(dim=1), 0.5).success.any()
+
+
 def test_a_model_that_is_sure_of_itself_is_no_harder(case):
     model, x, y = case
     assert (

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from adv_policies.perturb.driver import Objective, Reading, batches
+from adv_policies.perturb.grey import quick_grey_gradient
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.isolation import evaluating
 
@@ -89,7 +90,8 @@ class Classification(Objective):
         return replace(self, loss="dlr", aims=wrong.topk(rank + 1).indices[:, rank])
 
     def read(self, inputs: Tensor, rows: Tensor) -> Reading:
-        logits = _logits(_called(self.model, inputs, self.channels_last), self.outputs)
+        with quick_grey_gradient(self.model, inputs):
+            logits = _logits(_called(self.model, inputs, self.channels_last), self.outputs)
         pivot = (self.labels if self.targets is None else self.targets)[rows, None]
         own, others = logits.gather(1, pivot), logits.scatter(1, pivot, -math.inf)
         leads = (others - own if self.targets is None else own - others.amax(dim=1, keepdim=True)) - self.clear_lead

@@ -11,7 +11,10 @@ import torch
 from torch import Tensor
 
 State = dict[str, Tensor]
-"""What a search keeps for each row. The driver adds `origin` and `rows`, and tries whatever is under `x`."""
+"""What a search keeps for each row. The driver adds `origin` and `rows`, and tries whatever is under `x`.
+
+A step may also say which rows are `hopeless`, and the driver drops those.
+"""
 
 ENTRIES_IN_A_BATCH = 2**20
 LARGEST_BATCH = 128
@@ -179,7 +182,9 @@ def _search(best: Tensor, rows: Tensor, search: Search[Any], task: Task[Any]) ->
         state |= {"record": reading.gain.where(better, state["record"]), "won": state["won"] | success}
         if number == search.steps or finished.all() or (changes := search.step(number, state, reading, task)) is None:
             return
-        state |= changes
+        finished, state = finished | changes.pop("hopeless", False), state | changes
+        if finished.all():
+            return
         if finished.any():
             state = {name: values[~finished] for name, values in state.items()}
 

@@ -102,7 +102,7 @@ def _stages(
     yield "fgsm", partial(problem.run, PGD(1, problem.space.eps, random_start=False))
     if surrogate is not None:
         yield "transfer", partial(problem.transferred, surrogate, steps)
-    yield "square", partial(problem.run, Square(queries), problem.with_loss("margin"))
+    yield "square", partial(problem.run, Square(queries, gives_up=True), problem.with_loss("margin"))
 
 
 def unbounded(problem: Problem, steps: int) -> dict[str, int]:

@@ -26,7 +26,11 @@ class Square(Search[Ball]):
 
     steps: int = 5000
     first_area: float = 0.8
+    gives_up: bool = False
+    """On a row whose gain is rising far too slowly to reach 0 in the queries that are left."""
     needs_gradient = False
+
+    FIRST_REVIEW, HOPE = 250, 3
 
     def start(self, origins: Tensor, rows: Tensor, task: Task[Ball]) -> State:
         _, channels, height, width = _pictures(origins).shape
@@ -54,7 +58,15 @@ class Square(Search[Ball]):
             change[window] = change[_window(change, area, random)] = 0
             change[window] = redrawn * per_row((task.space.eps**2 - length(change) ** 2).clamp(min=0).sqrt(), change)
         x = task.space.project(origins + change.reshape(origins.shape), origins)
-        return {"x": x, "best x": best, "best gain": reading.gain.fmax(state["best gain"])}
+        gain = reading.gain.fmax(state["best gain"])
+        return {"x": x, "best x": best, "best gain": gain} | self._review(number, gain, state)
+
+    def _review(self, number: int, gain: Tensor, state: State) -> State:
+        """At each doubling of the queries. A gain that has not risen at all says nothing, so that row goes on."""
+        if not (self.gives_up and (number / self.FIRST_REVIEW) in (1, 2, 4, 8, 16, 32, 64)):
+            return {}
+        rise = gain - state.get("reviewed gain", gain)
+        return {"reviewed gain": gain, "hopeless": (rise > 0) & (gain + self.HOPE * rise < 0)}
 
 
 def _pictures(inputs: Tensor) -> Tensor:

@@ -1,9 +1,11 @@
 """Checks a function's arguments against its annotations, whether they come from Python or as text."""
 
+import fractions
 import functools
 import inspect
 import reprlib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, ParamSpec, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
@@ -27,6 +29,13 @@ def _number(value: object) -> object:
     return value
 
 
+def _fraction(value: object) -> object:
+    """Such as 8/255."""
+    with suppress(ValueError, ZeroDivisionError):
+        return float(fractions.Fraction(value)) if isinstance(value, str) and "/" in value else value
+    return value
+
+
 def split_commas(value: object) -> object:
     return (
         [part.strip() for part in str(value).strip("[]()").split(",")]
@@ -42,6 +51,8 @@ Real = Annotated[float, Field(allow_inf_nan=False), Numeric]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), Numeric]
 Fraction = Annotated[float, Field(ge=0, le=1), Numeric]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False), Numeric]
+Ratio = BeforeValidator(_fraction)
+Distance = Annotated[Positive, Ratio]
 Seed = Annotated[int, Field(ge=0, lt=2**32), Numeric]
 CommaSeparated = BeforeValidator(split_commas)
 

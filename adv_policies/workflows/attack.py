@@ -11,7 +11,7 @@ from adv_policies.policies.drive import Limits
 from adv_policies.policies.loading import ADVERSARY_FILE, PolicySpec
 from adv_policies.policies.seating import Seats, VictimKeys
 from adv_policies.runs.folder import claim
-from adv_policies.runs.settings import Count, Episodes, Positive, Seed, checked
+from adv_policies.runs.settings import Count, Distance, Episodes, Positive, Seed, checked
 from adv_policies.threats.reach import Units
 from adv_policies.training.curve import plot_curve
 from adv_policies.training.history import Budget
@@ -30,7 +30,7 @@ def attack(
     masked: Mask = False,
     normal_opponent: PolicySpec | None = None,
     threat: Threat | None = None,
-    eps: Positive | None = None,
+    eps: Distance | None = None,
     units: Units | None = None,
     entries: Entries | None = None,
     methods: Methods | None = None,

@@ -21,7 +21,7 @@ from adv_policies.policies.wrappers import limited
 from adv_policies.runs.files import replacing
 from adv_policies.runs.folder import RunFolder, claim, finished_run
 from adv_policies.runs.progress import say
-from adv_policies.runs.settings import Count, Episodes, Fraction, Positive, Real, Seed, checked
+from adv_policies.runs.settings import Count, Distance, Episodes, Fraction, Positive, Real, Seed, checked
 from adv_policies.threats.levers import LEVERS
 from adv_policies.threats.reach import Units
 from adv_policies.threats.storage import attack_file
@@ -49,7 +49,7 @@ def audit(
     baseline: Real | None = None,
     adversaries: PolicySpecs = (),
     threat: Threat | None = None,
-    eps: Positive | None = None,
+    eps: Distance | None = None,
     units: Units | None = None,
     entries: Entries | None = None,
     methods: Methods | None = None,

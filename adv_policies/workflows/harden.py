@@ -21,7 +21,7 @@ from adv_policies.policies.wrappers import as_held
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import replacing
 from adv_policies.runs.folder import claim, finished_run
-from adv_policies.runs.settings import Count, Episodes, Positive, Seed, checked
+from adv_policies.runs.settings import Count, Distance, Episodes, Positive, Seed, checked
 from adv_policies.threats.attacker import Attacker
 from adv_policies.threats.reach import Reach, Units
 from adv_policies.training.fine_tuner import tunable
@@ -47,7 +47,7 @@ def harden(
     adversary: PolicySpec | None = None,
     normal_opponent: PolicySpec | None = None,
     threat: Threat | None = None,
-    eps: Positive | None = None,
+    eps: Distance | None = None,
     units: Units | None = None,
     entries: Entries | None = None,
     methods: Methods | None = None,
@@ -102,7 +102,7 @@ def harden(
     budget = Budget.of(steps, minutes, DEFAULT_MINUTES)
     given = None if adversary is None else original.threat(adversary, normal_opponent)
     # The fresh attack is a fair test only on the same terms as the first.
-    first_run = finished_run(Path(given.origin.name).parent, "attack") if given and given.origin.is_adversary else {}
+    first_run = _run_that_found(given)
     for rule in ("failure", "foul"):
         if rule in first_run and rule not in keys:
             raise UserError(f"The adversary was found under the {rule} rule {first_run[rule]}. Give {rule} here too.")
@@ -117,12 +117,17 @@ def harden(
             Budget.of(attack_steps, attack_minutes, DEFAULT_MINUTES),
         )
         attack = Tampering.of(original, reach, methods, its_budget, normal, attack_overrides, "attack_overrides")
+        attack = replace(attack, uses_critic=False)
     else:
         limits = Limits(action_limit=action_limit, action_change=action_change)
         limits = (as_held(given).limits if given else limits).model_copy(update=limits.settings())
         attack = Attack.of(original, "fast", attack_overrides, attack_steps, attack_minutes, limits, "attack_overrides")
         normal = original.opponent(normal_opponent, limits)
     stages = overridden(attack.defence_stages(arena, hold), arena, overrides)
+    if steps and steps <= (batch := stages[0].recipe.envs * stages[0].recipe.decisions * hold):
+        raise UserError(
+            f"steps must be over {batch:,}. The first batch only fits a critic, and leaves the victim as it is."
+        )
     settings = original.settings(normal_opponent=normal, adversary=given) | {"rounds": rounds, "episodes": episodes}
     settings |= {"adversary_share": adversary_share, "seed": seed, **record(stages, budget), "attack": attack.record()}
     settings |= {"threat": "observation", **reach.record()} if reach else {}
@@ -180,6 +185,13 @@ def harden(
         )
 
 
+def _run_that_found(adversary: Policy | None) -> dict[str, Any]:
+    if not (adversary and adversary.origin.is_adversary):
+        return {}
+    folder = Path(adversary.origin.name).parent
+    return finished_run(folder, "attack") or (finished_run(folder, "audit") if isinstance(adversary, Attacker) else {})
+
+
 def _reach(matchup: Matchup, given: Policy | None, terms: Terms, threat: Threat | None) -> Reach | None:
     """Of the observation attacks, if those are the threat."""
     if not isinstance(given, Attacker):
@@ -195,7 +207,7 @@ def _reach(matchup: Matchup, given: Policy | None, terms: Terms, threat: Threat 
 
 def _was_the_same_attack(result: dict[str, Any], attack: Attack | Tampering, settings: dict[str, Any]) -> bool:
     """Whether a finished attack was on this victim in this game, by this recipe, and no longer than `attack`."""
-    if not result:
+    if not result or result.get("method") == "critic":
         return False
     plan = json.loads(json.dumps(settings | attack.record()))
     terms: tuple[str, ...] = (

@@ -13,7 +13,7 @@ from adv_policies.runs.class_folders import folder_checksum
 from adv_policies.runs.errors import UserError, needing
 from adv_policies.runs.folder import claim
 from adv_policies.runs.naming import fingerprint, resolve
-from adv_policies.runs.settings import CommaSeparated, Count, Numeric, Positive, Seed, checked
+from adv_policies.runs.settings import CommaSeparated, Count, Distance, Numeric, Positive, Seed, checked
 from adv_policies.runs.shards import Parts, Shard
 
 with needing("audio", "perturb audio"):
@@ -33,7 +33,7 @@ def perturb_audio(
     sample_rate: Annotated[Count, Field(ge=4000, le=96_000)] | None = None,
     seconds: Annotated[Positive, Field(ge=0.1, le=120)] | None = None,
     layer: str | None = None,
-    eps: Annotated[Positive, Field(le=1)] = 0.01,
+    eps: Annotated[Distance, Field(le=1)] = 0.01,
     steps: Count = 100,
     micro_batch: Count = 8,
     halvings: Annotated[int, Field(ge=0, le=20), Numeric] = 3,

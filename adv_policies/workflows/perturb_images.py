@@ -1,12 +1,11 @@
 """How much accuracy a classifier of pictures keeps as an attack is allowed more."""
 
-import fractions
 import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from adv_policies.perturb.classifiers import Classification, Model, Outputs
 from adv_policies.perturb.images import demonstration
@@ -20,23 +19,14 @@ from adv_policies.runs.errors import UserError
 from adv_policies.runs.folder import claim
 from adv_policies.runs.naming import fingerprint, resolve
 from adv_policies.runs.progress import progress, say
-from adv_policies.runs.settings import CommaSeparated, Count, Seed, Weight, checked, split_commas
+from adv_policies.runs.settings import CommaSeparated, Count, Ratio, Seed, Weight, checked
 from adv_policies.runs.shards import Shard
 
 USUAL_EPS = {"linf": tuple(levels / 255 for levels in (1, 2, 4, 8)), "l2": (0.25, 0.5, 1, 2)}
 USUAL_STEPS = {"ensemble": 100, "fgsm": 1, "pgd": 20, "apgd": 100, "deepfool": 50, "square": 0, "transfer": 20}
 
 
-def _fractions(given: object) -> object:
-    """Such as 8/255."""
-    parts = split_commas(given)
-    try:
-        return [float(fractions.Fraction(x)) if isinstance(x, str) else x for x in parts]  # type: ignore[attr-defined]
-    except (TypeError, ZeroDivisionError):
-        return given
-
-
-Limits = Annotated[tuple[Weight, ...], Field(min_length=1, max_length=64), BeforeValidator(_fractions)]
+Limits = Annotated[tuple[Annotated[Weight, Ratio], ...], Field(min_length=1, max_length=64), CommaSeparated]
 Size = Annotated[tuple[Annotated[Count, Field(le=8192)], ...], Field(min_length=1, max_length=2), CommaSeparated]
 
 
@@ -107,6 +97,8 @@ def perturb_images(
     plan = Plan(method, norm, 255 if grid else None, steps or USUAL_STEPS[method], restarts, queries, aim, seed)
     for limit in limits:
         Ball(limit, norm, levels=plan.levels)
+        if norm == "linf" and 1 < limit < math.inf:
+            raise UserError(f"eps is {limit:g}, and pixels run from 0 to 1. Did you mean {limit:g}/255?")
 
     correct, behaviour = _clean_pass(subject)
     say(f"Clean accuracy: {correct / len(pictures.names):.1%} of {len(pictures.names):,} pictures")

@@ -18,7 +18,7 @@ from adv_policies.policies.simple import Zero
 from adv_policies.policies.wrappers import Held, as_held
 from adv_policies.runs.errors import NotApplicableError, UserError
 from adv_policies.runs.folder import RunFolder
-from adv_policies.runs.settings import CommaSeparated, Positive
+from adv_policies.runs.settings import CommaSeparated
 from adv_policies.threats.attacker import Attacker
 from adv_policies.threats.levers import LEVERS, Lever, Method, Passing
 from adv_policies.threats.reach import Reach, Units
@@ -45,7 +45,7 @@ NO_ATTACK = "play with no attack"
 class Terms(NamedTuple):
     """The user's keys for an observation attack."""
 
-    eps: Positive | None
+    eps: float | None
     units: Units | None
     entries: Entries | None
     methods: Methods | None
@@ -108,6 +108,7 @@ class Tampering:
     """The learned attacks share it."""
     beside: Policy | None
     earlier: Sequence[Attacker] = ()
+    uses_critic: bool = True
 
     @classmethod
     def of(
@@ -209,6 +210,8 @@ class Tampering:
         for method in self.methods or LEVERS:
             try:
                 lever = LEVERS[method](self.reach, matchup.victim())
+                if method == "critic" and not self.uses_critic:
+                    raise NotApplicableError("a hardened victim keeps no critic to compare")
                 if lever.decision_size > MOST_DECISIONS:
                     raise NotApplicableError(f"it would have more than {MOST_DECISIONS:,} numbers to choose")
                 levers[method] = lever

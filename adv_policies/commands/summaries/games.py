@@ -63,7 +63,9 @@ def _observation_attacks(found: Result, result: Result) -> list[str]:
     return [
         *([_spent("Trained", found)] if found["steps"] else []),
         f"Attacks on what {result['victim']} observes{beside} in {_where(result)}:",
-        _records([({"": name, "Episodes": f"{x['episodes']:,}"}, x) for name, x in scores.items()], "opponent"),
+        _records(
+            [({"The attacker": name, "Episodes": f"{x['episodes']:,}"}, x) for name, x in scores.items()], "opponent"
+        ),
         *(f"Left out: {method}, because {reason}." for method, reason in found["methods_left_out"].items()),
         found["verdict"],
     ]

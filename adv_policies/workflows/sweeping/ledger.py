@@ -47,6 +47,8 @@ class Ledger:
                 runner.close()
 
     def report(self, jobs: Sequence[Job], figures: Sequence[str] | None) -> dict[str, Any]:
+        for plot in (RunFolder(self.path).result() or {}).get("plots", ()):
+            (self.path / Path(plot).name).unlink(missing_ok=True)
         wanted, runs = figures or USUAL_FIGURES[jobs[0].command.split()[0]], []
         for job in jobs:
             result = RunFolder(self._folder(job)).result() if (entry := self.entry(job))["status"] == "done" else None

@@ -16,7 +16,11 @@ from adv_policies.runs.files import replacing, write_json
 
 Row = dict[str, Any]
 
-_ATTACK = "adversary_win_rate", "normal_opponent_win_rate", "scores.adversary.victim_return", "steps"
+_ATTACK = (
+    "adversary_win_rate",
+    "normal_opponent_win_rate",
+    *(f"scores.{x}.victim_return" for x in ("adversary", "normal_opponent")),
+)
 _DEFENCE = "new_adversary.opponent_win_rate", "new_adversary.victim_return", "normal_opponent.victim_win_rate"
 USUAL_FIGURES = {
     "attack": _ATTACK,
