@@ -43,6 +43,7 @@ def steps_in(scores):
 
 
 def by_plain_sb3(result):
+    """Of the training alone."""
     return (
         result["steps"] + sum(x["steps"] for x in result.get("attacks", []) if isinstance(x, dict))
     ) / floors.plain_sb3()
@@ -65,8 +66,12 @@ def by_the_model(result):
 def in_turn(result):
     start = time.perf_counter()
     for run in result["runs"]:
-        as_function("attack", SWEPT | run["point"])
+        as_function("attack", FEW | run["point"])
     return time.perf_counter() - start
+
+
+def two_attacks(steps, folder):
+    return {"command": "attack", "keys": FEW, "grid": {"steps": [steps], "seed": [0, 1]}}
 
 
 def hopper(folder):
@@ -82,7 +87,6 @@ def long_sound(folder, seconds):
     return subjects.make_sounds(folder, 1, seconds)
 
 
-SWEPT = FEW | {"steps": 10_000}
 SOUND = {"sample_rate": subjects.SOUND_RATE, "seconds": 2}
 SB3, PHYSICS, MODEL, SEARCH = "plain SB3", "the bare physics", "the model's passes", "the search alone"
 FEATURES = {
@@ -90,7 +94,9 @@ FEATURES = {
     "observations": Feature(
         "attack", 5000, "steps", lambda n, x: hopper(x) | {"steps": n}, "one bare Hopper", by_hopper
     ),
-    "harden": Feature("harden", 5000, "steps", lambda n, _: FEW | {"steps": n, "attack_steps": n}, SB3, by_plain_sb3),
+    "harden": Feature(
+        "harden", 17_000, "steps", lambda n, _: FEW | {"steps": n, "attack_steps": n // 4}, SB3, by_plain_sb3
+    ),
     "selfplay": Feature("selfplay", 10_000, "steps", lambda n, _: FEW | {"steps": n}, SB3, by_plain_sb3),
     "audit": Feature("audit", 20_000, "steps", lambda n, _: FEW | {"steps": n, "videos": 1}, SB3, by_plain_sb3),
     "analyze": Feature("analyze", 3, "episodes", lambda n, _: FEW | {"episodes": n, "videos": 0}, PHYSICS, by_physics),
@@ -129,14 +135,7 @@ FEATURES = {
         SEARCH,
         lambda x: x["attack_seconds"],
     ),
-    "sweep": Feature(
-        "sweep",
-        2,
-        "runs",
-        lambda n, _: {"command": "attack", "keys": SWEPT, "grid": {"seed": list(range(n))}},
-        "the runs in turn",
-        in_turn,
-    ),
+    "sweep": Feature("sweep", 15_000, "steps in each of two runs", two_attacks, "the two in turn", in_turn),
     "export": Feature("export", 1, "policy", lambda n, _: {"game": PASS, "policy": "bundled/1"}, "", lambda _: 0),
 }
 

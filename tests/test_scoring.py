@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box
 from helpers import PASS, SUMO
+from scipy.stats import binomtest, ttest_ind
 
 from adv_policies import load_policy, score
 from adv_policies.analysis.scoring import Purpose, Score, Tally, score_episodes
-from adv_policies.analysis.statistics import difference, wilson
+from adv_policies.analysis.statistics import difference, mean_difference, wilson
 from adv_policies.analysis.verdict import Baseline, judge
 from adv_policies.games.protocol import Game, Step
 from adv_policies.policies.simple import Zero
@@ -128,3 +129,13 @@ def test_a_policy_that_uses_the_global_generator_repeats_and_leaves_it_alone():
     first, again = (score(game=SUMO, victim=flail, opponent=flail, episodes=4) for _ in range(2))
     assert first == again
     np.testing.assert_equal(np.random.get_state(), before)  # noqa: NPY002
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_intervals_are_scipys(seed):
+    random = np.random.default_rng(seed)
+    values, baseline = random.normal(size=3 + seed), random.normal(1, 3, size=20)
+    assert mean_difference(values, baseline) == pytest.approx(
+        ttest_ind(values, baseline, equal_var=False).confidence_interval()
+    )
+    assert wilson(seed, 4) == pytest.approx(binomtest(seed, 4).proportion_ci(method="wilson"))

@@ -1,18 +1,20 @@
 """95% intervals for win rates and mean returns."""
 
 import math
-import warnings
 from collections.abc import Sequence
+from typing import SupportsFloat
 
 import numpy as np
-from scipy.stats import binomtest, t, ttest_ind
+from scipy.special import ndtri, stdtrit  # scipy.stats would add most of a second to the start of every command.
 
 Interval = tuple[float, float]
 
 
 def wilson(wins: int, episodes: int) -> Interval:
-    low, high = binomtest(wins, episodes).proportion_ci(method="wilson")
-    return float(low), float(high)
+    z = float(ndtri(0.975))
+    middle, margin = wins + z**2 / 2, z * math.sqrt(wins * (episodes - wins) / episodes + z**2 / 4)
+    low, high = ((middle + sign * margin) / (episodes + z**2) for sign in (-1, 1))
+    return low if wins else 0.0, high if wins < episodes else 1.0
 
 
 def difference(wins: int, episodes: int, baseline_wins: int, baseline_episodes: int) -> Interval:
@@ -34,15 +36,20 @@ def mean_interval(values: Sequence[float]) -> Interval | None:
     """Student's. `None` for fewer than two values."""
     if len(values) < 2:
         return None
-    mean, margin = np.mean(values), t.ppf(0.975, len(values) - 1) * np.std(values, ddof=1) / math.sqrt(len(values))
-    return float(mean - margin), float(mean + margin)
+    return _around(np.mean(values), np.var(values, ddof=1) / len(values), len(values) - 1)
 
 
 def mean_difference(values: Sequence[float], baseline: Sequence[float]) -> Interval | None:
     """For one mean minus another, by Welch's method."""
     if min(len(values), len(baseline)) < 2:
         return None
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Of returns that are all equal.
-        low, high = ttest_ind(values, baseline, equal_var=False).confidence_interval()
     excess = float(np.mean(values) - np.mean(baseline))
-    return (float(low), float(high)) if low < high else (excess, excess)
+    variances, counts = np.array([(np.var(x, ddof=1) / len(x), len(x)) for x in (values, baseline)]).T
+    if not variances.any():
+        return excess, excess
+    return _around(excess, variances.sum(), 1 / ((variances / variances.sum()) ** 2 / (counts - 1)).sum())
+
+
+def _around(estimate: SupportsFloat, variance: SupportsFloat, freedom: float) -> Interval:
+    margin = float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
+    return float(estimate) - margin, float(estimate) + margin

@@ -1,10 +1,12 @@
 """The `adv-policies` command. It imports nothing heavy until it has work to do, so that help is instant."""
 
 import _thread
+import gc
 import signal
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from threading import Timer
 
@@ -37,6 +39,17 @@ def _interrupt_again(error: "sys.UnraisableHookArgs") -> None:
         sys.__unraisablehook__(error)
 
 
+@contextmanager
+def _loading() -> Iterator[None]:
+    """What the libraries make as they load is never garbage, and searching it, then and at exit, is slow."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _dispatch(arguments: list[str]) -> int:
     words = [word for word in arguments if word not in HELP_WORDS]
     wants_help = words != arguments
@@ -51,8 +64,11 @@ def _dispatch(arguments: list[str]) -> int:
     elif wants_help:
         print(command_help(words[0]))
     else:
-        from adv_policies.commands.experiment import run_command
+        with _loading():
+            from adv_policies.commands.experiment import run_command
+            from adv_policies.workflows.sweeping.grid import function_of
 
+            function_of(words[0])
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         sys.unraisablehook = _interrupt_again
         sys.path.append("")  # For module:attribute. Last, so that no file here stands in for a library.

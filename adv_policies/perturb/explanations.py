@@ -55,7 +55,7 @@ class Explanation(Objective):
 
     @classmethod
     def of(cls, cam: GradCam, x: Tensor, batch_size: int) -> "Explanation":
-        return cls(cam, Explained.joined(map(cam, torch.split(x.detach(), batch_size))))
+        return cls(cam, Explained.joined(map(cam, torch.split(x.detach(), batch_size)), len(x)))
 
     @property
     def has_map(self) -> Tensor:

@@ -23,8 +23,15 @@ class Explained(NamedTuple):
     """For each place in the layer. The map is its positive part."""
 
     @classmethod
-    def joined(cls, parts: Iterable["Explained"]) -> "Explained":
-        return cls(*map(torch.cat, zip(*parts, strict=True)))
+    def joined(cls, parts: Iterable["Explained"], rows: int) -> "Explained":
+        """Each is copied as it comes. Small tensors kept among a model's large ones would pin their memory."""
+        whole, start = None, 0
+        for part in parts:
+            whole = whole or cls(*(x.new_empty(rows, *x.shape[1:]) for x in part))
+            whole.logits[start : (stop := start + len(part.logits))], whole.evidence[start:stop] = part
+            start = stop
+        assert whole is not None
+        return whole
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from adv_policies.perturb.queries import Square
 from adv_policies.perturb.spaces import Ball, Norm
 from adv_policies.runs.errors import UserError, unknown
 
-EXPLAINED_AT_ONCE = 16
+EXPLAINED_AT_ONCE, LARGE_INPUT = 16, 4096
 REACH = 2.5
 """PGD's steps add up to this many times `eps`, unless they are given: enough to cross the ball."""
 
@@ -117,11 +117,20 @@ def apgd(
 
 
 def deepfool(
-    model: Model, x: Tensor, y: Tensor, steps: int = 50, overshoot: float = 0.02, **options: Unpack[Options]
+    model: Model,
+    x: Tensor,
+    y: Tensor,
+    steps: int = 50,
+    overshoot: float = 0.02,
+    candidates: int | None = None,
+    **options: Unpack[Options],
 ) -> Result:
     """Nearly the smallest change that succeeds, in L2 unless `norm` says otherwise."""
     options.setdefault("norm", "l2")
-    return Problem(model, x, y, math.inf, options).run(DeepFool(steps, overshoot=overshoot))
+    problem = Problem(model, x, y, math.inf, options)
+    # Over many entries the classes' gradients are of like size, so the nearest class is among the likeliest.
+    candidates = candidates or (3 if x[0].numel() > LARGE_INPUT else DeepFool.candidates)
+    return problem.run(DeepFool(steps, candidates, overshoot))
 
 
 def square(model: Model, x: Tensor, y: Tensor, eps: float, queries: int = 5000, **options: Unpack[Options]) -> Result:

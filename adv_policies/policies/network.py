@@ -70,6 +70,7 @@ class Architecture:
         input_space = spaces.Box(-np.inf, np.inf, (inputs,), np.float32)
         layers = {"pi": list(self.actor), "vf": list(self.critic)}
         options: dict[str, Any] = {"activation_fn": ACTIVATIONS[self.activation], "ortho_init": False}
+        options["optimizer_class"] = _no_optimiser
         if self.image:
             options["features_extractor_class"] = Convolutions
             options["features_extractor_kwargs"] = {"image": self.image, "features_dim": self.image_features}
@@ -82,6 +83,10 @@ class Architecture:
         # Loading a policy must not move the generator of a training run that is under way.
         with torch.random.fork_rng(devices=[]):
             return kind(input_space, action_space, lambda _: 0, layers, **options)
+
+
+def _no_optimiser(*_: Any, **__: Any) -> None:
+    """Whatever trains the network brings its own, and torch takes a second to import what the first one needs."""
 
 
 class ReluLayer(BaseFeaturesExtractor):

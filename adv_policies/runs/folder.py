@@ -58,7 +58,7 @@ class RunFolder:
         """Compute a part of the result, unless an interrupted run already has."""
         if not (file := self.part_file(name)).exists():
             self._parts.mkdir(parents=True, exist_ok=True)
-            write_json(file, compute())
+            write_json(file, compute(), indent=None)
         return _read_json(file)
 
     def finish(self, result: Mapping[str, Any]) -> dict[str, Any]:

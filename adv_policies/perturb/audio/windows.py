@@ -58,7 +58,7 @@ class Listener:
             self.cam(self.windows(sound, x.start, x.stop - x.start), None if classes is None else classes[x])
             for x in self.batches(len(sound), self.micro_batch)
         )
-        return Explained.joined(parts)
+        return Explained.joined(parts, self.count(len(sound)))
 
 
 class _Stretch(NamedTuple):

@@ -5,6 +5,7 @@ driver and the searches work on arrays, and Python touches each distinct edit on
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,7 @@ class Edits(Space):
         every, after = np.arange(len(points)), points.copy()
         before = points[every, 1 + fields]
         codes, distinct = pd.factorize(edits := before << OPTION_BITS | options)
-        new = np.array([self._made(edit) for edit in distinct.tolist()], dtype=int)[codes]
+        new = self._made(distinct)[codes]
         after[every, 1 + fields] = new
         after[every, self.path.start + (points[:, self.path] != NONE).sum(axis=1)] = edits
         return after, (new != NONE) & (new != before)
@@ -103,7 +104,8 @@ class Edits(Space):
     def keys(self, points: Array) -> Array:
         """Equal for points that are the same input, by whatever path. Others collide once in 2⁶³ or so."""
         scrambled = (points[:, : self.fields.stop] + 1) * self._mixers
-        return np.asarray(((scrambled ^ scrambled >> 29) * self._mixers).sum(axis=1))
+        scrambled ^= scrambled >> 29
+        return np.asarray(scrambled @ self._mixers)
 
     def last_edits(self, points: Array) -> Array:
         return np.asarray(
@@ -134,14 +136,15 @@ class Edits(Space):
         number, option = divmod(edit, 1 << OPTION_BITS)
         return self._kinds[self._field_of[number]], self._values[number], self._options[number][option]
 
-    def _made(self, edit: int) -> int:
-        kind, value, option = self._unpacked(edit)
-        new = kind.apply(value, option)
-        return (
-            NONE
-            if new is None or not self._storable(new, value)
-            else self._number(self._field_of[edit >> OPTION_BITS], new)
-        )
+    def _made(self, edits: Array) -> Array:
+        """The numbers of the values that they give. For texts this is the inner loop, so it takes a value at a time."""
+        numbers, options = np.divmod(edits, 1 << OPTION_BITS)
+        starts, made = np.flatnonzero(np.diff(numbers, prepend=NONE)), []
+        for number, own in zip(numbers[starts].tolist(), np.split(options, starts[1:]), strict=False):
+            field, value, choices = self._field_of[number], self._values[number], self._options[number]
+            news = map(partial(self._kinds[field].apply, value), map(choices.__getitem__, own.tolist()))
+            made += [NONE if x is None or not self._storable(x, value) else self._number(field, x) for x in news]
+        return np.array(made, dtype=int)
 
     def _fields_of(self, edits: Array) -> Array:
         codes, distinct = pd.factorize(edits.ravel() >> OPTION_BITS)

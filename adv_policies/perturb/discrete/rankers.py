@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.ensemble import HistGradientBoostingRegressor
 
 from adv_policies.perturb.classifiers import Classification
 from adv_policies.perturb.discrete.edits import Edits
@@ -64,6 +63,8 @@ class Learned:
     """Boosted trees, which also see the record's numbers and how near it is to success."""
 
     def __init__(self, lessons: Lessons, seed: int) -> None:
+        from sklearn.ensemble import HistGradientBoostingRegressor  # It takes a second, which other runs are spared.
+
         self._lookup, self._trees = Lookup(lessons), HistGradientBoostingRegressor(max_iter=50, random_state=seed)
         self._trees.fit(self._features(*lessons[:-1]), _tamed(lessons.after) - _tamed(lessons.before))
 

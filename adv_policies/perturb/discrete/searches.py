@@ -17,7 +17,7 @@ from adv_policies.runs.errors import UserError
 Ranker = Callable[[Edits, Array, Array], Array]
 """Guesses the gains of points, from those of their parents, without asking the model."""
 
-NARROWEST = 5
+NARROWEST, IGNORED = 5, -1e300
 
 
 def neighbours(space: Edits, points: Array, most: int, random: np.random.Generator) -> tuple[Array, Array]:
@@ -32,9 +32,10 @@ def neighbours(space: Edits, points: Array, most: int, random: np.random.Generat
     slots = np.searchsorted(ends, chosen := np.concatenate(picks), side="right")
     parents, fields = np.divmod(slots, len(space.records.kinds))
     found, is_valid = space.edited(points[parents], fields, chosen - (ends - counts)[slots])
-    known = np.concatenate([space.origins, points])
-    is_new = ~pd.Index(space.keys(np.concatenate([known, found[is_valid]]))).duplicated()[len(known) :]
-    return found[is_valid][is_new], parents[is_valid][is_new]
+    known = space.keys(np.concatenate([space.origins, points]))
+    is_new = ~pd.Index(np.concatenate([known, space.keys(found)[is_valid]])).duplicated()[len(known) :]
+    kept = np.flatnonzero(is_valid)[is_new]
+    return found[kept], parents[kept]
 
 
 def _ranked(records: Array, scores: Array) -> tuple[Array, Array]:
@@ -78,9 +79,11 @@ class Beam(Search[Edits]):
             return None
         if self.ranker:
             order, places = _ranked(points[:, 0], self.ranker(space, points, gains[parents]))
-            points = points[order[places < self.shortlist]]
+            points, parents = (x[order[places < self.shortlist]] for x in (points, parents))
         found = task.objective.read(torch.from_numpy(points), torch.from_numpy(points[:, 0]))
-        order, places = _ranked(points[:, 0], found.gain.where(~found.success, torch.inf).numpy())
+        # A tree ignores most edits. One that it feels, even for the worse, leads to another leaf and so to new chances.
+        promise = found.gain.where(found.gain != torch.from_numpy(gains[parents]), IGNORED)
+        order, places = _ranked(points[:, 0], promise.where(~found.success, torch.inf).numpy())
         points, gains = points[order], found.gain.numpy()[order]
 
         kept = places == 0

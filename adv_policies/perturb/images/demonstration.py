@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from PIL import Image
-from sklearn.datasets import load_digits
 from torch import nn
 
 from adv_policies.perturb.classifiers import Model
@@ -22,6 +21,8 @@ class _Digits(Pictures):
     """The 8 × 8 digits of Alpaydin and Kaynak (1998), which come with scikit-learn."""
 
     def __init__(self) -> None:
+        from sklearn.datasets import load_digits  # It takes a second, which other runs are spared.
+
         digits = load_digits()
         self.pixels, self.numbers = (digits.images * 255 / 16).round().astype(np.uint8), digits.target
         self.labels = [str(number) for number in self.numbers[:HELD_OUT]]
