@@ -15,7 +15,7 @@ from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import write_json
 from adv_policies.runs.folder import on_claim
 from adv_policies.runs.settings import typed_arguments
-from adv_policies.workflows.sweeping.grid import function_of
+from adv_policies.workflows.by_name import function_of
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "pkg_resources is deprecated")

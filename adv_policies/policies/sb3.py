@@ -133,7 +133,10 @@ def _critic(policy: Any, network: Network) -> ActorCriticPolicy | None:
         return None
     widths = tuple(x.out_features for x in policy.mlp_extractor.value_net if isinstance(x, nn.Linear))
     critic = replace(actor, critic=widths).build(len(network.inputs.columns), network.action_space)
-    critic.load_state_dict(policy.state_dict())
+    own, theirs = critic.state_dict(), policy.state_dict()
+    if any(name not in theirs or theirs[name].shape != weights.shape for name, weights in own.items()):
+        return None  # It is not of the actor's kind, which is no reason to refuse the actor.
+    critic.load_state_dict(theirs, strict=False)
     return critic
 
 

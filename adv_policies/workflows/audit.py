@@ -117,10 +117,8 @@ def audit(
     budget, observation = Budget.of(steps, minutes, DEFAULT_MINUTES), None
     if (terms := Terms(eps, units, entries, methods)).apply(threat):
         is_alone = threat == "observation" or not matchup.seating.sides.adversary
-        budget, beside = (
-            budget if is_alone else budget.part(0.5, None),
-            matchup.opponent_if_any(normal_opponent, limits),
-        )
+        budget = budget if is_alone else budget.part(0.5, None)
+        beside = matchup.opponent_if_any(normal_opponent, limits)
         plan = Tampering.of(matchup, terms.reach(matchup), methods, budget, beside, overrides)
         observation = ObservationAudit(matchup, plan, gate, episodes, seed).replaying(adversaries)
         adversaries = tuple(spec for spec in adversaries if not attack_file(spec))

@@ -112,10 +112,8 @@ def harden(
         refuse_limits(action_limit=action_limit, action_change=action_change)
         if methods and set(methods) == {"critic"}:
             raise UserError("A hardened victim keeps no critic, so methods needs another attack to test it with.")
-        normal, its_budget = (
-            original.opponent_if_any(normal_opponent),
-            Budget.of(attack_steps, attack_minutes, DEFAULT_MINUTES),
-        )
+        normal = original.opponent_if_any(normal_opponent)
+        its_budget = Budget.of(attack_steps, attack_minutes, DEFAULT_MINUTES)
         attack = Tampering.of(original, reach, methods, its_budget, normal, attack_overrides, "attack_overrides")
         attack = replace(attack, uses_critic=False)
     else:

@@ -125,7 +125,9 @@ class Problem:
                 edits = [edit for edit in path if edit != NONE]
                 words, gists = ([space.in_words(edit, gist) for edit in edits] for gist in (False, True))
                 found.append(
-                    Found(bool(edits), queries, self._class_name(guess), words, gists, [*map(space.field, edits)])
+                    Found(
+                        bool(edits), queries, self.classifier.classes[guess], words, gists, [*map(space.field, edits)]
+                    )
                 )
         is_table = isinstance(self.records, Rows)
         return pd.concat(batches, ignore_index=True) if is_table else [x for batch in batches for x in batch], found
@@ -212,9 +214,6 @@ class Problem:
         if (wanted := as_tensor(wanted)).shape not in (shape, shape[1:]):
             raise UserError(f"target_features has shape {tuple(wanted.shape)}, and the features {shape}.")
         return wanted.expand(shape)
-
-    def _class_name(self, number: int) -> str:
-        return self.classifier.classes[number] if number < len(self.classifier.classes) else str(number)
 
 
 @contextmanager

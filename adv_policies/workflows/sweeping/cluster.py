@@ -62,9 +62,8 @@ def connected(address: str) -> Iterator[None]:
     is_ours = not ray.is_initialized()
     try:
         if port := (where := urlsplit(address if "//" in address else f"//{address}")).port:
-            socket.create_connection(
-                (where.hostname, port), SECONDS_TO_CONNECT
-            ).close()  # Ray would try for many minutes.
+            # Ray itself would try for many minutes.
+            socket.create_connection((where.hostname, port), SECONDS_TO_CONNECT).close()
         ray.init(address, log_to_driver=False, logging_level="ERROR", ignore_reinit_error=True)
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot reach a Ray cluster at {address}: {error}") from error

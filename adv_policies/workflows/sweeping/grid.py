@@ -3,14 +3,14 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any, NamedTuple
 
-import adv_policies
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.settings import split_commas, typed_arguments
+from adv_policies.workflows.by_name import function_of
 
 Keys = Mapping[str, Any]
 
@@ -25,10 +25,6 @@ class Job(NamedTuple):
     keys: dict[str, Any]
     point: dict[str, Any]
     """Its value on each axis of the grid."""
-
-
-def function_of(command: str) -> Callable[..., dict[str, Any]]:
-    return getattr(adv_policies, command.replace(" ", "_"))  # type: ignore[no-any-return]
 
 
 def jobs_of(command: str, keys: Keys, grid: Keys, cases: Mapping[str, Keys]) -> list[Job]:

@@ -14,7 +14,8 @@ from loky import ProcessPoolExecutor
 from loky.process_executor import BrokenProcessPool
 
 from adv_policies.runs.errors import UserError
-from adv_policies.workflows.sweeping.grid import Job, function_of
+from adv_policies.workflows.by_name import function_of
+from adv_policies.workflows.sweeping.grid import Job
 
 
 class LostError(Exception):
