@@ -169,8 +169,8 @@ def test_a_config_file_runs_no_code(cli):
 def test_help_names_every_key(cli, command):
     status, output, _ = cli(f"{command} --help")
     keys = dict(inspect.signature(getattr(adv_policies, command.replace(" ", "_"))).parameters)
-    if shared := keys.pop("keys", None):
-        keys |= get_args(shared.annotation)[0].__annotations__
+    if "keys" in keys and keys["keys"].kind is inspect.Parameter.VAR_KEYWORD:
+        keys |= get_args(keys.pop("keys").annotation)[0].__annotations__
     assert status == 0
     assert [key for key in keys if f"\n  {key}" not in output] == []
 

@@ -185,8 +185,8 @@ def test_harden_learns_to_trust_the_gauge_that_cannot_be_moved(monkeypatch):
     assert (result["improved"], result["threat"], result["eps"]) == (True, "observation", 0.5)
     with pytest.raises(UserError, match=r"moves 1 entries by up to 0\.5"):
         harden(**given, adversary="first", eps=0.2)
-    with pytest.raises(UserError, match="only fits a critic"):
-        harden(**given, adversary="first", steps=4000)
+    brief = harden(**given, adversary="first", steps=4000)["scores"]
+    assert brief["after"]["old_adversary"]["victim_return"] != brief["before"]["old_adversary"]["victim_return"]
 
 
 def test_harden_compares_no_attack_that_the_new_victim_is_spared():

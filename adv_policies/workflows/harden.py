@@ -122,10 +122,6 @@ def harden(
         attack = Attack.of(original, "fast", attack_overrides, attack_steps, attack_minutes, limits, "attack_overrides")
         normal = original.opponent(normal_opponent, limits)
     stages = overridden(attack.defence_stages(arena, hold), arena, overrides)
-    if steps and steps <= (batch := stages[0].recipe.envs * stages[0].recipe.decisions * hold):
-        raise UserError(
-            f"steps must be over {batch:,}. The first batch only fits a critic, and leaves the victim as it is."
-        )
     settings = original.settings(normal_opponent=normal, adversary=given) | {"rounds": rounds, "episodes": episodes}
     settings |= {"adversary_share": adversary_share, "seed": seed, **record(stages, budget), "attack": attack.record()}
     settings |= {"threat": "observation", **reach.record()} if reach else {}
