@@ -1,7 +1,6 @@
 """What `perturb table` and `perturb text` share."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
@@ -82,9 +81,7 @@ def run_edits(
     settings, labels = validate(Settings, given), table.frame[described["label"]]
     if labels.isna().any():
         raise UserError(f"Line {table.lines[labels.isna().argmax()]} of the data has no label.")
-    problem = replace(
-        Problem.of(model[0], records, labels.tolist(), settings, keys.get("rows")), storable=table.storable
-    )
+    problem = Problem.of(model[0], records, labels.tolist(), settings, keys.get("rows"), table.storable)
     clean = problem.goal.clean
     say(f"Clean accuracy: {problem.goal.correct.double().mean():.1%} of {len(clean):,} rows")
 

@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -75,10 +75,18 @@ class Problem:
     goal: Classification
     """Of the model's outputs."""
     settings: Settings
-    storable: Storable = field(default=lambda new, old: True)
+    storable: Storable
 
     @classmethod
-    def of(cls, model: Any, records: Records, labels: Any, settings: Settings, rows: int | None = None) -> "Problem":
+    def of(
+        cls,
+        model: Any,
+        records: Records,
+        labels: Any,
+        settings: Settings,
+        rows: int | None = None,
+        storable: Storable = lambda new, old: True,
+    ) -> "Problem":
         if not len(records) or len(labels) != len(records) or not records.kinds:
             raise UserError(
                 f"There are {len(records)} inputs, {len(labels)} labels and {len(records.kinds)} editable fields."
@@ -91,7 +99,7 @@ class Problem:
             example = records.inputs(np.arange(min(len(records), 2)), {})
             classifier = Classifier.of(model, settings.features, settings.classes, labels, example)
             records, labels = records.only(slice(rows)), classifier.numbers(labels)[:rows]
-            problem = cls(records, classifier, _goal(classifier, records, labels, settings), settings)
+            problem = cls(records, classifier, _goal(classifier, records, labels, settings), settings, storable)
         accuracy, chance = float(problem.goal.correct.double().mean()), 1 / len(classifier.classes)
         if settings.classes is None and not hasattr(model, "classes_") and len(records) >= 10 and accuracy < chance / 2:
             raise UserError(
