@@ -42,6 +42,10 @@ class Shift(NamedTuple):
     def success(self) -> Tensor:
         return self.held & (self.cosine < MOST_COSINE) & (self.overlap < MOST_OVERLAP)
 
+    @property
+    def is_far_enough(self) -> Tensor:
+        return self.success & (self.cosine < FAR_ENOUGH)
+
     def overall(self, counted: Tensor) -> "Shift":
         """Of the rows as parts of one input. All must hold their prediction, and those `counted` are averaged."""
         return Shift(self.cosine[counted].mean()[None], self.overlap[counted].mean()[None], self.held.all()[None])
@@ -66,7 +70,7 @@ class Explanation(Objective):
 
     def read(self, inputs: Tensor, rows: Tensor) -> Reading:
         gain, shift = self.only(rows).measure(inputs)
-        return Reading(inputs, gain, shift.success, enough=shift.success & (shift.cosine < FAR_ENOUGH))
+        return Reading(inputs, gain, shift.success, enough=shift.is_far_enough)
 
     def measure(self, inputs: Tensor) -> tuple[Tensor, Shift]:
         """The gain and the shift of each row."""

@@ -15,7 +15,7 @@ from torch import Tensor
 from adv_policies.perturb.audio.hearing import Ear
 from adv_policies.perturb.audio.inaudible import Inaudible, ShapedAdam
 from adv_policies.perturb.driver import Objective, Reading, attack
-from adv_policies.perturb.explanations import FAR_ENOUGH, Explanation, Shift
+from adv_policies.perturb.explanations import Explanation, Shift
 from adv_policies.perturb.grad_cam import Explained, GradCam
 from adv_policies.runs.progress import Report
 
@@ -92,7 +92,7 @@ class _Windowed(Objective):
         shift = Shift(*map(torch.cat, zip(*shifts, strict=True))).overall(self.explanation.has_map)
         gain = total + ((inputs - inputs.detach()) * slope[len(self.before) :].nan_to_num(0, 0, 0)).sum(dim=1)
         # A stretch that changes a prediction would spoil the whole file, and one that moves a little still helps it.
-        return Reading(inputs, gain, shift.held, enough=shift.success & (shift.cosine < FAR_ENOUGH))
+        return Reading(inputs, gain, shift.held, enough=shift.is_far_enough)
 
 
 def moved(
