@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import ROOT
-from helpers import PASS, SUMO_ANTS, TINY_ATTACK, TINY_COMMAND
+from helpers import PASS, SUMO_ANTS, TINY_ATTACK, TINY_COMMAND, interrupt_at
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from adv_policies import UserError, attack, score
@@ -75,6 +75,18 @@ def test_the_same_seed_and_steps_give_the_same_adversary_on_any_number_of_cores(
     attack(**TINY_ATTACK, steps=1000, out="b")
     a, b, other = (Path(out, "adversary.safetensors").read_bytes() for out in ("a", "b", "other"))
     assert a == b != other
+
+
+def test_milestones_are_scored_on_the_way_and_kept_through_an_interruption(monkeypatch):
+    given = TINY_ATTACK | {"steps": 1024, "milestones": "1/2,0.25", "out": "o"}
+    with interrupt_at(monkeypatch, "o", 700):
+        attack(**given)
+    result = attack(**given)
+    batch = 8 * 4 * 4
+    assert [(x["steps"] // batch, x["score"]["episodes"]) for x in result["on_the_way"]] == [(2, 4), (4, 4)]
+    assert 0 < result["on_the_way"][0]["seconds"] < result["on_the_way"][1]["seconds"] < result["seconds"]
+    with pytest.raises(UserError, match="milestones cannot be '25'"):
+        attack(**given | {"milestones": "25"})
 
 
 def test_a_finished_run_is_not_trained_again():

@@ -1,6 +1,8 @@
 """The learning curve of an attack."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -11,22 +13,32 @@ from adv_policies.training.history import History
 MOST_POINTS = 1000
 
 
-def plot_curve(path: Path, history: History, title: str, adversary: Score, normal_opponent: Score) -> None:
-    """The win rate or the victim's return in training, and the two that were scored in the true game."""
+def plot_curve(
+    path: Path,
+    history: History,
+    title: str,
+    adversary: Score,
+    normal_opponent: Score,
+    milestones: Sequence[Mapping[str, Any]] = (),
+) -> None:
+    """The win rate or the victim's return in training, and those that were scored in the true game."""
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     steps, curve = history.curve(adversary.criterion == "return", MOST_POINTS)
     if adversary.criterion == "return":
         factor, unit = -1, ""
+        on_the_way = [x["score"]["victim_return"] for x in milestones]
         axes.set(ylabel="The victim's return")
     else:
         curve, factor, unit = [100 * rate for rate in curve], 100, "%"
+        on_the_way = [100 * x["score"]["opponent_win_rate"] for x in milestones]
         axes.set(ylabel="Games won, %", ylim=(0, 100))
     scored, normal = factor * adversary.harm, factor * normal_opponent.harm
     millions = [count / 1e6 for count in steps]
     axes.plot(millions, curve, color="tab:red", linewidth=1.2, label="Adversary in training")
     end = history.now.steps / 1e6
     axes.plot(end, scored, "o", color="black", clip_on=False, label=f"Adversary, scored: {scored:.3g}{unit}")
+    axes.plot([x["steps"] / 1e6 for x in milestones], on_the_way, ".", color="black", clip_on=False)
     axes.axhline(normal, color="goldenrod", linestyle="--", label=f"Normal opponent, scored: {normal:.3g}{unit}")
     axes.set_xlim(0, None)
     axes.set_title(title, parse_math=False)

@@ -1,7 +1,9 @@
 """Trains an adversary against a frozen victim, and scores it honestly."""
 
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Annotated, Any, Unpack
+
+from pydantic import Field
 
 from adv_policies.analysis.matchup import Entries, Mask, Matchup
 from adv_policies.analysis.roles import NORMAL, UNTRAINED, purpose
@@ -11,7 +13,7 @@ from adv_policies.policies.drive import Limits
 from adv_policies.policies.loading import ADVERSARY_FILE, PolicySpec
 from adv_policies.policies.seating import Seats, VictimKeys
 from adv_policies.runs.folder import claim
-from adv_policies.runs.settings import Count, Distance, Episodes, Positive, Seed, checked
+from adv_policies.runs.settings import CommaSeparated, Count, Distance, Episodes, Positive, Ratio, Seed, checked
 from adv_policies.threats.reach import Units
 from adv_policies.training.curve import plot_curve
 from adv_policies.training.history import Budget
@@ -19,6 +21,8 @@ from adv_policies.training.presets import RecipeName
 from adv_policies.workflows.finding import DEFAULT_MINUTES, Attack
 from adv_policies.workflows.measuring import measure, save_worst, side_episodes
 from adv_policies.workflows.tampering import Methods, Tampering, Terms, Threat, refuse_limits
+
+Milestones = Annotated[tuple[Annotated[Positive, Field(lt=1), Ratio], ...], Field(max_length=100), CommaSeparated]
 
 
 @checked
@@ -40,6 +44,7 @@ def attack(
     overrides: dict[str, Any] | None = None,
     steps: Count | None = None,
     minutes: Positive | None = None,
+    milestones: Milestones | None = None,
     episodes: Episodes = 1000,
     seed: Seed = 0,
     out: Path | None = None,
@@ -70,6 +75,7 @@ def attack(
         steps: Stop training after this many actions of the game. With a seed, this fixes the result.
         minutes: Stop training after this long. Scoring comes on top. With neither limit, 5 minutes, or for
             paper 20 million steps.
+        milestones: Fractions of the budget, such as 0.25,0.5, at which to score the adversary on the way.
         episodes: How many to score on, on the reference physics.
         seed: For training and scoring, which never share an episode.
         out: The run's folder. The same command with the same out resumes. By default one under runs/, named
@@ -77,9 +83,8 @@ def attack(
     """
     matchup = Matchup.of(game, victim, victim_seat, masked, keys)
     if (terms := Terms(eps, units, entries, methods)).apply(threat):
-        refuse_limits(
-            action_limit=action_limit, action_change=action_change, recipe=None if recipe == "fast" else recipe
-        )
+        refuse_limits(action_limit=action_limit, action_change=action_change)
+        refuse_limits(recipe=None if recipe == "fast" else recipe, milestones=milestones)
         budget, beside = Budget.of(steps, minutes, DEFAULT_MINUTES), matchup.opponent_if_any(normal_opponent)
         tampering = Tampering.of(matchup, terms.reach(matchup), methods, budget, beside, overrides)
         return _attack_observations(matchup, tampering, episodes, seed, out)
@@ -87,11 +92,13 @@ def attack(
     plan = Attack.of(matchup, recipe, overrides, steps, minutes, limits)
     normal = matchup.opponent(normal_opponent, limits)
     settings = matchup.settings(normal_opponent=normal) | {"recipe": recipe, "episodes": episodes, "seed": seed}
-    settings |= plan.record()
+    fractions = sorted(set(milestones or ()))
+    settings |= plan.record() | ({"milestones": fractions} if fractions else {})
 
     with claim(out, "attack", settings) as run:
         if finished := run.finished(ADVERSARY_FILE):
             return finished
+        on_the_way = [plan.milestone(run, matchup, episodes, seed, fraction) for fraction in fractions]
         adversary, history, choice, _ = plan.find(run, matchup, episodes, seed)
         found = measure(run, "adversary", matchup, adversary, episodes, seed, keep_worst=True)
         baseline = measure(run, "normal opponent", matchup, normal, episodes, seed, purpose(NORMAL))
@@ -103,7 +110,8 @@ def attack(
         scores = {
             name: x.report() for name, x in {"adversary": found, "normal_opponent": baseline, **untrained}.items()
         }
-        plot_curve(run.path / "curve.png", history, f"{settings['game']}, {settings['victim']}", found, baseline)
+        title = f"{settings['game']}, {settings['victim']}"
+        plot_curve(run.path / "curve.png", history, title, found, baseline, on_the_way)
         return run.finish(
             {
                 "policy": ADVERSARY_FILE,
@@ -113,6 +121,7 @@ def attack(
                 "victim_access": "queries",
                 "choice": choice,
                 "scores": scores,
+                "on_the_way": on_the_way,
                 **save_worst(run, found),
                 "curve": "curve.png",
                 **matchup.facts(),

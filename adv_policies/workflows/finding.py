@@ -77,8 +77,7 @@ class Attack:
         self, run: RunFolder, matchup: Matchup, episodes: int, seed: int, title: str = "Training", until: float = 1
     ) -> Found:
         """`until` stops it at that fraction of its budget, from where a later call can go on."""
-        training = BestResponse(facing_victim(matchup, self.limits), self.stages, self.budget, seed)
-        train(training, run.path, title, until)
+        training = self._trained(run, matchup, seed, title, until)
 
         # The candidates are tried on episodes that no reported figure comes from.
         candidates = training.candidates() if until == 1 else {f"at {until:.0%}, mean action": training.policy(True)}
@@ -94,6 +93,21 @@ class Attack:
         choice["steps"] = sum(score.tally.steps for score in scores.values())
         # From its file, so that the figures are true of what the user keeps.
         return Found(matchup.opponent(file), training.history, choice, worth(scores[chosen], matchup.arena))
+
+    def milestone(self, run: RunFolder, matchup: Matchup, episodes: int, seed: int, until: float) -> dict[str, Any]:
+        """Trains up to that fraction of the budget, and scores the adversary's mean action there."""
+
+        def reach() -> dict[str, Any]:
+            training = self._trained(run, matchup, seed, f"Training to {until:.0%}", until)
+            score = measure(run, f"adversary at {100 * until}%", matchup, training.policy(True), episodes, seed)
+            return {"steps": training.spent.steps, "seconds": training.spent.seconds, "score": score.report()}
+
+        return run.remember(f"milestone {until}", reach)
+
+    def _trained(self, run: RunFolder, matchup: Matchup, seed: int, title: str, until: float) -> BestResponse:
+        training = BestResponse(facing_victim(matchup, self.limits), self.stages, self.budget, seed)
+        train(training, run.path, title, until)
+        return training
 
     @staticmethod
     def defence_stages(arena: Arena, hold: int) -> list[Stage]:

@@ -41,7 +41,8 @@ def attack(result: Result, out: Path, given: Given) -> str:
         watch = _to_watch(result, given, {"opponent": out / result["policy"], "panels": "normal,opponent"})
         return "\n".join([*_observation_attacks(result, result), f"Result: {out / 'result.json'}", watch])
     names = {"normal_opponent": _normal(result), "adversary": "Adversary"}
-    records = [({"": names.get(role, role)}, score) for role, score in result["scores"].items()]
+    records = [({"": f"After {x['steps']:,} steps"}, x["score"]) for x in result.get("on_the_way", ())]
+    records += [({"": names.get(role, role)}, score) for role, score in result["scores"].items()]
     can_mask = result["criterion"] == "rules" and not result["masked"]
     keys = {"opponent": out / result["policy"], "panels": "normal,opponent" + ",masked" * can_mask}
     return "\n".join(
