@@ -176,6 +176,13 @@ def test_a_hardened_victim_remembers_its_normal_opponent_and_says_that_it_stoppe
     assert score(game=PASS, victim="o", episodes=1)["opponent"] == "bansal/1"
 
 
+@pytest.mark.parametrize("budget", [{"steps": 1}, {"steps": None, "minutes": 1e-9}])
+def test_the_smallest_budget_still_moves_the_policy(budget):
+    harden(**TINY | budget, adversary="zero", out="o")
+    before, after = (load_policy(file, game=PASS, seat=1).inner for file in ("runner.safetensors", "o"))
+    assert "action_net.weight" in changed(weights(before), weights(after))
+
+
 def test_a_victim_that_cannot_be_fine_tuned_is_refused_before_any_work():
     with pytest.raises(UserError, match="random cannot be fine-tuned"):
         harden(**TINY | {"victim": "random"}, out="o")

@@ -1,5 +1,6 @@
 """The one training routine: PPO in one seat against frozen policies, in stages, within a budget."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from adv_policies.training.pay import Role
 from adv_policies.training.recipe import Stage
 from adv_policies.training.seat import SeatVecEnv
 
+NEARLY_SPENT = 0.99
 COLLAPSE = 0.05
 """A fall in the training win rate beyond its noise, after which the earlier policy is worth trying."""
 
@@ -41,7 +43,9 @@ class BestResponse(Training):
 
     @property
     def fraction_spent(self) -> float:
-        return self._budget.fraction_spent(self.spent)
+        # However small the budget, it must not all go to the critic, and leave the policy as it was.
+        is_owed = self._stages[self._last_stage].recipe.critic_only and not self._stages[-1].recipe.critic_only
+        return min(self._budget.fraction_spent(self.spent), NEARLY_SPENT if is_owed else math.inf)
 
     def update(self, lap: Lap) -> dict[str, float]:
         stage = self._stage_after(self.spent)
@@ -49,7 +53,7 @@ class BestResponse(Training):
         start = self.history.first(lambda point: self._stage_after(point) >= stage)
         then, now = end.fraction_spent(start), end.fraction_spent(self.spent)
         learner.env.tally, learner.env.returns = Tally(), 0
-        diagnostics = learner.update(progress=(now - then) / (1 - then))
+        diagnostics = learner.update(progress=(now - then) / (1 - then) if then < 1 else 0)
         self.history.add(learner.env.tally, lap(), learner.env.returns)
         self._last, win_rate = learner.state(), self.history.win_rate()
         comparable = self._stages[stage].until == 1 and self.spent.episodes - start.episodes >= RECENT_EPISODES
@@ -68,9 +72,8 @@ class BestResponse(Training):
 
     def policy(self, deterministic: bool) -> Held:
         """As it is now."""
-        # In the stage of the last update: a very small budget may end before the last stage starts.
         with isolated(self.seed):
-            return self._learner(self._stage_after(self.history.points[-2:][0])).policy(deterministic)
+            return self._learner(self._last_stage).policy(deterministic)
 
     def candidates(self) -> dict[str, Held]:
         """The policies to choose from when training is over, by what each is."""
@@ -94,8 +97,13 @@ class BestResponse(Training):
         if pool := self.role.pool:
             pool.restore(header.get("pool", {}))
 
+    @property
+    def _last_stage(self) -> int:
+        """That of the latest update. A very small budget may end before the final stage starts."""
+        return self._stage_after(self.history.points[-2:][0])
+
     def _stage_after(self, point: Point) -> int:
-        return next((stage for stage, end in enumerate(self._ends) if not end.is_spent(point)), len(self._ends))
+        return next((stage for stage, end in enumerate(self._ends) if not end.is_spent(point)), len(self._ends) - 1)
 
     def _learner(self, stage: int) -> Learner:
         if self._current is None or self._current[0] != stage:

@@ -1,6 +1,5 @@
 """The two halves of a round of hardening."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -52,8 +51,6 @@ class Defence:
         folder, seed = self._run.inner(f"fine-tune-{number}").path, Purpose.TRAINING.number(self._seed, number, 1)
         start, normal = tunable(matchup.loaded_victim), self._normal
         role = self._plan.defence(matchup, self.adversaries, normal, adversary_share)._replace(teacher=self._original)
-        if (budget.steps or math.inf) <= stages[0].recipe.envs * stages[0].recipe.decisions * start.hold:
-            stages = stages[-1:]  # Fitting the critic first would take the only batch, and leave the victim as it was.
         training = BestResponse(role, stages, budget, seed, start)
         train(training, folder, title)
         self.fine_tunes.append(training.spent)
