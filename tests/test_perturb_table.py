@@ -172,6 +172,10 @@ def test_shards_in_any_order_give_the_single_runs_files(numbers, monkeypatch):
     assert perturb_table(**given, shard="2/2", out="split") == whole
     assert Path("split/rows.jsonl").read_text() == Path("whole/rows.jsonl").read_text()
 
+    Path("split/rows.jsonl").unlink()
+    assert perturb_table(**given, out="split") == whole
+    assert Path("split/rows.jsonl").read_text() == Path("whole/rows.jsonl").read_text()
+
 
 def test_the_classes_are_those_of_the_whole_file_and_of_the_model(numbers):
     x, y = numbers[0].sort_values("a"), 1 + numbers[0].a.sort_values() // 4

@@ -39,11 +39,15 @@ class RunFolder:
         file = self.path / "result.json"
         return _read_json(file) if file.exists() else None
 
-    def finished(self, policy: str) -> dict[str, Any] | None:
-        """The result of a training run that has ended, unless its `policy` file has gone since."""
-        if result := (self.path / policy).exists() and self.result():
-            say(f"{self.path} has finished already.")
-        return result or None
+    def finished(self, output: str) -> dict[str, Any] | None:
+        """The result of a run that has ended. If its main `output` has gone since, it is reopened to make that again."""
+        if not (result := self.result()):
+            return None
+        if not (self.path / output).exists():
+            self.reopen(())
+            return None
+        say(f"{self.path} has finished already.")
+        return result
 
     def reopen(self, inner: Iterable[str]) -> None:
         """Forget that the run has ended, and the work in these inner folders."""
