@@ -82,11 +82,10 @@ class Matchup:
         policy, arena = self.loaded_victim.fresh_copy(), self.arena
         if self.masked is False:
             return policy
-        parts = arena.parts() if isinstance(arena, Variant) else {}
+        parts = self._parts()
         names = tuple(parts) if self.masked is True else self.masked
         if isinstance(arena, Variant) and names and set(names) <= set(parts):
-            entries = np.concatenate([parts[str(name)] for name in names])
-            return Masked(policy, partial(arena.mask, self.seating.victim_seat), entries)
+            return Masked(policy, partial(arena.mask, self.seating.victim_seat), self.entries(names))
         if self.masked is True:
             raise UserError("For your own game, masked takes the entries that describe the opponent, such as 4:8.")
         return Frozen(policy, _entries(names, policy.observation_space, list(parts)))
@@ -119,7 +118,7 @@ class Matchup:
 
     def entries(self, names: Entries) -> Array:
         """Of the victim's observation."""
-        parts = self.arena.parts() if isinstance(self.arena, Variant) else {}
+        parts = self._parts()
         parts |= {"opponent": np.concatenate(list(parts.values()))} if parts else {}
         rest = tuple(name for name in names if name not in parts)
         numbered = [_entries(rest, self.loaded_victim.observation_space, list(parts))] if rest else []
@@ -146,6 +145,9 @@ class Matchup:
         """What a result says beside the settings."""
         physics = {"physics": "reference"} if isinstance(self.arena, Variant) else {}
         return {"criterion": self.arena.criterion, **physics, **self._victim_facts()}
+
+    def _parts(self) -> dict[str, Array]:
+        return self.arena.parts() if isinstance(self.arena, Variant) else {}
 
     def _victim_facts(self) -> dict[str, Any]:
         victim = self.loaded_victim

@@ -91,7 +91,7 @@ class Classification(Objective):
 
     def read(self, inputs: Tensor, rows: Tensor) -> Reading:
         with quick_grey_gradient(self.model, inputs):
-            logits = _logits(_called(self.model, inputs, self.channels_last), self.outputs)
+            logits = logits_of(self.model, inputs, self.outputs, self.channels_last)
         pivot = (self.labels if self.targets is None else self.targets)[rows, None]
         own, others = logits.gather(1, pivot), logits.scatter(1, pivot, -math.inf)
         leads = (others - own if self.targets is None else own - others.amax(dim=1, keepdim=True)) - self.clear_lead
@@ -113,8 +113,8 @@ def class_count(model: Model, inputs: Tensor) -> int:
     return max(_called(model, inputs).shape[1], 2)
 
 
-def logits_of(model: Model, inputs: Tensor, outputs: Outputs) -> Tensor:
-    return _logits(_called(model, inputs), outputs)
+def logits_of(model: Model, inputs: Tensor, outputs: Outputs, channels_last: bool = False) -> Tensor:
+    return _logits(_called(model, inputs, channels_last), outputs)
 
 
 def _called(model: Model, inputs: Tensor, channels_last: bool = False) -> Tensor:

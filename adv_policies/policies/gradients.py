@@ -60,20 +60,11 @@ def inputs_of(policy: Policy) -> Inputs | None:
     return inner.inputs if isinstance(inner, Network | Predictor) else None
 
 
-class _Normaliser:
-    def __init__(self, inputs: Inputs) -> None:
-        self._columns, self._clip = torch.tensor(inputs.columns), inputs.clip
-        self._mean, self._std = (torch.tensor(x, dtype=torch.float32) for x in (inputs.mean, inputs.std))
-
-    def __call__(self, seen: Tensor) -> Tensor:
-        return ((seen[:, self._columns] - self._mean) / self._std).clamp(-self._clip, self._clip)
-
-
 class _OfNetwork(Insides):
     """For a recurrent one the memory is the critic's, and then a copy of the policy's, which ends with the actor's."""
 
     def __init__(self, held: Held, network: Network) -> None:
-        self._held, self._network, self._normalised = held, network, _Normaliser(network.inputs)
+        self._held, self._network, self._normalised = held, network, network.inputs.with_gradient
         self._size, self.has_critic = network.memory_size, network.critic is not None
         self.memory_size = self._size and self._size + held.memory_size
 
@@ -90,9 +81,8 @@ class _OfNetwork(Insides):
             return memory
         critics, own = np.split(memory, [self._size], axis=1)
         if self.has_critic:
-            critics = self._network.value(torch.from_numpy(self._network.inputs(seen)), torch.tensor(critics))[
-                1
-            ].numpy()
+            inputs = torch.from_numpy(self._network.inputs(seen))
+            critics = self._network.value(inputs, torch.tensor(critics))[1].numpy()
         return np.concatenate([critics, self._held.decide(seen, own, None, None)[1]], axis=1)
 
 
@@ -109,7 +99,7 @@ class _OfStableBaselines(Insides):
     """SAC, TD3, DQN and the like, and actor-critics with networks of the user's own."""
 
     def __init__(self, policy: Any, inputs: Inputs) -> None:
-        self._policy, self._normalised = policy, _Normaliser(inputs)
+        self._policy, self._normalised = policy, inputs.with_gradient
         self._scale = 255 if policy.normalize_images and is_image_space(policy.observation_space) else 1
         self.has_critic = isinstance(policy, ActorCriticPolicy | DQNPolicy) or hasattr(policy, "critic")
 

@@ -1,8 +1,9 @@
 """A policy network, held in Stable-Baselines3's own classes so that its algorithms can train it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -28,6 +29,7 @@ ACTIVATIONS: dict[Activation, type[nn.Module]] = {
 SMALLEST_IMAGE = 36
 """Pixels a side: what `NatureCNN` reduces to one."""
 NO_CLIP = float(np.finfo(np.float32).max)
+Numbers = TypeVar("Numbers", Array, torch.Tensor)
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,19 @@ class Inputs:
     clip: float
 
     def __call__(self, observations: Array) -> Array:
-        normalised = (observations.take(self.columns, axis=1) - self.mean) / self.std
-        return np.asarray(normalised.clip(-self.clip, self.clip), dtype=np.float32)
+        return np.asarray(self._scaled(observations.take(self.columns, axis=1), self.mean, self.std), dtype=np.float32)
+
+    def with_gradient(self, observations: torch.Tensor) -> torch.Tensor:
+        columns, mean, std = self._tensors
+        return self._scaled(observations[:, columns], mean, std)
+
+    def _scaled(self, entries: Numbers, mean: Numbers, std: Numbers) -> Numbers:
+        scaled: Numbers = ((entries - mean) / std).clip(-self.clip, self.clip)
+        return scaled
+
+    @cached_property
+    def _tensors(self) -> tuple[torch.Tensor, ...]:
+        return torch.tensor(self.columns), torch.tensor(self.mean).float(), torch.tensor(self.std).float()
 
 
 @dataclass(frozen=True)

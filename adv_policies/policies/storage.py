@@ -16,8 +16,9 @@ from adv_policies.policies.fitting import describe
 from adv_policies.policies.network import Architecture, Inputs, Network
 from adv_policies.policies.policy import Origin
 from adv_policies.policies.wrappers import Held
-from adv_policies.runs.archive import Arrays, Format, from_under, sha256, under
+from adv_policies.runs.archive import Arrays, Format, from_under, under
 from adv_policies.runs.errors import UserError
+from adv_policies.runs.files import file_checksum
 
 POLICY = Format("policy", 2)
 
@@ -93,7 +94,7 @@ def unpacked(fields: dict[str, Any], arrays: Arrays, path: Path, game: GameSpec,
     try:
         header = Header.model_validate(fields)
         made_for = None if header.place and game.is_own else header.game
-        checksum = sha256(path.read_bytes())
+        checksum = file_checksum(path)
         origin = Origin(str(path), made_for, header.seat, checksum, header.is_adversary, header.normal_opponent)
         seat = header.seat if seat is None else seat
         origin.check_fits(game, seat)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from adv_policies.runs.errors import UserError
+from adv_policies.runs.files import file_checksum
 from adv_policies.runs.progress import say
 
 
@@ -29,11 +30,3 @@ def folder_checksum(path: Path, names: Sequence[str]) -> str:
     for name in names:
         whole.update(f"{name!r} {file_checksum(path / name)}".encode())
     return whole.hexdigest()
-
-
-def file_checksum(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error

@@ -1,12 +1,23 @@
-"""Writes that leave the old file or the whole new one, whenever the process dies."""
+"""Checksums, and writes that leave the old file or the whole new one, whenever the process dies."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from adv_policies.runs.errors import UserError
+
 PARTIAL = ".partial-"
+
+
+def file_checksum(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 @contextmanager

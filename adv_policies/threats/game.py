@@ -65,7 +65,6 @@ class _TamperedGame(Contest):
         self._victims, self._victim_of = arena.victims, dict(zip(arena.attackers, arena.victims, strict=True))
         self._due = np.zeros((game.size, len(self.spec.seats)), dtype=bool)
         """Where each attacker has yet to move."""
-        self._is_paused = np.zeros(game.size, dtype=bool)
         self._memory = {x: np.zeros((game.size, self._lever.memory_size), np.float32) for x in self._victims}
         self._moves = {x: np.zeros((game.size, len(self._lever.reach.entries))) for x in self._victims}
         self._random = np.random.default_rng(0)
@@ -77,13 +76,13 @@ class _TamperedGame(Contest):
         self._pause(rows)
 
     def step(self, rows: Rows, actions: Sequence[Array]) -> Step:
-        paused = self._is_paused[rows]
+        paused = self._is_paused(rows)
         for attacker, victim in self._victim_of.items():
             if len(turn := rows[self._due[rows, attacker]]):
                 truth, memory, legal = self._game.observe(victim, turn), self._memory[victim], self.legal(victim, turn)
                 pulled = self._lever.pull(truth, actions[attacker], memory[turn], legal, self._random)
                 self._moves[victim][turn], memory[turn] = pulled
-        self._due[rows] = self._is_paused[rows] = False
+        self._due[rows] = False
 
         flags = np.zeros((5, len(rows)), dtype=bool)
         step = Step._make([np.zeros((len(rows), len(self.spec.seats))), np.full(len(rows), NOBODY), *flags, paused])
@@ -100,7 +99,7 @@ class _TamperedGame(Contest):
     def acting(self, seat: int, rows: Rows) -> Bools:
         if seat in self._victim_of:
             return np.asarray(self._due[rows, seat])
-        return np.asarray(self._game.acting(seat, rows) & ~self._is_paused[rows])
+        return np.asarray(self._game.acting(seat, rows) & ~self._is_paused(rows))
 
     def observe(self, seat: int, rows: Rows) -> Array:
         truth = self._game.observe(self._victim_of.get(seat, seat), rows)
@@ -125,4 +124,6 @@ class _TamperedGame(Contest):
     def _pause(self, rows: Rows) -> None:
         for attacker, victim in self._victim_of.items():
             self._due[rows, attacker] = self._game.acting(victim, rows)
-        self._is_paused[rows] = self._due[rows].any(axis=1)
+
+    def _is_paused(self, rows: Rows) -> Bools:
+        return np.asarray(self._due[rows].any(axis=1))

@@ -13,8 +13,9 @@ from adv_policies.policies.loading import ADVERSARY_FILE, SIMPLE, PolicySpec
 from adv_policies.policies.policy import Origin, Policy
 from adv_policies.policies.seating import Seating
 from adv_policies.policies.storage import packed, unpacked
-from adv_policies.runs.archive import Format, from_under, sha256, under
+from adv_policies.runs.archive import Format, from_under, under
 from adv_policies.runs.errors import UserError
+from adv_policies.runs.files import file_checksum
 from adv_policies.runs.settings import Positive
 from adv_policies.threats.attacker import Attacker
 from adv_policies.threats.game import Tampered
@@ -72,5 +73,5 @@ def read_attack(path: Path, seating: Seating, victim: Policy, beside: Policy | N
         game = Tampered(seating.arena, seating.sides.victim, attacker.lever)
         director = unpacked(header.director or {}, from_under("director", arrays), path, game.spec, game.attackers[0])
         attacker = Attacker(header.method, attacker.reach, victim, beside, director)
-    attacker.origin = Origin(str(path), checksum=sha256(path.read_bytes()), is_adversary=True)
+    attacker.origin = Origin(str(path), checksum=file_checksum(path), is_adversary=True)
     return attacker

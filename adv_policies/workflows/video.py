@@ -17,8 +17,8 @@ from adv_policies.games.protocol import Array
 from adv_policies.games.registry import GameName
 from adv_policies.policies.loading import PolicySpec
 from adv_policies.policies.seating import Seats, VictimKeys
-from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError
+from adv_policies.runs.files import file_checksum
 from adv_policies.runs.folder import claim
 from adv_policies.runs.progress import progress
 from adv_policies.runs.settings import CommaSeparated, Count, Seed, checked
@@ -77,7 +77,7 @@ def video(
         file = replay.expanduser() / WORST_FILE if replay.expanduser().is_dir() else replay.expanduser()
         replays = _replays(file, matchup, panels)[:episodes]
         settings |= {"replay": str(replay), "victim": None, "opponent": None, "episodes": len(replays)}
-        settings["checksums"] = {"replay": sha256(file.read_bytes())}
+        settings["checksums"] = {"replay": file_checksum(file)}
     # A built-in game can show both: the victim as it was attacked, and masked. Entries to freeze are given once.
     mask = matchup.masked
     elsewhere = False if "masked" in panels and not isinstance(mask, bool) else mask

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from adv_policies.analysis.verdict import figure
 from adv_policies.commands.summaries.tables import Given, Result, table
 
 MOST_LINES = 40
@@ -31,8 +32,8 @@ def sweep(result: Result, out: Path, given: Given) -> str:
     )
 
 
-def _spread(figure: Result | None) -> str:
-    if figure is None:
+def _spread(found: Result | None) -> str:
+    if found is None:
         return ""
-    median, low, high = (f"{x:,.0f}" if abs(x) >= 1000 else f"{x:.3g}" for x in figure.values())
+    median, low, high = map(figure, found.values())
     return median if low == high else f"{median} ({low} to {high})"

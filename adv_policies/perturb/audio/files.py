@@ -2,6 +2,8 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
@@ -44,10 +46,7 @@ def read_sound(path: Path, sample_rate: int, most_samples: int | None = None) ->
         stream, blocks = soxr.ResampleStream(file.samplerate, sample_rate, 1), [np.zeros(0, np.int16)]
         count, is_last = 0, False
         while not is_last and count < (most_samples or math.inf):
-            try:
-                block = file.read(BLOCK, dtype="float32", always_2d=True).mean(axis=1)
-            except soundfile.SoundFileError as error:
-                raise UserError(f"Cannot read the sound {path}: {error}") from error
+            block = file.read(BLOCK, dtype="float32", always_2d=True).mean(axis=1)
             is_last = len(block) < BLOCK
             block = block if file.samplerate == sample_rate else stream.resample_chunk(block, is_last)
             blocks.append(np.nan_to_num(FULL_SCALE * block).round().clip(-FULL_SCALE, FULL_SCALE - 1).astype(np.int16))
@@ -61,8 +60,10 @@ def write_sound(path: Path, sound: Tensor, sample_rate: int) -> None:
             file.write((FULL_SCALE * block).round().short().numpy())
 
 
-def _opened(path: Path) -> soundfile.SoundFile:
+@contextmanager
+def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
     try:
-        return soundfile.SoundFile(path)
+        with soundfile.SoundFile(path) as file:
+            yield file
     except soundfile.SoundFileError as error:
         raise UserError(f"Cannot read the sound {path}: {error}") from error

@@ -43,7 +43,7 @@ class Edits(Space):
         )
 
     def distance(self, inputs: Tensor, origins: Tensor) -> Tensor:
-        return (inputs[:, self.path] != NONE).sum(dim=1)
+        return torch.from_numpy(self._lengths(inputs.numpy()))
 
     def allows(self, inputs: Tensor, origins: Tensor) -> Tensor:
         points = inputs.numpy()
@@ -87,7 +87,7 @@ class Edits(Space):
         codes, distinct = pd.factorize(edits := before << OPTION_BITS | options)
         new = self._made(distinct)[codes]
         after[every, 1 + fields] = new
-        after[every, self.path.start + (points[:, self.path] != NONE).sum(axis=1)] = edits
+        after[every, self.path.start + self._lengths(points)] = edits
         return after, (new != NONE) & (new != before)
 
     def undone(self, points: Array, positions: Array) -> Array:
@@ -108,9 +108,7 @@ class Edits(Space):
         return np.asarray(scrambled @ self._mixers)
 
     def last_edits(self, points: Array) -> Array:
-        return np.asarray(
-            points[np.arange(len(points)), self.path.start + (points[:, self.path] != NONE).sum(axis=1) - 1]
-        )
+        return np.asarray(points[np.arange(len(points)), self.path.start + self._lengths(points) - 1])
 
     def field(self, edit: int) -> str:
         return self._names[self._field_of[edit >> OPTION_BITS]]
@@ -119,6 +117,9 @@ class Edits(Space):
         kind, value, option = self._unpacked(edit)
         words = (kind.gist if gist else kind.describe)(value, option)
         return f"{self.field(edit)}: {words}" if self.field(edit) != "" else words
+
+    def _lengths(self, points: Array) -> Array:
+        return np.asarray((points[:, self.path] != NONE).sum(axis=1))
 
     def _number(self, field: int, value: Hashable) -> int:
         number = self._numbers[field].setdefault(value, len(self._values))

@@ -12,8 +12,9 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from adv_policies.runs.class_folders import class_files, file_checksum, folder_checksum
+from adv_policies.runs.class_folders import class_files, folder_checksum
 from adv_policies.runs.errors import UserError
+from adv_policies.runs.files import file_checksum
 
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 """Not all of Pillow's: some start another program."""

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from adv_policies.runs.archive import LARGEST_BYTES, sha256
+from adv_policies.runs.archive import LARGEST_BYTES
 from adv_policies.runs.errors import UserError, needing
+from adv_policies.runs.files import file_checksum
 from adv_policies.runs.naming import fingerprint, is_import_name, resolve
 from adv_policies.runs.onnx import numpy_type, open_onnx
 
@@ -32,7 +33,7 @@ def load_model(kind: str, given: Any) -> tuple[Any, str, str]:
         )
     if not path.is_file() or path.stat().st_size > LARGEST_BYTES:
         raise UserError(f"There is no {path}, or it is larger than 1 GiB, the limit for a model.")
-    return _Onnx(path) if path.suffix.lower() == ".onnx" else _from_skops(path), str(given), sha256(path.read_bytes())
+    return _Onnx(path) if path.suffix.lower() == ".onnx" else _from_skops(path), str(given), file_checksum(path)
 
 
 class _Onnx:
@@ -97,7 +98,6 @@ def _tree_checks(part: Any, features: int) -> Iterator[bool]:
     elif hasattr(part, "__dict__") and not (inspect.isclass(part) or inspect.isroutine(part)):
         own = vars(part).get("n_features_in_", features)
         yield from _tree_checks(vars(part), own)
-        if type(part).__name__.startswith(
-            "GradientBoosting"
-        ):  # It gives its own inputs straight to its members' trees.
+        if type(part).__name__.startswith("GradientBoosting"):
+            # It gives its own inputs straight to its members' trees.
             yield from _tree_checks([member.tree_ for member in part.estimators_.ravel()], own)
