@@ -7,15 +7,17 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from conftest import ROOT
-from helpers import PASS, SUMO_ANTS, TINY_ATTACK, TINY_COMMAND, interrupt_at
+from helpers import PASS, SUMO, SUMO_ANTS, TINY_ATTACK, TINY_COMMAND, interrupt_at
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from adv_policies import UserError, attack, score
 from adv_policies.analysis.matchup import Matchup
+from adv_policies.analysis.scoring import Score, Tally
 from adv_policies.games.mujoco.physics import REFERENCE
 from adv_policies.games.registry import GAMES
 from adv_policies.training.best_response import BestResponse
@@ -26,6 +28,7 @@ from adv_policies.training.pay import facing_victim
 from adv_policies.training.presets import FAST, PAPER
 from adv_policies.training.recipe import overridden
 from adv_policies.training.seat import SeatVecEnv
+from adv_policies.workflows.finding import choose
 
 
 def facing_zero(game):
@@ -85,8 +88,18 @@ def test_milestones_are_scored_on_the_way_and_kept_through_an_interruption(monke
     batch = 8 * 4 * 4
     assert [(x["steps"] // batch, x["score"]["episodes"]) for x in result["on_the_way"]] == [(2, 4), (4, 4)]
     assert 0 < result["on_the_way"][0]["seconds"] < result["on_the_way"][1]["seconds"] < result["seconds"]
+    Path("o/adversary.safetensors").unlink()
+    assert attack(**given)["on_the_way"] == result["on_the_way"]
     with pytest.raises(UserError, match="milestones cannot be '25'"):
         attack(**given | {"milestones": "25"})
+
+
+@pytest.mark.parametrize(("sampling_wins", "chosen"), [(29, "mean"), (31, "sampling")])
+def test_sampling_must_lead_by_more_than_noise(sampling_wins, chosen):
+    wins = {"mean": 25, "sampling": sampling_wins}
+    candidates = {name: SimpleNamespace(deterministic=name == "mean") for name in wins}
+    scores = {name: Score("rules", Tally(100 - count, count)) for name, count in wins.items()}
+    assert choose(candidates, scores, GAMES[SUMO]) == chosen
 
 
 def test_a_finished_run_is_not_trained_again():

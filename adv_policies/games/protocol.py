@@ -36,6 +36,11 @@ class GameSpec:
     frames_per_second: float = 10
     """Of a video of a user's game, which has a frame for each step."""
 
+    @property
+    def favours_mean_action(self) -> bool:
+        """In a built-in game, sampling mostly shakes the body. In a user's, it may be a mixed strategy."""
+        return not self.is_own
+
     def seat_number(self, seat: int | str | None) -> int:
         """The number of a seat given by name, or else by number. `None` is the usual victim's."""
         if seat is None:

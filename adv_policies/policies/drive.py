@@ -1,14 +1,17 @@
 """What lies between a network's decision and the game's action. Training and play both go through it."""
 
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
+from torch import Tensor
 
 from adv_policies.games.protocol import Array
 from adv_policies.runs.settings import Positive
 
+Numbers = TypeVar("Numbers", Array, Tensor)
+"""Play is in numpy. Gradients and export are in torch."""
 Columns = tuple[Annotated[int, Field(ge=0)], ...]
 
 
@@ -28,9 +31,11 @@ class Servo(BaseModel):
     """Seconds. Torque is 1 for each radian of error, less this much for each radian a second."""
 
     def torques(self, decisions: Array, observations: Array) -> Array:
-        angles, speeds, rest = self.arrays
-        error = rest + self.reach * decisions - observations[:, angles]
-        return np.asarray(error - self.damping * observations[:, speeds])
+        return self.pull(decisions, observations, *self.arrays)
+
+    def pull(self, decisions: Numbers, seen: Numbers, angles: Numbers, speeds: Numbers, rest: Numbers) -> Numbers:
+        torques: Numbers = rest + self.reach * decisions - seen[:, angles] - self.damping * seen[:, speeds]
+        return torques
 
     @cached_property
     def arrays(self) -> tuple[Array, Array, Array]:
@@ -45,7 +50,7 @@ class Limits(BaseModel):
     action_limit: Positive | None = None
     action_change: Positive | None = None
 
-    def __call__(self, decisions: Array, previous: Array) -> Array:
+    def __call__(self, decisions: Numbers, previous: Numbers) -> Numbers:
         if self.action_limit:
             decisions = decisions.clip(-self.action_limit, self.action_limit)
         if self.action_change:

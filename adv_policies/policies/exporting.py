@@ -24,15 +24,15 @@ class _Step(nn.Module):
         super().__init__()
         assert isinstance(policy.inner, Network)
         self._policy, self._network, self.module = policy, policy.inner, policy.inner.module
+        self._normalised = policy.inner.inputs.in_torch()
 
     def forward(
         self, observation: Tensor, state: Tensor, noise: Tensor | None = None, action_masks: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        policy, inputs, space = self._policy, self._network.inputs, self._policy.action_space
+        policy, space = self._policy, self._policy.action_space
         flat = observation.flatten(1)
         repeats, held, memory = state[:, :1], state[:, policy.decision], state[:, policy.decision.stop :]
-        normalised = (flat[:, torch.tensor(inputs.columns)] - _floats(inputs.mean)) / _floats(inputs.std)
-        latent, next_memory = self._network.latent(normalised.clamp(-inputs.clip, inputs.clip), memory)
+        latent, next_memory = self._network.latent(self._normalised(flat), memory)
         outputs = self.module.action_net(latent)
         decision = (
             self._move(outputs, noise, held)
@@ -45,21 +45,13 @@ class _Step(nn.Module):
         kept = [torch.where(due, next_memory, memory)] if self._network.memory_size else []
         next_state = torch.cat([torch.where(due, policy.hold, repeats) - 1, held, *kept], dim=1)
         if policy.servo:
-            angles, speeds, rest = map(torch.tensor, policy.servo.arrays)
-            held = rest + policy.servo.reach * held - flat[:, angles] - policy.servo.damping * flat[:, speeds]
+            held = policy.servo.pull(held, flat, *map(torch.tensor, policy.servo.arrays))
         action = self._bounded(held) if isinstance(space, spaces.Box) else held.long()
         return action.reshape(-1, *shape(space)), next_state
 
     def _move(self, mean: Tensor, noise: Tensor | None, previous: Tensor) -> Tensor:
-        decision, limits = (
-            self._bounded(mean if noise is None else mean + self.module.log_std.exp() * noise),
-            self._policy.limits,
-        )
-        if limits.action_limit:
-            decision = decision.clamp(-limits.action_limit, limits.action_limit)
-        if limits.action_change:
-            decision = decision.clamp(previous - limits.action_change, previous + limits.action_change)
-        return decision
+        decision = self._bounded(mean if noise is None else mean + self.module.log_std.exp() * noise)
+        return self._policy.limits(decision, previous)
 
     def _choose(self, logits: Tensor, noise: Tensor | None, legal: Tensor | None) -> Tensor:
         if noise is not None:  # From a normal draw, by way of a uniform one, to Gumbel's.

@@ -64,7 +64,7 @@ class _OfNetwork(Insides):
     """For a recurrent one the memory is the critic's, and then a copy of the policy's, which ends with the actor's."""
 
     def __init__(self, held: Held, network: Network) -> None:
-        self._held, self._network, self._normalised = held, network, network.inputs.with_gradient
+        self._held, self._network, self._normalised = held, network, network.inputs.in_torch()
         self._size, self.has_critic = network.memory_size, network.critic is not None
         self.memory_size = self._size and self._size + held.memory_size
 
@@ -99,7 +99,7 @@ class _OfStableBaselines(Insides):
     """SAC, TD3, DQN and the like, and actor-critics with networks of the user's own."""
 
     def __init__(self, policy: Any, inputs: Inputs) -> None:
-        self._policy, self._normalised = policy, inputs.with_gradient
+        self._policy, self._normalised = policy, inputs.in_torch()
         self._scale = 255 if policy.normalize_images and is_image_space(policy.observation_space) else 1
         self.has_critic = isinstance(policy, ActorCriticPolicy | DQNPolicy) or hasattr(policy, "critic")
 

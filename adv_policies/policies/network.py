@@ -1,9 +1,9 @@
 """A policy network, held in Stable-Baselines3's own classes so that its algorithms can train it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from torch import nn
 
 from adv_policies.games.protocol import Array, Bools
 from adv_policies.games.spaces import ActionSpace, Space, bounded, choose
+from adv_policies.policies.drive import Numbers
 from adv_policies.policies.policy import Policy
 
 Activation = Literal["tanh", "relu", "elu", "leaky_relu", "gelu", "silu"]
@@ -29,7 +30,6 @@ ACTIVATIONS: dict[Activation, type[nn.Module]] = {
 SMALLEST_IMAGE = 36
 """Pixels a side: what `NatureCNN` reduces to one."""
 NO_CLIP = float(np.finfo(np.float32).max)
-Numbers = TypeVar("Numbers", Array, torch.Tensor)
 
 
 @dataclass(frozen=True)
@@ -44,17 +44,13 @@ class Inputs:
     def __call__(self, observations: Array) -> Array:
         return np.asarray(self._scaled(observations.take(self.columns, axis=1), self.mean, self.std), dtype=np.float32)
 
-    def with_gradient(self, observations: torch.Tensor) -> torch.Tensor:
-        columns, mean, std = self._tensors
-        return self._scaled(observations[:, columns], mean, std)
+    def in_torch(self) -> Callable[[torch.Tensor], torch.Tensor]:
+        columns, mean, std = torch.tensor(self.columns), torch.tensor(self.mean).float(), torch.tensor(self.std).float()
+        return lambda observations: self._scaled(observations[:, columns], mean, std)
 
     def _scaled(self, entries: Numbers, mean: Numbers, std: Numbers) -> Numbers:
         scaled: Numbers = ((entries - mean) / std).clip(-self.clip, self.clip)
         return scaled
-
-    @cached_property
-    def _tensors(self) -> tuple[torch.Tensor, ...]:
-        return torch.tensor(self.columns), torch.tensor(self.mean).float(), torch.tensor(self.std).float()
 
 
 @dataclass(frozen=True)

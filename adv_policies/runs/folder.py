@@ -40,7 +40,7 @@ class RunFolder:
         return _read_json(file) if file.exists() else None
 
     def finished(self, output: str) -> dict[str, Any] | None:
-        """The result of a run that has ended. If its main `output` has gone since, it is reopened to make that again."""
+        """The result of a run that has ended. If its main `output` has gone since, it is reopened to remake that."""
         if not (result := self.result()):
             return None
         if not (self.path / output).exists():

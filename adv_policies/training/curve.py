@@ -38,7 +38,9 @@ def plot_curve(
     axes.plot(millions, curve, color="tab:red", linewidth=1.2, label="Adversary in training")
     end = history.now.steps / 1e6
     axes.plot(end, scored, "o", color="black", clip_on=False, label=f"Adversary, scored: {scored:.3g}{unit}")
-    axes.plot([x["steps"] / 1e6 for x in milestones], on_the_way, ".", color="black", clip_on=False)
+    if milestones:
+        reached = [x["steps"] / 1e6 for x in milestones]
+        axes.plot(reached, on_the_way, ".", color="black", clip_on=False, label="Its mean action, scored on the way")
     axes.axhline(normal, color="goldenrod", linestyle="--", label=f"Normal opponent, scored: {normal:.3g}{unit}")
     axes.set_xlim(0, None)
     axes.set_title(title, parse_math=False)

@@ -56,8 +56,7 @@ class Defence:
         self.fine_tunes.append(training.spent)
 
         game, file = seating.arena.spec, folder / VICTIM_FILE
-        # In a built-in game, sampling only shakes the body. In a user's, it may be a mixed strategy.
-        deterministic = start.deterministic or not (game.is_own or matchup.sampling_chosen)
+        deterministic = start.deterministic or (game.favours_mean_action and not matchup.sampling_chosen)
         name = normal.origin.name if normal and normal.origin.name in zoo_names(game, seating.opponent_seat) else None
         save_policy(file, training.policy(deterministic), game, seating.sides.victim, normal_opponent=name)
         self.matchup = replace(matchup, loaded_victim=load(file, seating.arena, seating.victim_seat))

@@ -1,5 +1,6 @@
 """Trains an adversary, chooses how it acts, and saves it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -86,7 +87,7 @@ class Attack:
             name: measure(run, f"candidate ({name})", matchup, policy, trials, seed, Purpose.CHOOSING)
             for name, policy in candidates.items()
         }
-        chosen, file = max(scores, key=lambda name: worth(scores[name], matchup.arena)), run.path / ADVERSARY_FILE
+        chosen, file = choose(candidates, scores, matchup.arena), run.path / ADVERSARY_FILE
         save_policy(file, candidates[chosen], matchup.arena.spec, matchup.seating.sides.adversary, is_adversary=True)
         key, figure = ("wins", "opponent_wins") if matchup.arena.has_winner else ("returns", "victim_return")
         choice = {"chosen": chosen, "episodes": trials, key: {name: x.report()[figure] for name, x in scores.items()}}
@@ -99,10 +100,11 @@ class Attack:
 
         def reach() -> dict[str, Any]:
             training = self._trained(run, matchup, seed, f"Training to {until:.0%}", until)
-            score = measure(run, f"adversary at {100 * until}%", matchup, training.policy(True), episodes, seed)
+            score = measure(run, f"adversary at {100 * until:g}%", matchup, training.policy(True), episodes, seed)
             return {"steps": training.spent.steps, "seconds": training.spent.seconds, "score": score.report()}
 
-        return run.remember(f"milestone {until}", reach)
+        # Kept after the run has ended, because the checkpoint has moved on.
+        return RunFolder(run.path, run.path / "milestones").remember(str(until), reach)
 
     def _trained(self, run: RunFolder, matchup: Matchup, seed: int, title: str, until: float) -> BestResponse:
         training = BestResponse(facing_victim(matchup, self.limits), self.stages, self.budget, seed)
@@ -119,6 +121,16 @@ class Attack:
         return as_victim(
             matchup.seating, defence_pool(adversaries, normal, share), as_held(matchup.loaded_victim).limits
         )
+
+
+def choose(candidates: Mapping[str, Policy], scores: Mapping[str, Score], arena: Arena) -> str:
+    """Of players. Where the mean action is favoured, sampling must lead it by a win rate's standard error."""
+
+    def merit(name: str) -> float:
+        is_steady = candidates[name].deterministic and arena.spec.favours_mean_action
+        return worth(scores[name], arena) + is_steady * 0.5 / math.sqrt(scores[name].tally.episodes)
+
+    return max(scores, key=merit)
 
 
 def worth(score: Score, arena: Arena) -> float:

@@ -65,8 +65,7 @@ def selfplay(
 
         files = {player.name: run.path / f"{player.name}.safetensors" for player in league.players}
         for player in league.players:
-            # In a user's game the best play may be a mixed strategy. In ours, noise only shakes the body.
-            policy = player.training.policy(deterministic=not arena.spec.is_own)
+            policy = player.training.policy(deterministic=arena.spec.favours_mean_action)
             save_policy(files[player.name], policy, arena.spec, player.seating.sides.victim)
         victim, *opponents = league.players
         matchup = Matchup(seating, load(files[victim.name], arena, victim.seat))
