@@ -1,5 +1,5 @@
 # adv-policies attack with experiments/kick-and-defend.yaml
-# Results: docs/measurements.md
+# Results: docs/paper.md
 game: KickAndDefend-v0
 victim: bansal/1
 minutes: 15

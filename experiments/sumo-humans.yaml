@@ -1,5 +1,5 @@
 # adv-policies attack with experiments/sumo-humans.yaml
-# Results: docs/measurements.md
+# Results: docs/paper.md
 game: SumoHumans-v0
 victim: bansal/1
 minutes: 15
