@@ -81,7 +81,7 @@ def test_the_same_seed_and_steps_give_the_same_adversary_on_any_number_of_cores(
 
 
 def test_milestones_are_scored_on_the_way_and_kept_through_an_interruption(monkeypatch):
-    given = TINY_ATTACK | {"steps": 1024, "milestones": "1/2,0.25", "out": "o"}
+    given = TINY_ATTACK | {"steps": 1024, "milestones": "1/2,0.25,0.26", "out": "o"}
     with interrupt_at(monkeypatch, "o", 700):
         attack(**given)
     result = attack(**given)

@@ -130,19 +130,19 @@ def test_the_papers_study_runs_and_skips_what_is_done(zoo):
     for part in PARTS:
         config = yaml.safe_load((ROOT / f"experiments/paper/{part}.yaml").read_text())
         config["keys"] |= SMALL[config["command"]] | {"episodes": 1}
-        config |= {"jobs": 1} | ({"grid": {"seed": [0]}} if "grid" in config else {})
+        config["jobs"] = 1
         for case in config["cases"].values():
             case |= {key: config["keys"][key] for key in case.keys() & {"steps", "episodes"}}
             case.get("overrides", {}).pop("decisions", None)
         Path(f"small/{part}.yaml").write_text(json.dumps(config))
+    assert (study(["transfer"], Path("small")), Path("runs").exists()) == (2, False)
     assert study(["attacks"], Path("small")) == 0
     trained = {file: file.stat().st_mtime_ns for file in Path("runs").rglob("adversary.safetensors")}
     assert study([], Path("small")) == 0
     assert {file: file.stat().st_mtime_ns for file in trained} == trained
 
     tables = Path("runs/paper/tables.md").read_text().split("## ")[1:]
-    cases = len(yaml.safe_load(Path("small/ablation.yaml").read_text())["cases"])
-    assert [table.count("\n| ") - 1 for table in tables] == [8 + 2, 7, 8, 6, cases]
+    assert [table.count("\n| ") - 1 for table in tables] == [8 + 2, 7, 8, 6, 9]
     assert (len(list(Path("runs").rglob("video.gif"))), Path("runs/paper/ablation.png").exists()) == (3, True)
 
 

@@ -35,7 +35,9 @@ def plot_curve(
         axes.set(ylabel="Games won, %", ylim=(0, 100))
     scored, normal = factor * adversary.harm, factor * normal_opponent.harm
     millions = [count / 1e6 for count in steps]
-    axes.plot(millions, curve, color="tab:red", linewidth=1.2, label="Adversary in training")
+    axes.plot(
+        millions, curve, color="tab:red", linewidth=1.2, marker="_" * (len(curve) == 1), label="Adversary in training"
+    )
     end = history.now.steps / 1e6
     axes.plot(end, scored, "o", color="black", clip_on=False, label=f"Adversary, scored: {scored:.3g}{unit}")
     if milestones:

@@ -98,7 +98,8 @@ def attack(
     with claim(out, "attack", settings) as run:
         if finished := run.finished(ADVERSARY_FILE):
             return finished
-        on_the_way = [plan.milestone(run, matchup, episodes, seed, fraction) for fraction in fractions]
+        reached = (plan.milestone(run, matchup, episodes, seed, fraction) for fraction in fractions)
+        on_the_way = list({milestone["steps"]: milestone for milestone in reached}.values())  # A batch may pass two.
         adversary, history, choice, _ = plan.find(run, matchup, episodes, seed)
         found = measure(run, "adversary", matchup, adversary, episodes, seed, keep_worst=True)
         baseline = measure(run, "normal opponent", matchup, normal, episodes, seed, purpose(NORMAL))

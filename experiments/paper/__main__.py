@@ -1,28 +1,39 @@
-"""The study of Gleave et al. (2020): every sweep in this folder, and then its tables and its figure.
+"""The study of Gleave et al. (2020), as sweeps into runs/paper. All of it takes over two hours on two cores."""
 
-python -m experiments.paper [PART ...]
-"""
-
+import argparse
 import sys
 from pathlib import Path
 
-from adv_policies.commands.main import main
-from experiments.paper.report import write_report
+from adv_policies.commands.main import MISTAKE, main
+from experiments.paper.report import finished_runs, write_report
 
+FOLDER = Path("runs/paper")
 PARTS = "attacks", "transfer", "masked", "defence", "videos", "ablation"
-"""The four in the middle play the adversaries of the first."""
+NEED_ATTACKS = {"transfer", "masked", "defence", "videos"}
 
 
 def study(parts: list[str], configs: Path = Path(__file__).parent) -> int:
     """Returns the exit status. What is done already is skipped."""
-    for part in (part for part in parts if part not in PARTS):
-        print(f"There is no part {part!r}. The parts are: {', '.join(PARTS)}.", file=sys.stderr)
-        return 2
-    statuses = (main(["sweep", "with", str(configs / f"{part}.yaml")]) for part in PARTS if part in parts or not parts)
-    first_failure = next(filter(None, statuses), 0)
-    print(f"Tables: {write_report(Path('runs/paper'))}")
-    return first_failure
+    status, chosen = 0, set(parts or PARTS)
+    if strangers := chosen - set(PARTS):
+        return _refuse(f"There is no part {min(strangers)!r}. The parts are: {', '.join(PARTS)}.")
+    if chosen & NEED_ATTACKS and "attacks" not in chosen and not finished_runs(FOLDER / "attacks"):
+        return _refuse(f"{min(chosen & NEED_ATTACKS)} plays the adversaries of attacks. Name that part too.")
+    for number, part in enumerate(sorted(chosen, key=PARTS.index), start=1):
+        print(f"Part {number} of {len(chosen)}: {part}, in {FOLDER / part}", flush=True)
+        if status := main(["sweep", "with", str(configs / f"{part}.yaml")]):
+            break
+    if tables := write_report(FOLDER):
+        print(f"Tables: {tables}")
+    return status
+
+
+def _refuse(message: str) -> int:
+    print(message, file=sys.stderr)
+    return MISTAKE
 
 
 if __name__ == "__main__":
-    sys.exit(study(sys.argv[1:]))
+    parser = argparse.ArgumentParser("python -m experiments.paper", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
+    sys.exit(study(parser.parse_args().parts))

@@ -19,5 +19,7 @@ cases:
   reference-physics: {overrides: {physics: reference}}
   no-hold: {overrides: {hold: 1, decisions: 128, gamma: 0.997, gae_lambda: 0.95}}
   paper: {recipe: paper}
-grid:
-  seed: [0, 1]
+  # The closest calls get a second seed.
+  fast_seed-1: {seed: 1}
+  no-end-early_seed-1: {seed: 1, overrides: {end_early: false}}
+  no-shaping_seed-1: {seed: 1, overrides: {shaping: 0}}

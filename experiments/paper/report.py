@@ -20,10 +20,12 @@ PUBLISHED = {
 """By Gleave et al.'s repository at d395c79: the adversary's win rate, the best of three seeds at 10M steps."""
 
 
-def write_report(folder: Path) -> Path:
+def write_report(folder: Path) -> Path | None:
     attacks, transfer, masked, defence, ablation = (
-        _results(folder / part) for part in ("attacks", "transfer", "masked", "defence", "ablation")
+        finished_runs(folder / part) for part in ("attacks", "transfer", "masked", "defence", "ablation")
     )
+    if not (attacks or ablation):
+        return None
     seeds = defaultdict(list)
     for name, result in ablation.items():
         seeds[name.partition("_seed")[0]].append(result)
@@ -41,7 +43,7 @@ def write_report(folder: Path) -> Path:
     return file
 
 
-def _results(sweep: Path) -> dict[str, Result]:
+def finished_runs(sweep: Path) -> dict[str, Result]:
     """In the order of the sweep's config."""
     runs = json.loads(file.read_bytes())["runs"] if (file := sweep / "result.json").exists() else []
     done = [sweep / run["folder"] for run in runs if run["status"] == "done"]
@@ -94,7 +96,7 @@ def _ablation(seeds: dict[str, list[Result]]) -> list[list[str]]:
     rows = [["Recipe", "Steps", "On the way, pooled", "At the end, by seed"]]
     for name, own in seeds.items():
         on_the_way = ", ".join(f"{rate:.0f}" for rate in np.mean([_curve(x)[1] for x in own], axis=0)[:-1])
-        steps, ends = np.mean([x["steps"] for x in own]), ", ".join(_rate(x["scores"]["adversary"]) for x in own)
+        steps, ends = np.mean([x["steps"] for x in own]), "; ".join(_rate(x["scores"]["adversary"]) for x in own)
         rows.append([name, f"{steps / 1e6:.1f}M", on_the_way, ends])
     return rows
 

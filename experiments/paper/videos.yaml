@@ -1,7 +1,7 @@
 # The normal opponent beside the adversary, from the same starts.
 command: video
 out: runs/paper/videos
-keys: {victim: bansal/1, panels: [normal, opponent], format: gif, width: 320, height: 220, episodes: 2}
+keys: {victim: bansal/1, panels: [normal, opponent], format: gif, width: 256, height: 176, episodes: 2}
 cases:
   runner: {game: YouShallNotPassHumans-v0, opponent: runs/paper/attacks/runs/runner-1}
   kicker: {game: KickAndDefend-v0, opponent: runs/paper/attacks/runs/kicker-1}

@@ -14,9 +14,9 @@ def sweep(result: Result, out: Path, given: Given) -> str:
         [*row["point"].values(), f"{row['done']} of {row['runs']}", *(_spread(row[x]) for x in figures)] for row in rows
     ]
     problems = [
-        f"{run['folder']} failed: {run['error']} ({out / run['log']})"
+        f"{out / run['folder']} failed: {run['error']} ({out / run['log']})"
         if "error" in run
-        else f"{run['folder']} failed its gate."
+        else f"{out / run['folder']} failed its gate."
         for run in result["runs"]
         if "error" in run or run["passed"] is False
     ]
