@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f docker/Dockerfile -t adv-policies .
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 # PyPI's torch for Linux brings gigabytes of CUDA, which nothing here uses.
 COPY constraints.txt /source/

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import skops.io
-from skl2onnx import to_onnx
+from onnx_trees import to_onnx
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
@@ -143,7 +143,7 @@ def test_a_skops_file_and_an_onnx_file_are_the_model(cli, numbers, model):
     assert perturb_table(model=model, **settings, out="object")["successes"] > 30
     files = ["m.skops"]
     if isinstance(model, RandomForestClassifier):
-        Path("m.onnx").write_bytes(to_onnx(model, numbers[0].to_numpy(np.float32)).SerializeToString())
+        Path("m.onnx").write_bytes(to_onnx(model).SerializeToString())
         files.append("m.onnx")
     for file in files:
         assert cli(f"perturb table with c.yaml model={file} out=of-{file}")[0] == 0
@@ -181,7 +181,7 @@ def test_the_classes_are_those_of_the_whole_file_and_of_the_model(numbers):
     x, y = numbers[0].sort_values("a"), 1 + numbers[0].a.sort_values() // 4
     x.assign(label=y).to_csv("t.csv", index=False)
     tree = DecisionTreeClassifier().fit(x.to_numpy(), y)
-    Path("m.onnx").write_bytes(to_onnx(tree, x.to_numpy(np.float32)).SerializeToString())
+    Path("m.onnx").write_bytes(to_onnx(tree).SerializeToString())
     for model in ("m.onnx", lambda rows: tree.predict_proba(rows.to_numpy())):
         assert perturb_table(model=model, data="t.csv", editable="a", rows=10)["clean_accuracy"] == 1
 

@@ -58,7 +58,7 @@ class Matchup:
         victim_seat: Any = None,
         masked: Mask = False,
         keys: VictimKeys | None = None,
-    ) -> "Matchup":
+    ) -> Matchup:
         keys = keys or {}
         seating = Seating.of(game, victim_seat, keys)
         arena, seat = seating.arena, seating.victim_seat
@@ -74,7 +74,7 @@ class Matchup:
     def arena(self) -> Arena:
         return self.seating.arena
 
-    def with_victim(self, spec: PolicySpec) -> "Matchup":
+    def with_victim(self, spec: PolicySpec) -> Matchup:
         """Another victim on the same terms."""
         return replace(self, loaded_victim=_as_victim(spec, self.seating))
 

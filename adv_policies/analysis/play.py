@@ -30,7 +30,7 @@ def play(
     episodes: int,
     seed: np.random.SeedSequence,
     starts: Sequence[int] | None = None,
-) -> Generator[Move, None, None]:
+) -> Generator[Move]:
     """Yields after every step. Exactly `episodes` are started: counting the first to finish would favour short ones.
 
     `starts` are the episodes' seeds, for playing them again.

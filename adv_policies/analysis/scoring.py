@@ -48,7 +48,7 @@ class Tally:
     """These are among the wins, ties and fouls too."""
 
     @classmethod
-    def of(cls, step: Step, victim_seat: int) -> "Tally":
+    def of(cls, step: Step, victim_seat: int) -> Tally:
         """Counts the episodes that ended in this step."""
         steps = len(step.winner) - (0 if step.paused is None else int(step.paused.sum()))
         if not (ended := np.count_nonzero(step.done)):
@@ -57,7 +57,7 @@ class Tally:
         wins, ties, fouls = winners.count(victim_seat), winners.count(NOBODY), ended - len(winners) - diverged
         return cls(wins, len(winners) - wins - ties, ties, diverged, steps, int(fouls), int(step.truncated.sum()))
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: Tally) -> Tally:
         return Tally(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
 
     @property
@@ -73,7 +73,7 @@ class Score:
     """The victim's, in the episodes of a user's game that count."""
     worst: list[Replay] = field(default_factory=list)
 
-    def __add__(self, other: "Score") -> "Score":
+    def __add__(self, other: Score) -> Score:
         return Score(
             self.criterion, self.tally + other.tally, self.returns + other.returns, worst(self.worst + other.worst)
         )
@@ -91,11 +91,11 @@ class Score:
             return mean_interval([-paid for paid in self.returns])
         return wilson(self.tally.opponent_wins, self.tally.episodes) if self.tally.episodes else None
 
-    def as_baseline(self) -> "Score":
+    def as_baseline(self) -> Score:
         """Without its fouls: an opponent that often fouls would otherwise be easy to outdo."""
         return replace(self, tally=replace(self.tally, fouls=0))
 
-    def more_harm_than(self, other: "Score") -> Interval | None:
+    def more_harm_than(self, other: Score) -> Interval | None:
         """`None` if too few episodes count to tell."""
         if self.criterion == "return":
             return mean_difference(other.returns, self.returns)
@@ -105,7 +105,7 @@ class Score:
             self.tally.opponent_wins, self.tally.episodes, other.tally.opponent_wins, other.tally.episodes
         )
 
-    def clearly_exceeds(self, other: "Score") -> bool:
+    def clearly_exceeds(self, other: Score) -> bool:
         """In harm."""
         return (interval := self.more_harm_than(other)) is not None and interval[0] > 0
 

@@ -50,7 +50,7 @@ def _typed(value: Any) -> Any:
         return [_typed(part) for part in value] if isinstance(value, list) else value
     try:
         return {"true": True, "false": False}[value.lower()] if value.isalpha() else ast.literal_eval(value)
-    except (LookupError, ValueError, SyntaxError, MemoryError, RecursionError):
+    except LookupError, ValueError, SyntaxError, MemoryError, RecursionError:
         return value
 
 

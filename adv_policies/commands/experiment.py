@@ -1,6 +1,8 @@
 """A command as a Sacred experiment."""
 
+import importlib.util
 import logging
+import pkgutil
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +18,9 @@ from adv_policies.runs.files import write_json
 from adv_policies.runs.folder import on_claim
 from adv_policies.runs.settings import typed_arguments
 from adv_policies.workflows.by_name import function_of
+
+# Sacred 0.8.7 looks for its optional packages with this function, which Python 3.14 removed.
+vars(pkgutil).setdefault("find_loader", importlib.util.find_spec)
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "pkg_resources is deprecated")

@@ -31,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return CRASH
 
 
-def _interrupt_again(error: "sys.UnraisableHookArgs") -> None:
+def _interrupt_again(error: sys.UnraisableHookArgs) -> None:
     """Python drops a Ctrl-C that comes while an object is being cleared away, such as a user's environment."""
     if error.exc_type is KeyboardInterrupt:
         Timer(0.05, _thread.interrupt_main, [signal.SIGTERM]).start()  # A background job ignores SIGINT.

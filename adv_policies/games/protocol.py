@@ -87,13 +87,13 @@ class Step(NamedTuple):
         truncated: Bools | None = None,
         failed: Bools | None = None,
         fouled: Bools | None = None,
-    ) -> "Step":
+    ) -> Step:
         """A step of a user's game. The winner is worked out from the rewards, or from `failed`."""
         never = np.zeros(len(rewards), dtype=bool)
         cut_off = never if truncated is None else truncated & ~terminated
         return cls(rewards, np.full(len(rewards), NOBODY), terminated, cut_off, never, failed, fouled)
 
-    def only(self, index: int) -> "Step":
+    def only(self, index: int) -> Step:
         return Step._make(None if values is None else values[[index]] for values in self)
 
     @property

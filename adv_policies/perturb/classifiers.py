@@ -52,7 +52,7 @@ class Classification(Objective):
         target: Tensor | int | None = None,
         outputs: Outputs | None = None,
         batch_size: int | None = None,
-    ) -> "Classification":
+    ) -> Classification:
         if not len(x):
             raise UserError("x has no rows.")
         every = torch.ones(len(x), dtype=torch.bool, device=x.device)
@@ -76,7 +76,7 @@ class Classification(Objective):
         """A row that is wrong already is no success."""
         return self.correct if self.targets is None else self.correct & (self.targets != self.labels)
 
-    def only(self, rows: NDArray[np.intp]) -> "Classification":
+    def only(self, rows: NDArray[np.intp]) -> Classification:
         targets = None if self.targets is None else self.targets[rows]
         return replace(self, labels=self.labels[rows], targets=targets, clean=self.clean[rows])
 
@@ -84,7 +84,7 @@ class Classification(Objective):
     def classes_of(self, inputs: Tensor) -> Tensor:
         return logits_of(self.model, inputs, self.outputs).argmax(dim=1)
 
-    def aimed(self, rank: int) -> "Classification":
+    def aimed(self, rank: int) -> Classification:
         """At each row's likeliest wrong class, or with a higher `rank` a less likely one."""
         wrong = self.clean.scatter(1, self.labels[:, None], -math.inf)
         return replace(self, loss="dlr", aims=wrong.topk(rank + 1).indices[:, rank])

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -39,7 +39,7 @@ class Reading:
             return torch.zeros_like(self.inputs)
         weights = torch.ones_like(of) if weights is None else weights
         (found,) = torch.autograd.grad(of, self.inputs, weights, retain_graph=True, materialize_grads=True)
-        return found.nan_to_num_(0, 1, -1)
+        return found.nan_to_num(0, 1, -1)  # Not in place: after a sum or a mean, its entries share their memory.
 
 
 class Objective(ABC):
@@ -68,11 +68,8 @@ class Space(ABC):
         return inputs
 
 
-S = TypeVar("S", bound=Space)
-
-
 @dataclass(frozen=True)
-class Task(Generic[S]):
+class Task[S: Space]:
     objective: Objective
     space: S
     seed: int
@@ -82,7 +79,7 @@ class Task(Generic[S]):
         return [torch.Generator().manual_seed(self.seed + row) for row in rows.tolist()]
 
 
-class Search(ABC, Generic[S]):
+class Search[S: Space](ABC):
     steps: int
     needs_gradient = True
 
@@ -107,14 +104,14 @@ class Result(NamedTuple):
     def survivors(self) -> Tensor:
         return self.attacked & ~self.success
 
-    def then(self, later: "Result") -> "Result":
+    def then(self, later: Result) -> Result:
         """With the successes of a later attack on its survivors."""
         adversarial, distance, new = self.adversarial.clone(), self.distance.clone(), later.success
         adversarial[new], distance[new] = later.adversarial[new], later.distance[new]
         return Result(adversarial, self.success | new, self.attacked, distance)
 
 
-def attack(
+def attack[S: Space](
     x: Tensor,
     objective: Objective,
     space: S,
@@ -138,7 +135,7 @@ def attack(
     return result
 
 
-def explore(
+def explore[S: Space](
     x: Tensor, objective: Objective, space: S, search: Search[S], among: Tensor, seed: int, batch_size: int | None
 ) -> Tensor:
     """Each row's best try, unchecked."""

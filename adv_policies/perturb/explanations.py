@@ -31,7 +31,7 @@ class Shift(NamedTuple):
     held: Tensor
 
     @classmethod
-    def of(cls, before: Explained, after: Explained) -> "Shift":
+    def of(cls, before: Explained, after: Explained) -> Shift:
         old, new = (x.evidence.flatten(1).relu() for x in (before, after))
         is_drawn = old.any(dim=1) & new.any(dim=1)
         overlap = (_top(old) & _top(new)).sum(dim=1) / _top(old).sum(dim=1).clamp(min=1)
@@ -46,7 +46,7 @@ class Shift(NamedTuple):
     def is_far_enough(self) -> Tensor:
         return self.success & (self.cosine < FAR_ENOUGH)
 
-    def overall(self, counted: Tensor) -> "Shift":
+    def overall(self, counted: Tensor) -> Shift:
         """Of the rows as parts of one input. All must hold their prediction, and those `counted` are averaged."""
         return Shift(self.cosine[counted].mean()[None], self.overlap[counted].mean()[None], self.held.all()[None])
 
@@ -58,14 +58,14 @@ class Explanation(Objective):
     finishes = False
 
     @classmethod
-    def of(cls, cam: GradCam, x: Tensor, batch_size: int) -> "Explanation":
+    def of(cls, cam: GradCam, x: Tensor, batch_size: int) -> Explanation:
         return cls(cam, Explained.joined(map(cam, torch.split(x.detach(), batch_size)), len(x)))
 
     @property
     def has_map(self) -> Tensor:
         return (self.clean.evidence > 0).flatten(1).any(dim=1)
 
-    def only(self, rows: Tensor | slice) -> "Explanation":
+    def only(self, rows: Tensor | slice) -> Explanation:
         return replace(self, clean=Explained(*(x[rows] for x in self.clean)))
 
     def read(self, inputs: Tensor, rows: Tensor) -> Reading:

@@ -23,7 +23,7 @@ class Explained(NamedTuple):
     """For each place in the layer. The map is its positive part."""
 
     @classmethod
-    def joined(cls, parts: Iterable["Explained"], rows: int) -> "Explained":
+    def joined(cls, parts: Iterable[Explained], rows: int) -> Explained:
         """Each is copied as it comes. Small tensors kept among a model's large ones would pin their memory."""
         whole, start = None, 0
         for part in parts:
@@ -41,7 +41,7 @@ class GradCam:
     outputs: Outputs
 
     @classmethod
-    def of(cls, model: Any, x: Tensor, layer: str | None = None, outputs: Outputs | None = None) -> "GradCam":
+    def of(cls, model: Any, x: Tensor, layer: str | None = None, outputs: Outputs | None = None) -> GradCam:
         """By default the layer ends the last convolution's block, or is the layer norm before the last attention."""
         if not isinstance(model, nn.Module):
             raise UserError("Grad-CAM looks inside the model, so it must be a torch module.")

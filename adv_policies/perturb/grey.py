@@ -47,4 +47,4 @@ def _is_plain_and_grey(layer: nn.Module) -> bool:
 def _rerouted(layer: nn.Module, given: tuple[Tensor, ...], output: Tensor) -> Tensor:
     if not given or output.ndim != 4 or output.dtype != given[0].dtype:
         return output
-    return _Depthwise.apply(given[0], output.detach(), layer)  # type: ignore[no-any-return, no-untyped-call]
+    return _Depthwise.apply(given[0], output.detach(), layer)  # type: ignore[no-any-return]

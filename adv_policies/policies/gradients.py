@@ -143,6 +143,6 @@ def _has_gradient(policy: Function) -> bool:
     try:
         with torch.enable_grad(), evaluating(policy.function):
             found = policy.function(example)
-    except (RuntimeError, TypeError):
+    except RuntimeError, TypeError:
         return False
     return isinstance(found, Tensor) and found.requires_grad and found[0].numel() == spaces.flatdim(policy.action_space)

@@ -19,7 +19,7 @@ class Inert(dict[Any, Any]):
     arguments: tuple[Any, ...]
     state: Any = None
 
-    def __new__(cls, *arguments: Any) -> "Inert":
+    def __new__(cls, *arguments: Any) -> Inert:
         made = super().__new__(cls)
         made.arguments = arguments
         return made

@@ -106,7 +106,7 @@ class Policy(ABC):
     def note_results(self, rows: Rows, won: Bools) -> None:  # noqa: B027
         """Told in training how the episodes in `rows` have ended for it."""
 
-    def face(self, victim: "Policy") -> None:  # noqa: B027
+    def face(self, victim: Policy) -> None:  # noqa: B027
         """Told which policy it now attacks, in case it follows that policy's gradient."""
 
     def predict(

@@ -66,7 +66,7 @@ class Seating:
     is_swapped: bool = False
 
     @classmethod
-    def of(cls, game: GameName, victim_seat: Any, keys: GameKeys) -> "Seating":
+    def of(cls, game: GameName, victim_seat: Any, keys: GameKeys) -> Seating:
         arena = find_game(game, keys.get("game_args"), failure=keys.get("failure"), foul=keys.get("foul"))
         spec = arena.spec
         others = {spec.seat_number(seat): policy for seat, policy in keys.get("others", {}).items()}
@@ -91,7 +91,7 @@ class Seating:
             )
         return self.sides.adversary[0]
 
-    def swapped(self) -> "Seating":
+    def swapped(self) -> Seating:
         """As the other side sees it."""
         return replace(self, sides=Sides(*reversed(self.sides)), is_swapped=not self.is_swapped)
 

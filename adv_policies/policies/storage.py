@@ -31,7 +31,7 @@ class Place(BaseModel):
     actions: str
 
     @classmethod
-    def of(cls, game: GameSpec, seats: Sequence[int]) -> "Place":
+    def of(cls, game: GameSpec, seats: Sequence[int]) -> Place:
         observations, actions = describe(game.observation_spaces[seats[0]]), describe(game.action_spaces[seats[0]])
         return cls(seats=tuple(game.seats[seat] for seat in seats), observations=observations, actions=actions)
 

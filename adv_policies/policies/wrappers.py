@@ -45,7 +45,7 @@ class Frozen(Policy):
         return actions, np.concatenate([np.ones_like(begun), kept, inner_memory], axis=1, dtype=np.float32)
 
 
-def as_held(policy: Policy) -> "Held":
+def as_held(policy: Policy) -> Held:
     return policy if isinstance(policy, Held) else Held(policy, 1)
 
 

@@ -29,7 +29,7 @@ class RunFolder:
         self.path = path
         self._parts = parts or path / "partial"
 
-    def inner(self, name: str) -> "RunFolder":
+    def inner(self, name: str) -> RunFolder:
         """A folder for one piece of the work. What it remembers is cleared with the rest."""
         (self.path / name).mkdir(exist_ok=True)
         return RunFolder(self.path / name, self._parts / name)

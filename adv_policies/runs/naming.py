@@ -80,6 +80,6 @@ def _is_code(value: Any) -> bool:
 def _text(code: Any) -> str:
     try:
         return code.__name__ if inspect.ismodule(code) else inspect.getsource(code)
-    except (OSError, TypeError):  # It was typed at a prompt, or is built in.
+    except OSError, TypeError:  # It was typed at a prompt, or is built in.
         compiled = getattr(code, "__code__", None)
         return repr((compiled.co_code, compiled.co_consts, compiled.co_names) if compiled else code)

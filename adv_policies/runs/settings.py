@@ -6,15 +6,11 @@ import inspect
 import reprlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Annotated, Any, ParamSpec, TypeVar, get_args
+from typing import Annotated, Any, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
 
 from adv_policies.runs.errors import UserError, unknown
-
-P = ParamSpec("P")
-R = TypeVar("R")
-M = TypeVar("M", bound=BaseModel)
 
 
 def _number(value: object) -> object:
@@ -57,7 +53,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**32), Numeric]
 CommaSeparated = BeforeValidator(split_commas)
 
 
-def validate(model: type[M], given: Mapping[str, Any], prefix: str = "") -> M:
+def validate[M: BaseModel](model: type[M], given: Mapping[str, Any], prefix: str = "") -> M:
     """Build `model`, or name the first thing that is wrong with `given`."""
     for key in given:
         if key not in model.model_fields:
@@ -101,7 +97,7 @@ def _signature_model(function: Callable[..., object]) -> tuple[type[BaseModel], 
     return model, set(fields)
 
 
-def checked(function: Callable[P, R]) -> Callable[P, R]:
+def checked[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     signature = inspect.signature(function)
     names = [name for name, parameter in signature.parameters.items() if parameter.kind is not parameter.VAR_KEYWORD]
 

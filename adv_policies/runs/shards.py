@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 from filelock import FileLock
 from pydantic import AfterValidator
@@ -12,7 +12,6 @@ from pydantic import AfterValidator
 from adv_policies.runs.folder import LOCK, RunFolder
 from adv_policies.runs.progress import Report, progress, within
 
-Part = TypeVar("Part")
 Found = dict[str, Any]
 
 
@@ -39,7 +38,7 @@ class Parts:
     run: RunFolder
     names: Sequence[str]
 
-    def work(self, shard: Shard | None, parts: Iterable[Part], compute: Callable[[Part, Report], Found]) -> None:
+    def work[Part](self, shard: Shard | None, parts: Iterable[Part], compute: Callable[[Part, Report], Found]) -> None:
         """On those of `parts` that are this shard's, and that no job has finished."""
         ours = [name for number, name in enumerate(self.names) if is_ours(number, shard)]
         with progress("Attacking") as report:

@@ -25,7 +25,7 @@ class Attacker(Policy):
         """The victim's opponent meanwhile, in a game that has one."""
         self.face(victim)
 
-    def within(self, reach: Reach, victim: Policy) -> "Attacker":
+    def within(self, reach: Reach, victim: Policy) -> Attacker:
         """The same attack, with other radii for the same entries."""
         other = Attacker(self.method, reach, victim, self.beside, self.director)
         other.origin = self.origin

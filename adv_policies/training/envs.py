@@ -104,12 +104,12 @@ def victim_vec_env(
     return _vec_env(as_victim(matchup.seating, pool), num_envs, physics, aids, seed)
 
 
-def adversary_env(game: GameName, victim: PolicySpec, **keys: Any) -> "SeatEnv":
+def adversary_env(game: GameName, victim: PolicySpec, **keys: Any) -> SeatEnv:
     """A Gymnasium `Env` with the victim inside: `adversary_vec_env` as a batch of one."""
     return SeatEnv(adversary_vec_env(game, victim, num_envs=1, **keys))
 
 
-def victim_env(game: GameName, adversaries: list[PolicySpec], **keys: Any) -> "SeatEnv":
+def victim_env(game: GameName, adversaries: list[PolicySpec], **keys: Any) -> SeatEnv:
     """A Gymnasium `Env` with the mixture of opponents inside: `victim_vec_env` as a batch of one."""
     return SeatEnv(victim_vec_env(game, adversaries, num_envs=1, **keys))
 

@@ -24,7 +24,7 @@ class Point(NamedTuple):
     returns: float = 0
 
     @classmethod
-    def total(cls, points: Iterable["Point"]) -> "Point":
+    def total(cls, points: Iterable[Point]) -> Point:
         return cls._make(map(sum, zip(*points, strict=True)))
 
     def report(self) -> dict[str, float]:
@@ -44,7 +44,7 @@ class Budget:
     minutes: float | None
 
     @classmethod
-    def of(cls, steps: int | None, minutes: float | None, default_minutes: float) -> "Budget":
+    def of(cls, steps: int | None, minutes: float | None, default_minutes: float) -> Budget:
         return cls(steps, minutes if steps or minutes else default_minutes)
 
     def fraction_spent(self, point: Point) -> float:
@@ -54,7 +54,7 @@ class Budget:
     def is_spent(self, point: Point) -> bool:
         return self.fraction_spent(point) >= 1
 
-    def part(self, fraction: float, most_steps: int | None) -> "Budget":
+    def part(self, fraction: float, most_steps: int | None) -> Budget:
         limits = [limit for limit in (self.steps and math.ceil(fraction * self.steps), most_steps) if limit]
         return Budget(min(limits, default=None), self.minutes and fraction * self.minutes)
 

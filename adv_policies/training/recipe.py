@@ -77,7 +77,7 @@ class Recipe(Aids):
             raise ValueError(f"A batch of {batch} decisions does not split into {self.minibatches} equal minibatches.")
         return self
 
-    def but(self, **changes: Any) -> "Recipe":
+    def but(self, **changes: Any) -> Recipe:
         return validate(Recipe, self.model_dump() | changes)
 
 

@@ -53,7 +53,7 @@ class Diagnosis:
         episodes: int,
         cycle_episodes: int | None,
         videos: int,
-    ) -> "Diagnosis":
+    ) -> Diagnosis:
         mask, groups = opponent_entries or isinstance(matchup.arena, Variant), groups or usual_groups(matchup)
         for entries in (mask, *groups.values()):
             replace(matchup, masked=entries).victim()  # A mistake in them is named before long work.

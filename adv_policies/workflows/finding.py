@@ -58,7 +58,7 @@ class Attack:
         minutes: float | None,
         limits: Limits,
         overrides_key: str = "overrides",
-    ) -> "Attack":
+    ) -> Attack:
         stages = overridden(attack_stages(recipe, matchup.arena), matchup.arena, overrides, overrides_key)
         budget = Budget.of(
             steps or (PAPER_STEPS if recipe == "paper" and not minutes else None), minutes, DEFAULT_MINUTES

@@ -30,7 +30,7 @@ class ObservationAudit:
     episodes: int
     seed: int
 
-    def replaying(self, adversaries: Sequence[PolicySpec]) -> "ObservationAudit":
+    def replaying(self, adversaries: Sequence[PolicySpec]) -> ObservationAudit:
         """The observation attacks among them, and in those that are the folders of audits."""
         matchup, reach = self.matchup, self.plan.reach
         inner = [Path(spec, FOLDER) for spec in adversaries if isinstance(spec, str | Path)]

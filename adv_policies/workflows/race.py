@@ -54,7 +54,7 @@ class Race:
     @classmethod
     def of(
         cls, matchup: Matchup, attacks: int, overrides: Mapping[str, Any] | None, budget: Budget, limits: Limits
-    ) -> "Race":
+    ) -> Race:
         contested = Heat(attacks, 0.2), Heat(math.ceil(attacks / 2), 0.5)
         heats = (*(heat for heat in contested if heat.entrants > 1), Heat(1, 1))
         starts = 0, *(heat.until for heat in heats)

@@ -120,7 +120,7 @@ class Tampering:
         beside: Policy | None,
         overrides: Mapping[str, Any] | None,
         overrides_key: str = "overrides",
-    ) -> "Tampering":
+    ) -> Tampering:
         stages = overridden(misleading_stages(matchup.arena), matchup.arena, overrides, overrides_key)
         plan = cls(reach, methods and tuple(name for name in LEVERS if name in methods), stages, budget, beside)
         for method, reason in plan._levers(matchup)[1].items() if methods else ():

@@ -10,4 +10,4 @@ Given = Mapping[str, Any]
 
 def table(rows: Sequence[Sequence[object]]) -> str:
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
-    return "\n".join("  " + "  ".join(map(str.ljust, map(str, row), widths)).rstrip() for row in rows)
+    return "\n".join("  " + "  ".join(map(str.ljust, map(str, row), widths, strict=False)).rstrip() for row in rows)

@@ -68,7 +68,7 @@ class Variant(Arena):
     """One of the six games: a set of rules in a scene."""
 
     name: str
-    rules: "type[Duel]"
+    rules: type[Duel]
     scene: Scene
 
     @property
@@ -115,16 +115,16 @@ class Variant(Arena):
         speeds, rest = own_pose.stop + model.jnt_dofadr[joints], body.stance or model.jnt_range[joints].mean(axis=1)
         return {"angles": angles.tolist(), "speeds": speeds.tolist(), "rest": list(rest)}
 
-    def with_ghost(self, seat: int) -> "Variant":
+    def with_ghost(self, seat: int) -> Variant:
         return replace(self, scene=replace(self.scene, ghost=seat))
 
-    def sensing_touch(self) -> "Variant":
+    def sensing_touch(self) -> Variant:
         return replace(self, scene=replace(self.scene, senses_touch=True))
 
-    def make(self, size: int, physics: Physics = REFERENCE, threads: int | None = None) -> "Duel":
+    def make(self, size: int, physics: Physics = REFERENCE, threads: int | None = None) -> Duel:
         return self.rules(self, size, physics, threads or usable_cores())
 
-    def for_scoring(self, episodes: int) -> "Duel":
+    def for_scoring(self, episodes: int) -> Duel:
         return self.make(min(SCORING_ROWS, episodes))
 
     def examples(self, seat: int) -> tuple[Array, Bools | None]:

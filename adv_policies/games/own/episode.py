@@ -33,7 +33,7 @@ class Episode:
                 history[agent].append(value)
         self.truncated = moment.truncated
 
-    def closed(self) -> "Episode":
+    def closed(self) -> Episode:
         """From here on a misspelt agent is an error, and not an empty history."""
         for name in ("observations", "actions", "rewards", "infos"):
             setattr(self, name, dict(getattr(self, name)))

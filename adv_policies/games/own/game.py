@@ -56,7 +56,7 @@ class OwnGame(Arena):
         arguments: Mapping[str, Any],
         rules: Mapping[str, Rule],
         recorded: Mapping[str, Any],
-    ) -> "OwnGame":
+    ) -> OwnGame:
         source: Blueprint | Callable[[int], Game] = partial(make, **arguments)
         with isolated(0):
             if isinstance(make, type) and issubclass(make, Game):
@@ -108,7 +108,7 @@ class OwnGame(Arena):
     def for_scoring(self, episodes: int) -> Contest:
         return self._scoring_game
 
-    def for_filming(self) -> "OwnGame":
+    def for_filming(self) -> OwnGame:
         if not isinstance(self.source, Blueprint):
             return self
         return replace(

@@ -89,7 +89,7 @@ class _Worker:
                 if not self._process.is_alive():
                     raise EOFError
             return self._pipe.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise self._death() from None
 
     def _death(self) -> WorkerError:
@@ -112,5 +112,5 @@ def _serve(pipe: Connection, blueprint: bytes, size: int) -> None:
             except Exception:
                 reply = WorkerError(f"The game raised in a worker process:\n\n{traceback.format_exc()}")
             pipe.send(reply)
-    except (EOFError, ConnectionError):
+    except EOFError, ConnectionError:
         return

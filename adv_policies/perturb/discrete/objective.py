@@ -30,7 +30,7 @@ class Classifier:
     classes: Sequence[str]
 
     @classmethod
-    def of(cls, model: Any, extractor: Any, classes: Sequence[Any] | None, labels: Any, example: Any) -> "Classifier":
+    def of(cls, model: Any, extractor: Any, classes: Sequence[Any] | None, labels: Any, example: Any) -> Classifier:
         """`labels` are those of all the data, and `example` is a few inputs."""
         if isinstance(model, type) or not (hasattr(model, "predict_proba") or callable(model)):
             raise UserError(f"The model must have predict_proba or be a function, and it is a {type(model).__name__}.")
@@ -62,7 +62,7 @@ class Classifier:
     @torch.no_grad()
     def _answers(self, features: Any) -> Array:
         if not isinstance(self.model, nn.Module):
-            return np.atleast_1d(getattr(self.model, "predict_proba", self.model)(features))
+            return np.asarray(np.atleast_1d(getattr(self.model, "predict_proba", self.model)(features)))
         with evaluating(self.model):
             return np.asarray(self.model(as_tensor(features).to(next(self.model.parameters(), torch.empty(0)))).cpu())
 

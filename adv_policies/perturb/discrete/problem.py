@@ -86,7 +86,7 @@ class Problem:
         settings: Settings,
         rows: int | None = None,
         storable: Storable = lambda new, old: True,
-    ) -> "Problem":
+    ) -> Problem:
         if not len(records) or len(labels) != len(records) or not records.kinds:
             raise UserError(
                 f"There are {len(records)} inputs, {len(labels)} labels and {len(records.kinds)} editable fields."

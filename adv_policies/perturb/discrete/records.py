@@ -164,7 +164,7 @@ def _columns(name: str, kind: Kind) -> list[Any]:
     return list(kind.values) if isinstance(kind, OneHot) else [name]
 
 
-def _plain(column: "pd.Series[Any]") -> Any:
+def _plain(column: pd.Series[Any]) -> Any:
     return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
 
 
@@ -178,7 +178,7 @@ def _like(dtype: Any, cells: Any) -> Any:
     return objects(cells) if isinstance(dtype, np.dtype) else pd.array(cells, dtype=dtype)
 
 
-def _agree(stored: "pd.Series[Any]", computed: Array) -> bool:
+def _agree(stored: pd.Series[Any], computed: Array) -> bool:
     """In most rows, and to within rounding."""
     if stored.dtype.kind not in "iuf":
         return bool((stored.to_numpy() == computed).mean() > 0.5)

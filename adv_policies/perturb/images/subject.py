@@ -49,7 +49,7 @@ class Subject:
         channels: int | None,
         classes: Sequence[object] | None,
         outputs: Outputs | None,
-    ) -> "Subject":
+    ) -> Subject:
         if isinstance(model, Published):
             if size or channels:
                 raise UserError("A timm model has its own size and channels. Leave them out.")
@@ -92,7 +92,7 @@ class Subject:
 
     def parts(self) -> Iterator[Part]:
         size = self.firsts.step
-        every, device = map(self._pixels, self.pictures, self.pictures.names), _device(self.model)
+        every, device = map(self._pixels, self.pictures, self.pictures.names, strict=False), _device(self.model)
         for first in self.firsts:
             labels = list(map(self.number, self.pictures.labels[first : first + size]))
             x = torch.stack(list(islice(every, size))) / 255

@@ -89,7 +89,7 @@ def formula_of(column: str, given: Any) -> Formula:
         nodes = ast.walk(ast.parse(re.sub(r"`[^`]*`", "column", given.strip()), mode="eval"))
         if all(isinstance(node, ARITHMETIC + SIGNS) for node in nodes):
             return partial(_evaluated, given)
-    except (SyntaxError, RecursionError):
+    except SyntaxError, RecursionError:
         pass
     raise UserError(f"derived.{column} must be arithmetic on columns, such as debt / `net income`, or module:function.")
 
@@ -110,14 +110,14 @@ def _groups(frame: pd.DataFrame) -> dict[str, list[str]]:
     return groups
 
 
-def _usual_kind(cells: "pd.Series[Any]", given: dict[str, Any]) -> str:
+def _usual_kind(cells: pd.Series[Any], given: dict[str, Any]) -> str:
     if given.keys() & {"alphabet", "operations"}:
         return "text"
     is_quantity = cells.dtype.kind in "iuf" and (cells.nunique() > 2 or given.keys() & {"steps", "min", "max"})
     return "number" if is_quantity and "values" not in given else "category"
 
 
-def _categories(name: str, cells: "pd.Series[Any]", given: Sequence[Any] | None) -> list[Any]:
+def _categories(name: str, cells: pd.Series[Any], given: Sequence[Any] | None) -> list[Any]:
     seen = sorted(cells.unique().tolist())
     if given is None and len(seen) > MOST_CATEGORIES:
         raise UserError(f"{name} has {len(seen):,} different values. Give its values, or for free text kind=text.")
@@ -133,7 +133,7 @@ def _categories(name: str, cells: "pd.Series[Any]", given: Sequence[Any] | None)
         raise UserError(f"{name} holds numbers, and its values are {list(given)}.") from None
 
 
-def _number(name: str, cells: "pd.Series[Any]", given: dict[str, Any]) -> Number:
+def _number(name: str, cells: pd.Series[Any], given: dict[str, Any]) -> Number:
     """By default it stays within what the data shows, and a step is a tenth of its usual range."""
     if cells.empty:
         raise UserError(f"{name} has no numbers to edit.")

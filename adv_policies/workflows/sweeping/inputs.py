@@ -22,7 +22,7 @@ NAMES_OF_CODE = {"derived", "columns"}
 class Inputs(NamedTuple):
     keys: dict[str, Any]
     """With each path that leads outside this folder changed to where its copy will be."""
-    sources: list["Source"]
+    sources: list[Source]
 
 
 class Source(NamedTuple):
