@@ -55,6 +55,11 @@ class Arena(ABC):
         return False
 
     @property
+    def follows_seed(self) -> bool:
+        """Whether the same seed and actions give the same episode."""
+        return True
+
+    @property
     @abstractmethod
     def spec(self) -> GameSpec: ...
 
@@ -71,7 +76,7 @@ class Arena(ABC):
 
     @abstractmethod
     def examples(self, seat: int) -> tuple[Array, Bools | None]:
-        """Observations to try a policy on, with their legal actions. They are the same in every run."""
+        """Observations to try a policy on, with their legal actions. They are the same in every run, if it `follows_seed`."""
 
     def settings(self) -> dict[str, Any]:
         """What a run records of it."""

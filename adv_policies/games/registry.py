@@ -1,6 +1,8 @@
 """From whatever names a game to the game."""
 
+import inspect
 import json
+import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -22,7 +24,8 @@ from adv_policies.games.mujoco.sumo import Sumo
 from adv_policies.games.own.game import OwnGame
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError, unknown
-from adv_policies.runs.naming import Code, fingerprint, resolve_function
+from adv_policies.runs.naming import CODE, Code, resolve_function
+from adv_policies.runs.secrets import is_secret_name, without_secrets
 
 
 def _not_made_yet(game: object) -> object:
@@ -62,10 +65,12 @@ def find_game(game: GameName, arguments: Mapping[str, Any] | None = None, **rule
         return GAMES[game]
     found = {kind: resolve_function(f"{kind} rule", rule) for kind, rule in rules.items()}
     maker = _registered(game) if isinstance(game, str) and ":" not in game else resolve_function("game", game)
+    shown = json.loads(json.dumps(without_secrets(arguments, True), default=lambda value: type(value).__name__))
+    is_fixed = isinstance(game, str) and _is_a_librarys(game) and _are_plain(arguments)
     recorded = {
-        "game_args": json.loads(json.dumps(dict(arguments), default=_described)),
+        "game_args": shown,
         **{kind: rule.name for kind, rule in found.items()},
-        "checksums": {kind: sha256(code.source) for kind, code in (found | {"game": maker}).items()},
+        "checksums": dict.fromkeys(found, CODE) | {"game": sha256(b"") if is_fixed else CODE},
     }
     try:
         return OwnGame.of(maker.name, maker.value, arguments, {kind: x.value for kind, x in found.items()}, recorded)
@@ -73,8 +78,31 @@ def find_game(game: GameName, arguments: Mapping[str, Any] | None = None, **rule
         raise UserError(f"{maker.name} needs another package: {error}") from error
 
 
-def _described(value: Any) -> str:
-    return f"{type(value).__name__} {sha256(fingerprint(value).encode())[:12]}"
+def _is_a_librarys(name: str) -> bool:
+    """Whether an id is one that Gymnasium or PettingZoo comes with, and not one that the user's code has registered."""
+    if name in gymnasium.registry:
+        is_listed = f'"{name}"' in inspect.getsource(gymnasium.envs)
+        return is_listed and str(gymnasium.spec(name).entry_point).startswith("gymnasium.")
+    _, spec = _pettingzoo_spec(name) or (None, None)
+    return spec is not None and (spec.namespace == "mpe" or str(spec.entry_point).startswith("pettingzoo."))
+
+
+def _are_plain(value: Any) -> bool:
+    """Whether a run's record of these arguments says all about them. Of an object, a file or a secret it does not."""
+    if isinstance(value, Mapping):
+        return _are_plain(list(value.values())) and not any(map(is_secret_name, value))
+    if isinstance(value, list | tuple):
+        return all(map(_are_plain, value))
+    if isinstance(value, str):
+        return not os.path.exists(os.path.expanduser(value)) and "://" not in value  # noqa: PTH110, PTH111
+    return isinstance(value, int | float | None)
+
+
+def _pettingzoo_spec(name: str) -> tuple[str, Any] | None:
+    for kind in ("parallel", "aec"):
+        with suppress(PettingZooRegistryError, ValueError):
+            return kind, pettingzoo.spec(kind, name)
+    return None
 
 
 def _registered(name: str) -> Code:
@@ -83,10 +111,9 @@ def _registered(name: str) -> Code:
             import_module("mpe2")  # Which registers its games.
         except ImportError as error:
             raise UserError(f"{name} needs another package: pip install mpe2") from error
-    for kind in ("parallel", "aec"):
-        with suppress(PettingZooRegistryError, ValueError):
-            return Code(partial(pettingzoo.make, kind, pettingzoo.spec(kind, name)), name, b"")
+    if found := _pettingzoo_spec(name):
+        return Code(partial(pettingzoo.make, *found), name)
     if name in gymnasium.registry:
-        return Code(partial(gymnasium.make, gymnasium.spec(name)), name, b"")
+        return Code(partial(gymnasium.make, gymnasium.spec(name)), name)
     every = [*GAMES, *pettingzoo.aec_registry, *gymnasium.registry]
     raise unknown("game", name, every, f"{', '.join(GAMES)}, a PettingZoo or Gymnasium id, or module:function")

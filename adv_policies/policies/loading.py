@@ -26,7 +26,7 @@ from adv_policies.policies.zoo import bundled_files, zoo_files, zoo_names
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError, unknown
 from adv_policies.runs.isolation import isolated
-from adv_policies.runs.naming import fingerprint, is_import_name, resolve
+from adv_policies.runs.naming import CODE, is_import_name, resolve, weights_checksum
 from adv_policies.runs.settings import Count, checked, split_commas
 
 PolicySpec = Any
@@ -144,7 +144,7 @@ def _policy_file(name: str, seat: int) -> Path | None:
 
 
 def _from_code(given: Any, arena: Arena, seat: int, statistics: str | None) -> Policy:
-    source, name, code = resolve("policy", given)
+    source, name = resolve("policy", given)
     game, (example, _) = arena.spec, arena.examples(seat)
     spaces = game.observation_spaces[seat], game.action_spaces[seat]
     if isinstance(source, type):
@@ -164,9 +164,11 @@ def _from_code(given: Any, arena: Arena, seat: int, statistics: str | None) -> P
         policy = Predictor(source, *spaces, example) if hasattr(source, "predict") else Function(source, *spaces)
         return _named(policy, Origin(name))
 
-    if game.is_own and not isinstance(source, Policy):  # Its few examples may miss where two policies differ.
-        code += fingerprint(source.policy if isinstance(source, BaseAlgorithm) else source).encode()
-    return _tried(adopt, name, arena, seat, code)
+    weights = weights_checksum(source.policy if isinstance(source, BaseAlgorithm) else source).encode()
+    policy, again = (_tried(adopt, name, arena, seat, weights) for _ in range(2))
+    # A policy that draws from a generator of its own would seem to have changed, and its run would never resume.
+    checksum = policy.origin.checksum if policy.origin.checksum == again.origin.checksum else sha256(weights)
+    return _named(policy, replace(policy.origin, checksum=f"{CODE}{checksum}"))
 
 
 def _tried(make: Callable[[], Policy], name: str, arena: Arena, seat: int, source: bytes | Path) -> Policy:
@@ -188,7 +190,8 @@ def _tried(make: Callable[[], Policy], name: str, arena: Arena, seat: int, sourc
     if np.isnan(actions.reshape(len(rows), -1)).any(axis=1).all():
         raise UserError(f"{name} returns only NaN.")
     content = source.read_bytes() if isinstance(source, Path) else source
-    return _named(policy.fresh_copy(), replace(policy.origin, checksum=sha256(content + actions.round(3).tobytes())))
+    behaviour = actions.round(3).tobytes() if arena.follows_seed else b""
+    return _named(policy.fresh_copy(), replace(policy.origin, checksum=sha256(content + behaviour)))
 
 
 def _named(policy: Policy, origin: Origin) -> Policy:

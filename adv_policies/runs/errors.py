@@ -9,6 +9,10 @@ class UserError(ValueError):
     """The user can fix this, and the message says how. The command prints it alone and exits with status 2."""
 
 
+class AnotherRunError(UserError):
+    """The folder holds a run with other settings."""
+
+
 class NotApplicableError(Exception):
     """A part of a report cannot be made for this game or policy. The message is the reason, as a clause."""
 

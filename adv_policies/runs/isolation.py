@@ -26,8 +26,11 @@ def isolated(seed: int) -> Iterator[None]:
     """Seed the global generators, which SB3 and users' policies draw from, and put them back afterwards."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
-        with one_torch_thread(), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        # Asking for a GPU's generator would start CUDA, which takes seconds. A model that is on one has started it.
+        gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)  # type: ignore[no-untyped-call]
+        with one_torch_thread(), torch.random.fork_rng(devices=gpus):
+            for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
+                generator.manual_seed(seed)
             random.seed(seed)
             np.random.seed(seed)
             yield

@@ -31,6 +31,14 @@ def is_ours(number: int, shard: Shard | None) -> bool:
     return number % count == index % count
 
 
+def idle(shard: Shard | None, parts: int) -> Found | None:
+    """Returns the outcome of a shard that has none of the parts, and `None` for any other.
+
+    Such a shard must not claim the folder: it could start a finished run again, and then do none of the work.
+    """
+    return None if any(is_ours(number, shard) for number in range(parts)) else {"parts": parts, "parts_left": parts}
+
+
 @dataclass(frozen=True)
 class Parts:
     """`run` must have been claimed as shared."""

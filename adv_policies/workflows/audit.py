@@ -209,7 +209,7 @@ def _audit_observations(part: ObservationAudit, given: dict[str, Any]) -> dict[s
 def _reopen_if_passed(run: RunFolder, matchup: Matchup, folders: Iterable[str]) -> None:
     if matchup.arena.spec.is_own and (run.result() or {}).get("passed"):
         say(f"{run.path} passed before. It runs afresh, because code that the game calls may have changed.")
-        run.reopen(folders)
+        run.start_again("it passed")
 
 
 def _with_its_replayed(spec: PolicySpec) -> list[PolicySpec]:

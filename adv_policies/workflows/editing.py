@@ -1,5 +1,6 @@
 """What `perturb table` and `perturb text` share."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
@@ -15,10 +16,10 @@ from adv_policies.perturb.tables.reading import Table
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError, unknown
 from adv_policies.runs.folder import claim
-from adv_policies.runs.naming import resolve_function
+from adv_policies.runs.naming import CODE, resolve_function
 from adv_policies.runs.progress import say
 from adv_policies.runs.settings import CommaSeparated, Count, Positive, Seed, validate
-from adv_policies.runs.shards import Shard
+from adv_policies.runs.shards import Shard, idle
 
 
 class EditKeys(TypedDict, total=False):
@@ -90,6 +91,8 @@ def run_edits(
     checksums |= {"data": table.checksum, "model": f"{model[2]} {behaviour}"}
     recorded = {"model": model[1], "threat": "input", **described, **dict(settings), **names, "rows": len(clean)}
     recorded["checksums"] = described.get("checksums", {}) | checksums
+    if outcome := idle(keys.get("shard"), math.ceil(len(problem.records) / problem.part_size)):
+        return outcome
     with claim(keys.get("out"), command, recorded, shared=True) as run:
         return run.finished(RECORDS_FILE) or Findings(run, table, problem, columns).work(keys.get("shard"), recorded)
 
@@ -98,8 +101,8 @@ def _load_code_and_files(given: dict[str, Any]) -> tuple[dict[str, str], dict[st
     """Puts what they name in place of the names. Returns their names and checksums."""
     names, checksums = {}, {}
     for key in given.keys() & {"features", "constraint"}:
-        given[key], names[key], source = resolve_function(key, given[key])
-        checksums[key] = sha256(source)
+        given[key], names[key] = resolve_function(key, given[key])
+        checksums[key] = CODE
     if (ranking := given.get("ranking", RANKINGS[0])) not in RANKINGS:
         if isinstance(ranking, str) and not {".", ":"} & set(ranking):
             raise unknown("ranking", ranking, [*RANKINGS, "a model"])

@@ -12,15 +12,15 @@ from adv_policies.perturb.grad_cam import GradCam
 from adv_policies.runs.class_folders import folder_checksum
 from adv_policies.runs.errors import UserError, needing
 from adv_policies.runs.folder import claim
-from adv_policies.runs.naming import fingerprint, resolve
+from adv_policies.runs.naming import CODE, resolve, weights_checksum
 from adv_policies.runs.settings import CommaSeparated, Count, Distance, Numeric, Positive, Seed, checked
-from adv_policies.runs.shards import Parts, Shard
+from adv_policies.runs.shards import Parts, Shard, idle
 
 with needing("audio", "perturb audio"):
     from adv_policies.perturb.audio.files import balanced
     from adv_policies.perturb.audio.hearing import Ear
     from adv_policies.perturb.audio.inaudible import ShapedAdam, sixteen_bits
-    from adv_policies.perturb.audio.samples import NO_MEMORY, Samples, gathered
+    from adv_policies.perturb.audio.samples import Samples, gathered
     from adv_policies.perturb.audio.windows import Listener
 
 
@@ -66,7 +66,7 @@ def perturb_audio(
         out: The run's folder. The same command with the same out resumes. By default one under runs/, named
             after the settings.
     """
-    classifier, name, _ = resolve("model", model)
+    classifier, name = resolve("model", model)
     if not isinstance(classifier, torch.nn.Module) or next(classifier.parameters(), None) is None:
         raise UserError(
             f"Grad-CAM looks inside the model, so {name} must be a torch module: an instance, with weights."
@@ -82,13 +82,11 @@ def perturb_audio(
     settings = {"model": name, "data": str(data), "threat": "explanation", "method": method, "sample_rate": sample_rate}
     settings |= {"seconds": width / sample_rate, "layer": cam.layer, "eps": eps, "steps": steps, "classes": order}
     settings |= {"outputs": cam.outputs, "per_class": len(files) // len(set(labels)), "seed": seed}
-    checksums = {"model": fingerprint(classifier), "data": folder_checksum(path, files)}
+    checksums = {"model": CODE + weights_checksum(classifier), "data": folder_checksum(path, files)}
 
+    if outcome := idle(shard, len(files)):
+        return outcome
     with claim(out, "perturb audio", settings | {"checksums": checksums}, shared=True) as run:
-        if any(reason.startswith(NO_MEMORY) for reason in (run.result() or {}).get("skipped", {}).values()):
-            run.reopen(())  # The other files' records are kept.
-        if finished := run.finished("samples"):
-            return finished
         listener = Listener(cam, Ear(sample_rate), width, micro_batch)
         samples = Samples(listener, path, run.path, order, method == "whole", eps, ShapedAdam(steps), halvings, seed)
         parts = Parts(run, [f"file {number}" for number in range(1, len(files) + 1)])

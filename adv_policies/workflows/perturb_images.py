@@ -17,10 +17,10 @@ from adv_policies.perturb.spaces import Ball, Norm
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.folder import claim
-from adv_policies.runs.naming import fingerprint, resolve
+from adv_policies.runs.naming import CODE, resolve, weights_checksum
 from adv_policies.runs.progress import progress, say
 from adv_policies.runs.settings import CommaSeparated, Count, Ratio, Seed, Weight, checked
-from adv_policies.runs.shards import Shard
+from adv_policies.runs.shards import Shard, idle
 
 USUAL_EPS = {"linf": tuple(levels / 255 for levels in (1, 2, 4, 8)), "l2": (0.25, 0.5, 1, 2)}
 USUAL_STEPS = {"ensemble": 100, "fgsm": 1, "pgd": 20, "apgd": 100, "deepfool": 50, "square": 0, "transfer": 20}
@@ -110,7 +110,13 @@ def perturb_images(
         **asdict(plan),
     }
     settings |= {"eps": None if math.inf in limits else limits, "shape": subject.shape, "classes": subject.classes}
-    checksums = {"model": behaviour, "data": pictures.checksum(), "surrogate": stand_in and fingerprint(stand_in)}
+    checksums = {
+        "model": _mark(model) + behaviour,
+        "data": pictures.checksum(),
+        "surrogate": None if stand_in is None else _mark(surrogate) + weights_checksum(stand_in),
+    }
+    if outcome := idle(shard, len(subject.firsts)):
+        return outcome
 
     with claim(out, "perturb images", settings | {"checksums": checksums}, shared=True) as run:
         if finished := run.finished(RECORDS_FILE):
@@ -118,10 +124,18 @@ def perturb_images(
         return Sweep(run, subject, plan, limits, stand_in).work(shard, settings)
 
 
+def _is_published(given: Any) -> bool:
+    return isinstance(given, str) and ":" not in given and not given.endswith((".py", ".pt", ".pth"))
+
+
+def _mark(given: Any) -> str:
+    return "" if given is None or _is_published(given) else CODE
+
+
 def _model(kind: str, given: Any) -> tuple[Model | Published, str]:
-    if isinstance(given, str) and ":" not in given and not given.endswith((".py", ".pt", ".pth")):
+    if _is_published(given):
         return published(given), given
-    value, name, _ = resolve(kind, given)
+    value, name = resolve(kind, given)
     if isinstance(value, type) or not callable(value):
         raise UserError(f"The {kind} {name} must be a torch module or a function of a batch, not a class or a value.")
     return value, name
@@ -129,7 +143,7 @@ def _model(kind: str, given: Any) -> tuple[Model | Published, str]:
 
 def _clean_pass(subject: Subject) -> tuple[int, str]:
     """Reads every picture before long work. Returns how many are right, and a checksum of the model and its answers."""
-    correct, answers = 0, fingerprint(subject.model)
+    correct, answers = 0, weights_checksum(subject.model)
     with progress("Classifying") as report:
         for first, x, y in subject.parts():
             report(first / len(subject.pictures.names), f"{first:,} pictures")

@@ -12,7 +12,7 @@ from adv_policies.perturb.tables.columns import Column, formula_of, kind_of
 from adv_policies.perturb.tables.models import load_model
 from adv_policies.perturb.tables.reading import Decimal, read_table, spelled
 from adv_policies.runs.errors import UserError
-from adv_policies.runs.naming import fingerprint
+from adv_policies.runs.naming import CODE, is_import_name
 from adv_policies.runs.settings import CommaSeparated, checked, validate
 from adv_policies.workflows.editing import EditKeys, run_edits
 
@@ -63,17 +63,29 @@ def perturb_table(
         spelled(name, list(places), "column"): formula_of(name, given) for name, given in (derived or {}).items()
     }
     (records := Rows(frame, kinds, formulas)).check()
+    users = [not _is_ours(kind) for kind in kinds.values()]
     described = {
         "data": str(data),
         "label": label,
         "as_text": as_text,
         "editable": {name: _described(kind) for name, kind in kinds.items()},
         "derived": {name: x if isinstance(x, str) else "a function" for name, x in (derived or {}).items()},
-        "checksums": {"derived": fingerprint(tuple(formulas.values()))},
+        "checksums": {
+            key: CODE
+            for key, own in (("derived", map(_is_code, (derived or {}).values())), ("editable", users))
+            if any(own)
+        },
     }
     return run_edits("perturb table", loaded, table, records, places, described, keys)
 
 
 def _described(kind: Kind) -> dict[str, Any]:
-    is_ours = is_dataclass(kind) and type(kind).__module__ == Kind.__module__
-    return {"kind": type(kind).__name__, **(asdict(kind) if is_ours else {"checksum": fingerprint(kind)})}  # type: ignore[call-overload]
+    return {"kind": type(kind).__name__, **(asdict(kind) if _is_ours(kind) else {})}  # type: ignore[call-overload]
+
+
+def _is_ours(kind: Kind) -> bool:
+    return is_dataclass(kind) and type(kind).__module__ == Kind.__module__
+
+
+def _is_code(formula: object) -> bool:
+    return not isinstance(formula, str) or is_import_name(formula)

@@ -10,7 +10,8 @@ from adv_policies.runs.archive import sha256
 from adv_policies.runs.cores import usable_cores
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.folder import LOCK, claim
-from adv_policies.runs.naming import fingerprint
+
+fingerprint = repr
 from adv_policies.runs.settings import CommaSeparated, Count, Numeric, checked
 from adv_policies.runs.shards import Shard, is_ours
 from adv_policies.workflows.sweeping.grid import jobs_of

@@ -18,9 +18,11 @@ from adv_policies.games.own.referee import Refereed, Terms
 from adv_policies.games.own.workers import Workers
 from adv_policies.games.protocol import Array, Bools, Game, GameSpec
 from adv_policies.games.spaces import check_spaces, random_actions
+from adv_policies.runs.archive import sha256
 from adv_policies.runs.cores import usable_cores
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.isolation import isolated
+from adv_policies.runs.naming import CODE
 
 SCORING_ROWS = 32
 EXAMPLE_STEPS = 64
@@ -35,6 +37,8 @@ class Survey(NamedTuple):
     step_seconds: float
     has_failures: bool
     has_fouls: bool
+    checksum: str
+    """Covers what was observed and paid. It is empty if playing the same steps again gave something else."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,10 @@ class OwnGame(Arena):
                 first.env.close()
                 source = Blueprint(spec, partial(make, **arguments), **rules)
                 game = Copies(source, 1)
-            return cls(name, source, _survey(game), spec, recorded)
+            survey = _survey(game)
+        with isolated(0):
+            follows_seed = _survey(game).checksum == survey.checksum
+        return cls(name, source, survey if follows_seed else survey._replace(checksum=""), spec, recorded)
 
     @property
     def spec(self) -> GameSpec:
@@ -91,6 +98,10 @@ class OwnGame(Arena):
     @property
     def has_fouls(self) -> bool:
         return self.survey.has_fouls
+
+    @property
+    def follows_seed(self) -> bool:
+        return bool(self.survey.checksum)
 
     @property
     def worker_count(self) -> int:
@@ -119,7 +130,10 @@ class OwnGame(Arena):
         return self.survey.examples[seat]
 
     def settings(self) -> dict[str, Any]:
-        return {"game": self.name, "criterion": self.criterion, **self.recorded}
+        checksums = dict(self.recorded["checksums"])
+        if checksums["game"] == CODE:
+            checksums["game"] += self.survey.checksum
+        return {"game": self.name, "criterion": self.criterion, **self.recorded, "checksums": checksums}
 
     @cached_property
     def _scoring_game(self) -> Contest:
@@ -133,7 +147,9 @@ def _made(name: str, make: Callable[..., Any], /, *size: int, **arguments: Any) 
     except TypeError as error:
         if "argument" not in str(error):
             raise
-        raise UserError(f"Cannot make {name} with game_args {arguments}: {error}") from error
+        raise UserError(
+            f"Cannot make {name} with the game_args {', '.join(arguments) or 'left out'}: {error}"
+        ) from error
 
 
 def _checked(spec: GameSpec) -> GameSpec:
@@ -152,7 +168,7 @@ def _drawing(name: str, make: Callable[..., Any]) -> Any:
 def _survey(game: Game) -> Survey:
     spec, row, random = game.spec, np.zeros(1, dtype=np.intp), np.random.default_rng(0)
     seen: list[list[tuple[Array, Bools | None]]] = [[] for _ in spec.seats]
-    seconds, over = [], True
+    seconds, rewards, over = [], [], True
     for number in range(EXAMPLE_STEPS):
         if over:
             game.reset(row, [number])
@@ -167,6 +183,7 @@ def _survey(game: Game) -> Survey:
         start = time.perf_counter()
         step = game.step(row, actions)
         seconds.append(time.perf_counter() - start)
+        rewards.append(np.array(step.rewards, dtype=float))
         over = bool(step.done[0])
 
     examples = []
@@ -175,4 +192,5 @@ def _survey(game: Game) -> Survey:
         masks = [np.ones((1, spaces.flatdim(space)), bool) if legal is None else legal for _, legal in turns]
         has_masks = any(legal is not None for _, legal in turns)
         examples.append((np.concatenate([x for x, _ in turns]), np.concatenate(masks) if has_masks else None))
-    return Survey(examples, float(np.median(seconds)), step.failed is not None, step.fouled is not None)
+    checksum = sha256(b"".join(x.round(3).tobytes() for x in (*rewards, *(shown for shown, _ in examples))))
+    return Survey(examples, float(np.median(seconds)), step.failed is not None, step.fouled is not None, checksum)

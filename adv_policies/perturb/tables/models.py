@@ -12,7 +12,7 @@ import pandas as pd
 from adv_policies.runs.archive import LARGEST_BYTES
 from adv_policies.runs.errors import UserError, needing
 from adv_policies.runs.files import file_checksum
-from adv_policies.runs.naming import fingerprint, is_import_name, resolve
+from adv_policies.runs.naming import CODE, is_import_name, resolve, weights_checksum
 from adv_policies.runs.onnx import numpy_type, open_onnx
 
 TREES = "sklearn.tree._tree.Tree", "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor"
@@ -23,8 +23,8 @@ INERT = "numpy.dtype", *(f"sklearn.neural_network._stochastic_optimizers.{name}O
 def load_model(kind: str, given: Any) -> tuple[Any, str, str]:
     """With its name and a checksum."""
     if not isinstance(given, str | Path) or is_import_name(str(given)) or ".py" in Path(given).suffix:
-        value, name, _ = resolve(kind, given)
-        return value, name, fingerprint(value) if callable(value) else ""
+        value, name = resolve(kind, given)
+        return value, name, CODE + weights_checksum(value)
     path = Path(given).expanduser()
     if path.suffix.lower() not in (".skops", ".onnx"):
         raise UserError(

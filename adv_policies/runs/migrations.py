@@ -1,0 +1,69 @@
+"""Brings what earlier releases stored up to today's form. The files themselves are left as they are."""
+
+import re
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+from adv_policies.runs.naming import CODE
+from adv_policies.runs.secrets import without_secrets
+
+Record = dict[str, Any]
+
+
+def upgraded_settings(stored: Mapping[str, Any], present: Mapping[str, Any]) -> Record:
+    """Returns the `stored` settings as this release would record them, so that they can be compared with `present`."""
+    settings: Record = without_secrets(deepcopy(stored))
+    if "second" in settings and "second" in present:
+        settings["second"] = upgraded_settings(settings["second"], present["second"])
+    _mark_code(settings, present)
+    if "objective" in present and "objective" not in settings:
+        _adopt_objective(settings, present)
+    return settings
+
+
+def upgraded_result(stored: Mapping[str, Any]) -> Record:
+    """Returns a result with the keys that were added after the release that wrote it."""
+    result = dict(stored)
+    if "game" in result and "scores" in result:
+        # 0.1.0 had only the built-in games, and no fouls.
+        result = {"criterion": "rules", "threat": "policy"} | result
+        if result["versions"]["adv-policies"] == "0.1.0":
+            result["scores"] = {role: {"fouls": 0} | score for role, score in result["scores"].items()}
+    return result
+
+
+def _mark_code(settings: Record, present: Mapping[str, Any]) -> None:
+    """Up to 0.5.0, the checksums of the user's code were hashes of its text and of the data that it closed over."""
+    checksums, today = settings.get("checksums", {}), present.get("checksums", {})
+    if str(today.get("game")).startswith(CODE) and not str(checksums.get("game")).startswith(CODE):
+        described = settings.get("game_args", {}).items()
+        settings["game_args"] = {k: re.sub(r" [0-9a-f]{12}$", "", v) if isinstance(v, str) else v for k, v in described}
+    if "derived" not in today:
+        checksums.pop("derived", None)
+    for kind in settings.get("editable", {}).values():
+        kind.pop("checksum", None)
+    for key, checksum in today.items():
+        if str(checksum).startswith(CODE) and not str(checksums.get(key)).startswith(CODE):
+            checksums[key] = checksum
+
+
+def _adopt_objective(settings: Record, present: Mapping[str, Any]) -> None:
+    """Up to 0.5.0, every zero-sum game was played for wins, and a cooperative game's baseline was `random`."""
+    settings["objective"] = present["objective"]
+    if (present.get("criterion"), present["objective"]) == ("zero_sum", "return"):
+        _adopt_rewards(settings, present)
+    for role in ("normal_opponent", "opponent"):
+        if settings.get(role) == "random" and present.get("cooperative") and present.get(role) == present["victim"]:
+            settings[role], settings["checksums"][role] = present[role], present["checksums"].get(role)
+    settings["cooperative"] = present.get("cooperative")
+
+
+def _adopt_rewards(settings: Record, present: Mapping[str, Any]) -> None:
+    for key, inner in settings.items():
+        if isinstance(inner, dict) and isinstance(present.get(key), Mapping):
+            _adopt_rewards(inner, present[key])
+    if "reward" in settings and "until" in settings:
+        settings |= {key: present.get(key) for key in ("reward", "fade")}
+    if "win_attacks" in present:
+        settings |= {key: present[key] for key in ("win_attacks", "recipes", "entrants")}
