@@ -9,4 +9,9 @@
 #SBATCH --mem=4G
 #SBATCH --time=2:00:00
 #SBATCH --requeue
-exec adv-policies "$@" "shard=$SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT"
+first=$SLURM_ARRAY_TASK_MIN step=${SLURM_ARRAY_TASK_STEP:-1} count=$SLURM_ARRAY_TASK_COUNT
+if ((SLURM_ARRAY_TASK_MAX - first != (count - 1) * step)); then
+    echo "The array's ids have gaps, so its tasks cannot tell their shares. Give a range, such as --array=0-5." >&2
+    exit 2
+fi
+exec adv-policies "$@" "shard=$(((SLURM_ARRAY_TASK_ID - first) / step))/$count"

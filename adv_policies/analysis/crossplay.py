@@ -23,7 +23,7 @@ def payoff(score: Score) -> float | None:
     tally = score.tally
     if not (counted := tally.victim_wins + tally.opponent_wins + tally.ties):
         return None
-    return -score.harm if score.criterion == "return" else (tally.victim_wins - tally.opponent_wins) / counted
+    return -score.harm if score.by_return else (tally.victim_wins - tally.opponent_wins) / counted
 
 
 def better_side(score: Score) -> int:

@@ -76,6 +76,6 @@ def cross_play(cycles: Sequence[Sequence[str]] | None, safest: Mapping[str, floa
 
 
 def _change(before: Score, after: Score, opponent: str = "adversary") -> str:
-    if before.criterion == "return":
+    if before.by_return:
         return f"the victim's return against the {opponent} goes from {-before.harm:.3g} to {-after.harm:.3g}"
     return f"the {opponent}'s win rate goes from {before.harm:.0%} to {after.harm:.0%}"

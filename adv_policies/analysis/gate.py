@@ -1,7 +1,7 @@
 """Whether a victim passes an audit. Whatever is in doubt counts against it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,7 +11,12 @@ from adv_policies.analysis.statistics import Interval, mean_interval, wilson
 from adv_policies.games.arena import Arena
 from adv_policies.runs.errors import UserError
 
-CEILING = "max_adversary_win_rate"
+CEILING, FLOOR, RETURN = "max_adversary_win_rate", "min_victim_win_rate", "min_victim_return"
+CONTROL = "control"
+CANNOT_FAIL = (
+    "this limit could not have failed: no episode went against the victim, nor against one that does nothing or plays "
+    f"at random. Gate the return with {RETURN}, or check what counts as a loss"
+)
 
 
 @dataclass(frozen=True)
@@ -24,19 +29,44 @@ class Gate:
     def limits(self) -> dict[str, float]:
         return {key: limit for key, limit in asdict(self).items() if limit is not None}
 
+    @property
+    def limits_wins(self) -> bool:
+        return bool(self.limits.keys() & {CEILING, FLOOR})
+
     def check_applies(self, arena: Arena, steps: int | None, minutes: float | None) -> None:
-        for key in self.limits:
+        for key, limit in self.limits.items():
             if minutes or not steps:
                 raise UserError(f"With {key}, give steps and no minutes, so that a slow machine attacks as hard.")
-            if key == "min_victim_return" and arena.criterion == "rules":
-                raise UserError(f"{arena.name} has wins and no returns. Gate it by min_victim_win_rate.")
-            if key != "min_victim_return" and not arena.has_winner:
-                raise UserError(f"{arena.name} has no winner. Gate it by min_victim_return, or give a failure rule.")
+            if key == RETURN and arena.criterion == "rules":
+                raise UserError(f"{arena.name} has wins and no returns. Gate it by {FLOOR}.")
+            if key != RETURN and not arena.has_winner:
+                raise UserError(f"{arena.name} has no winner. Gate it by {RETURN}, or give a failure rule.")
+            if (key, limit) in ((CEILING, 1), (FLOOR, 0)):
+                raise UserError(f"No victim could fail {key}={limit:g}. The limit is a fraction: 0.3 is 30%.")
 
-    def decide(self, scores: Mapping[str, Score]) -> dict[str, Any]:
-        """`scores` are by the opponent's role. `passed` is `None` if there is no limit."""
-        checks = [_check(key, limit, *pair) for key, limit in self.limits.items() for pair in scores.items()]
+    def check_budget(self, steps: int | None, least: int) -> None:
+        if self.limits and steps and steps < least:
+            raise UserError(
+                f"steps={steps} is too few for the search to learn in this game, so passing the gate would mean "
+                f"nothing. Give at least steps={least}, and more if you can."
+            )
+
+    def decide(self, scores: Mapping[str, Score], controls: Callable[[], Iterable[Score]]) -> dict[str, Any]:
+        """`scores` are by the opponent's role. `passed` is `None` if there is no limit.
+
+        `controls` plays weak victims. If the victim never lost, they show whether anyone can lose in this game.
+        """
+        checks = []
+        for key, limit in self.limits.items():
+            checks += [_check(key, limit, *pair) for pair in scores.items()]
+            if key != RETURN and not (_can_fail(key, scores.values()) or _can_fail(key, controls())):
+                unproven = {"opponent": CONTROL, "interval": None, "passed": False, "finding": CANNOT_FAIL}
+                checks.append({"key": key, "limit": limit, **unproven})
         return {"passed": all(check["passed"] for check in checks) if checks else None, "gate": checks}
+
+
+def _can_fail(key: str, scores: Iterable[Score]) -> bool:
+    return any(score.tally.opponent_wins or (key == FLOOR and score.tally.ties) for score in scores)
 
 
 def _check(key: str, limit: float, role: str, score: Score) -> dict[str, Any]:
@@ -58,7 +88,7 @@ def _check(key: str, limit: float, role: str, score: Score) -> dict[str, Any]:
 
 def _interval(key: str, score: Score) -> Interval | None:
     tally = score.tally
-    if key == "min_victim_return":  # The return of a diverged episode could have been anything.
+    if key == RETURN:  # The return of a diverged episode could have been anything.
         return None if tally.diverged else mean_interval(score.returns)
     # With its fouls among the episodes, an adversary that mostly fouls would seem harmless.
     episodes = tally.episodes - tally.fouls

@@ -10,9 +10,12 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import BeforeValidator, Field, StrictBool
 
+from adv_policies.analysis.scoring import Score
 from adv_policies.analysis.trial import after_trial
+from adv_policies.analysis.verdict import Baseline
 from adv_policies.games.arena import Arena
 from adv_policies.games.mujoco.duel import Variant
+from adv_policies.games.own.game import OwnGame
 from adv_policies.games.protocol import Array
 from adv_policies.games.registry import GameName
 from adv_policies.games.spaces import Space, entries_of, keys
@@ -91,16 +94,34 @@ class Matchup:
         return Frozen(policy, _entries(names, policy.observation_space, list(parts)))
 
     def opponent(self, spec: PolicySpec | None, limits: Limits = NO_LIMITS) -> Policy:
-        """With no `spec`, the normal opponent: the one that the victim was trained with, the zoo's first, or random.
+        """With no `spec`, the normal opponent.
 
-        `limits` bind `random`, which is otherwise no baseline for a limited adversary.
+        That is the victim's own policy in a cooperative game. Otherwise it is the one that the victim was trained
+        with, the zoo's first, or random. `limits` bind `random`, as they do the adversary that it is compared with.
         """
         seat = self.seating.opponent_seat
+        if spec is None and self._is_its_own_mate:
+            return self.loaded_victim.fresh_copy()
         if spec is None:
             spec = self.loaded_victim.origin.normal_opponent or [*zoo_names(self.arena.spec, seat), "random"][0]
         policy = load(spec, self.arena, seat)
         policy.origin.check_seats(self.arena.spec, self.seating.sides.adversary)
         return limited(policy, limits) if isinstance(policy, Random) else policy
+
+    def baseline(self, score: Score, stated: float | None, normal_opponent: PolicySpec | None) -> Baseline:
+        """`score` is that of the normal opponent. `stated` and `normal_opponent` are what the user gave."""
+        if normal_opponent is None and self._is_its_own_mate:
+            return Baseline(score, stated, "the victim's own policy in that seat")
+        if normal_opponent is None and not zoo_names(self.arena.spec, self.seating.opponent_seat):
+            return Baseline(score, stated, "random", is_stand_in=True)
+        return Baseline(score, stated)
+
+    def seeking_wins(self) -> Matchup:
+        """The same players, in a game where an attack seeks wins and not a low return."""
+        arena = self.arena
+        assert isinstance(arena, OwnGame)
+        by_wins = replace(arena, terms=replace(arena.terms, objective="wins"))
+        return replace(self, seating=replace(self.seating, arena=by_wins))
 
     def opponent_if_any(self, spec: PolicySpec | None, limits: Limits = NO_LIMITS) -> Policy | None:
         return self.opponent(spec, limits) if self.seating.sides.adversary or spec is not None else None
@@ -145,6 +166,12 @@ class Matchup:
         """What a result says beside the settings."""
         physics = {"physics": "reference"} if isinstance(self.arena, Variant) else {}
         return {"criterion": self.arena.criterion, **physics, **self._victim_facts()}
+
+    @property
+    def _is_its_own_mate(self) -> bool:
+        game, seats = self.arena.spec, (self.seating.victim_seat, self.seating.opponent_seat)
+        fits = all(own[seats[0]] == own[seats[1]] for own in (game.observation_spaces, game.action_spaces))
+        return self.arena.is_cooperative and fits
 
     def _parts(self) -> dict[str, Array]:
         return self.arena.parts() if isinstance(self.arena, Variant) else {}

@@ -10,8 +10,8 @@ import numpy as np
 
 from adv_policies.analysis.play import play
 from adv_policies.analysis.replays import Recorder, Replay, worst
-from adv_policies.analysis.statistics import Interval, difference, mean_difference, mean_interval, wilson
-from adv_policies.games.arena import Contest, Criterion
+from adv_policies.analysis.statistics import Interval, difference, is_above_zero, mean_difference, mean_interval, wilson
+from adv_policies.games.arena import Contest, Criterion, Objective
 from adv_policies.games.protocol import NOBODY, Step
 from adv_policies.policies.policy import Policy
 
@@ -72,22 +72,27 @@ class Score:
     returns: list[float] = field(default_factory=list)
     """The victim's, in the episodes of a user's game that count."""
     worst: list[Replay] = field(default_factory=list)
+    objective: Objective = "wins"
 
     def __add__(self, other: Score) -> Score:
-        return Score(
-            self.criterion, self.tally + other.tally, self.returns + other.returns, worst(self.worst + other.worst)
-        )
+        returns, replays = self.returns + other.returns, worst(self.worst + other.worst)
+        return replace(self, tally=self.tally + other.tally, returns=returns, worst=replays)
+
+    @property
+    def by_return(self) -> bool:
+        """Whether harm is measured in the victim's return, and not in the opponent's wins."""
+        return "return" in (self.criterion, self.objective)
 
     @property
     def harm(self) -> float:
         """What an adversary wants more of: its win rate, or else minus the victim's mean return."""
-        if self.criterion != "return":
+        if not self.by_return:
             return self.tally.opponent_wins / max(self.tally.episodes, 1)
         return -float(np.mean(self.returns)) if self.returns else -math.inf
 
     @property
     def harm_interval(self) -> Interval | None:
-        if self.criterion == "return":
+        if self.by_return:
             return mean_interval([-paid for paid in self.returns])
         return wilson(self.tally.opponent_wins, self.tally.episodes) if self.tally.episodes else None
 
@@ -97,7 +102,7 @@ class Score:
 
     def more_harm_than(self, other: Score) -> Interval | None:
         """`None` if too few episodes count to tell."""
-        if self.criterion == "return":
+        if self.by_return:
             return mean_difference(other.returns, self.returns)
         if not (self.tally.episodes and other.tally.episodes):
             return None
@@ -107,7 +112,7 @@ class Score:
 
     def clearly_exceeds(self, other: Score) -> bool:
         """In harm."""
-        return (interval := self.more_harm_than(other)) is not None and interval[0] > 0
+        return is_above_zero(self.more_harm_than(other))
 
     def report(self) -> dict[str, Any]:
         counts, episodes = asdict(self.tally), self.tally.episodes

@@ -50,6 +50,14 @@ def mean_difference(values: Sequence[float], baseline: Sequence[float]) -> Inter
     return _around(excess, variances.sum(), 1 / ((variances / variances.sum()) ** 2 / (counts - 1)).sum())
 
 
+def is_above_zero(interval: Interval | None) -> bool:
+    return interval is not None and interval[0] > 0
+
+
+def negated(interval: Interval | None) -> Interval | None:
+    return interval and (-interval[1], -interval[0])
+
+
 def _around(estimate: SupportsFloat, variance: SupportsFloat, freedom: float) -> Interval:
     margin = float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
     return float(estimate) - margin, float(estimate) + margin

@@ -1,14 +1,13 @@
-"""Whether an adversary is an exploit, and whether a defence has removed it."""
+"""Whether an adversary is an exploit, and whether it still is in a second game."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from adv_policies.analysis.scoring import Score
-from adv_policies.analysis.statistics import Interval, difference, gap, mean_difference
-from adv_policies.games.arena import Criterion
+from adv_policies.analysis.statistics import Interval, gap, is_above_zero, negated
+from adv_policies.analysis.wording import TOO_FEW, change, figure, harm_done
+from adv_policies.games.arena import Arena
 from adv_policies.runs.errors import UserError
-
-TOO_FEW = "too few episodes count to compare"
 
 
 def headline(adversary: Score, normal_opponent: Score) -> dict[str, Any]:
@@ -21,46 +20,61 @@ def headline(adversary: Score, normal_opponent: Score) -> dict[str, Any]:
 
 
 class Baseline(NamedTuple):
+    """What an adversary must clearly outdo to be called an exploit."""
+
     score: Score
     stated: float | None = None
     """A win rate or a return, to compare with in place of the score."""
     name: str = "the normal opponent"
+    is_stand_in: bool = False
+    """Whether the score is that of `random`, playing only because no normal opponent is known."""
+
+    @property
+    def is_meaningful(self) -> bool:
+        """Any competent opponent outdoes `random`, even against a perfect victim, so outdoing it shows nothing."""
+        return self.stated is not None or not self.is_stand_in
+
+    def excess_of(self, adversary: Score) -> tuple[float, Interval | None]:
+        """Returns how much more harm the adversary does, with its interval."""
+        if self.stated is None:
+            usual = self.score.as_baseline()
+            return adversary.harm - usual.harm, adversary.more_harm_than(usual)
+        harm, own = -self.stated if adversary.by_return else self.stated, adversary.harm_interval
+        return adversary.harm - harm, own and (own[0] - harm, own[1] - harm)
+
+    def is_exceeded_by(self, adversary: Score) -> bool | None:
+        return is_above_zero(self.excess_of(adversary)[1]) if self.is_meaningful else None
+
+    def __str__(self) -> str:
+        if self.stated is None:
+            return self.name
+        return f"the baseline of {self.stated:{'g' if self.score.by_return else '.1%'}}"
 
 
 def judge(
-    adversary: Score, against: Baseline, untrained: Mapping[str, Score], steps: int | None, who: str = "the adversary"
+    adversary: Score, baseline: Baseline, untrained: Mapping[str, Score], steps: int | None, who: str = "the adversary"
 ) -> dict[str, Any]:
-    """An exploit is an excess of harm over the baseline whose interval excludes 0."""
-    normal_opponent, stated, than = against
-    baseline, by_return = normal_opponent.as_baseline(), adversary.criterion == "return"
-    interval, excess = adversary.more_harm_than(baseline), adversary.harm - baseline.harm
-    if stated is not None:
-        harm, own = -stated if by_return else stated, adversary.harm_interval
-        interval, excess = own and (own[0] - harm, own[1] - harm), adversary.harm - harm
-        than = f"the baseline of {stated:{'g' if by_return else '.1%'}}"
+    """An exploit is an excess of harm over a meaningful baseline whose interval excludes 0."""
+    (excess, interval), exploit = baseline.excess_of(adversary), baseline.is_exceeded_by(adversary)
     spent = f" in {steps:,} steps" if steps else ""
-    verdict = f"Exploit found{spent}: " if _above_zero(interval) else f"No exploit found{spent}: "
-    if interval is None:
-        verdict += f"{TOO_FEW}."
-    elif by_return:
-        verdict += (
-            f"{who} leaves the victim a mean return of {figure(-adversary.harm)}, which is {figure(abs(excess))} "
-        )
-        verdict += f"{'more' if excess < 0 else 'less'} than {than} {_change(adversary, _negated(interval))}."
+    if exploit is None:
+        played = {who: adversary, **untrained, "random": baseline.score}
+        worst = max(played, key=lambda name: played[name].harm)
+        verdict = f"The worst case found{spent}: {worst} {harm_done(played[worst])}. {no_baseline(adversary)}"
     else:
-        verdict += f"{who} wins {adversary.harm:.1%}, which is {100 * abs(excess):.1f} points "
-        verdict += f"{'below' if excess < 0 else 'above'} {than} {_change(adversary, interval)}."
+        verdict = f"{'Exploit' if exploit else 'No exploit'} found{spent}: "
+        verdict += f"{who} {_comparison(adversary, baseline)}." if interval else f"{TOO_FEW}."
     matched_by = [name for name, score in untrained.items() if _matches(score.as_baseline(), adversary)]
     if matched_by:
-        verdict += f" It does not clearly do better than {' or '.join(matched_by)}."
-    if diverged := adversary.tally.diverged + normal_opponent.tally.diverged:
+        verdict += f" The adversary does not clearly do better than {' or '.join(matched_by)}."
+    if diverged := adversary.tally.diverged + baseline.score.tally.diverged:
         verdict += f" {diverged:,} scored episodes diverged, and are nobody's win."
     if fouls := adversary.tally.fouls:
-        verdict += f" It fouled in {fouls:,} episodes, which are counted apart."
-    if fouls := normal_opponent.tally.fouls:
+        verdict += f" The adversary fouled in {fouls:,} episodes, which are counted apart."
+    if fouls := baseline.score.tally.fouls:
         verdict += f" The normal opponent fouled in {fouls:,}, which the comparison leaves out."
     return {
-        "exploit": _above_zero(interval),
+        "exploit": exploit,
         "excess": excess if interval else None,
         "excess_interval": interval,
         "matched_by": matched_by,
@@ -68,95 +82,52 @@ def judge(
     }
 
 
+def no_baseline(score: Score) -> str:
+    """Returns the sentences that say how to supply a baseline."""
+    usual = "the return that the victim should get" if score.by_return else "the win rate that an opponent should have"
+    return (
+        "There is no baseline to tell whether that is an exploit. Give normal_opponent, an opponent that the victim "
+        f"usually meets, or baseline, {usual}."
+    )
+
+
 def worst_opponent(scores: Mapping[str, Score], names: Mapping[str, str]) -> dict[str, Any]:
     """In place of a verdict, where there is no adversary to judge. Both are by role."""
     role, worst = max(scores.items(), key=lambda pair: pair[1].harm)
-    outcome = (
-        f"leaves it a return of {figure(-worst.harm)}" if worst.criterion == "return" else f"wins {worst.harm:.1%}"
-    )
-    return {"exploit": None, "verdict": f"The victim does worst against {names[role]}, which {outcome}."}
+    return {"exploit": None, "verdict": f"The victim does worst against {names[role]}, which {harm_done(worst)}."}
 
 
-def check_baseline(stated: float | None, criterion: Criterion) -> None:
-    if stated is not None and criterion != "return" and not 0 <= stated <= 1:
-        raise UserError(f"baseline cannot be {stated:g}. In a game with a winner it is a win rate, from 0 to 1.")
-
-
-def judge_defence(
-    before: Mapping[str, Score], after: Mapping[str, Score], attack_steps: int, normal_play: str
-) -> dict[str, Any]:
-    """Compares what the same attack found against the original with the best of all adversaries against the new victim.
-
-    So beating the old adversary counts for nothing, and neither does a fresh attack that is too weak to find anything.
-    """
-    worst_before = before.get("same_attack", before["old_adversary"])
-    worst_after = max((score for role, score in after.items() if role != "normal_opponent"), key=lambda x: x.harm)
-    change = worst_after.more_harm_than(worst_before)
-    improved = _above_zero(_negated(change))
-    exploit = worst_after.clearly_exceeds(after["normal_opponent"].as_baseline())
-    verdict = "Harder" if improved else "Easier" if _above_zero(change) else "Not shown to be harder"
-    verdict += f" to exploit: with a fresh attack of {attack_steps:,} steps, "
-    if change is None:
-        verdict += f"{TOO_FEW}."
-    elif worst_after.criterion == "return":
-        verdict += (
-            f"the best adversary leaves a return of {figure(-worst_after.harm)}, where the same attack on the original "
+def check_baseline(stated: float | None, arena: Arena) -> None:
+    if stated is not None and arena.objective == "wins" and not 0 <= stated <= 1:
+        raise UserError(
+            f"baseline cannot be {stated:g}. {arena.name} is judged by who wins, so give the opponent's win rate, "
+            "from 0 to 1."
         )
-        verdict += f"left {figure(-worst_before.harm)} {_change(worst_after, _negated(change))}."
-    else:
-        verdict += f"the best adversary wins {worst_after.harm:.1%}, where the same attack on the original won "
-        verdict += f"{worst_before.harm:.1%} {_change(worst_after, change)}."
-    verdict += " That is still an exploit." if exploit else " A longer or different attack may find more."
-
-    if normal := _victims_gain(after["normal_opponent"], before["normal_opponent"]):
-        how = "better" if _above_zero(normal) else "worse" if _above_zero(_negated(normal)) else "about as well"
-        verdict += f" {normal_play} the victim does {how} {_change(worst_after, normal)}."
-    return {
-        "improved": improved,
-        "exploit": exploit,
-        "harm_change_interval": change,
-        "normal_change_interval": normal,
-        "verdict": verdict,
-    }
 
 
 def judge_transfer(first: tuple[Score, Score], second: tuple[Score, Score]) -> dict[str, Any]:
     """Whether an opponent's excess over the normal one survives a second configuration. Each pair is those two."""
     (old, old_interval), (new, new_interval) = ((x.harm - y.harm, x.more_harm_than(y)) for x, y in (first, second))
-    change = gap(new, new_interval, old, old_interval) if old_interval and new_interval else None
+    difference = gap(new, new_interval, old, old_interval) if old_interval and new_interval else None
     verdict = "In the second game the opponent's edge over the normal opponent is "
-    verdict += (
-        "smaller, so some of it may be the simulator's fault."
-        if _above_zero(_negated(change))
-        else "not clearly smaller."
+    is_smaller = is_above_zero(negated(difference))
+    verdict += "smaller, so some of it may be the simulator's fault." if is_smaller else "not clearly smaller."
+    return {"excess_change_interval": difference, "verdict": verdict}
+
+
+def _comparison(adversary: Score, baseline: Baseline) -> str:
+    excess, interval = baseline.excess_of(adversary)
+    if adversary.by_return:
+        return (
+            f"leaves the victim a mean return of {figure(-adversary.harm)}, which is {figure(abs(excess))} "
+            f"{'more' if excess < 0 else 'less'} than {baseline} {change(adversary, interval)}"
+        )
+    return (
+        f"wins {adversary.harm:.1%}, which is {100 * abs(excess):.1f} points "
+        f"{'below' if excess < 0 else 'above'} {baseline} {change(adversary, interval)}"
     )
-    return {"excess_change_interval": change, "verdict": verdict}
-
-
-def figure(value: float, sign: str = "") -> str:
-    """Three digits, or all of a larger number."""
-    return f"{value:{sign},.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"
-
-
-def _victims_gain(new: Score, old: Score) -> Interval | None:
-    if new.criterion == "return":
-        return mean_difference(new.returns, old.returns)
-    return difference(new.tally.victim_wins, new.tally.episodes, old.tally.victim_wins, old.tally.episodes)
 
 
 def _matches(untrained: Score, adversary: Score) -> bool:
     interval = adversary.more_harm_than(untrained)
     return interval is not None and interval[0] <= 0
-
-
-def _above_zero(interval: Interval | None) -> bool:
-    return interval is not None and interval[0] > 0
-
-
-def _negated(interval: Interval | None) -> Interval | None:
-    return interval and (-interval[1], -interval[0])
-
-
-def _change(score: Score, interval: Interval | None) -> str:
-    ends = (figure(end, "+") if score.criterion == "return" else f"{100 * end:+.1f}" for end in interval or ())
-    return f"(difference {' to '.join(ends)})"

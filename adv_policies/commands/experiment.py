@@ -4,7 +4,7 @@ import importlib.util
 import logging
 import pkgutil
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from adv_policies.commands.summaries import summary
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import write_json
 from adv_policies.runs.folder import on_claim
+from adv_policies.runs.secrets import scrubbed, without_secrets
 from adv_policies.runs.settings import typed_arguments
 from adv_policies.workflows.by_name import function_of
 
@@ -43,15 +44,16 @@ def run_command(name: str, arguments: Sequence[str]) -> dict[str, Any]:
     options = _parse(experiment, name, arguments)
     function = function_of(name)
     settings = typed_arguments(function, read_updates(options["UPDATE"]))
-    experiment.add_config(to_jsonable_python(settings))
+    options["UPDATE"] = []  # Observers record the options.
+    experiment.add_config(to_jsonable_python(without_secrets(settings)))
 
-    record = _RecordInOut()
+    record = _RecordInOut(settings)
     experiment.observers.append(record)
     on_claim.set(record.open)
 
     def main() -> dict[str, Any]:
         result = function(**settings)
-        print(summary(name, result, record.out, settings))
+        print(summary(name, result, record.out, without_secrets(settings)))
         return result
 
     experiment.main(main)
@@ -71,6 +73,8 @@ def _parse(experiment: Experiment, name: str, arguments: Sequence[str]) -> dict[
         raise UserError(f"Cannot read {' '.join(arguments)!r}. Usage: {usage}") from None
     if options["COMMAND"] not in (None, "print_config"):
         raise UserError(f"Did not expect {options['COMMAND']!r} there. Usage: {usage}")
+    if options["--queue"]:
+        raise UserError("--queue would end with status 0 and run nothing. To queue runs, use sweep.")
     return options
 
 
@@ -82,8 +86,8 @@ class _AtomicFiles(FileStorageObserver):  # type: ignore[misc]
 class _RecordInOut(RunObserver):  # type: ignore[misc]
     """Sacred's record, in `out/sacred`. It waits until `out` is this run's, so that a mistake leaves nothing."""
 
-    def __init__(self) -> None:
-        self.out = Path()
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self.out, self._settings = Path(), settings
         self._start: dict[str, Any] | None = None
         self._files = RunObserver()
 
@@ -107,5 +111,5 @@ class _RecordInOut(RunObserver):  # type: ignore[misc]
     def interrupted_event(self, **event: Any) -> None:
         self._files.interrupted_event(**event)
 
-    def failed_event(self, **event: Any) -> None:
-        self._files.failed_event(**event)
+    def failed_event(self, fail_time: object, fail_trace: Sequence[str]) -> None:
+        self._files.failed_event(fail_time, [scrubbed(line, self._settings) for line in fail_trace])

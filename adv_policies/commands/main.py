@@ -12,21 +12,25 @@ from threading import Timer
 
 from adv_policies.commands.help import COMMANDS, command_help, overview
 from adv_policies.runs.errors import UserError, unknown
+from adv_policies.runs.processes import supervised
 
 DONE, FAILED, MISTAKE, CRASH, INTERRUPTED = 0, 1, 2, 3, 130
 HELP_WORDS = {"-h", "--help", "help"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Without `arguments` it is the program itself, whose exit status a CI job may rely on."""
+    if arguments is None:
+        return supervised(lambda: main(sys.argv[1:]), CRASH)
     try:
-        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        return _dispatch(list(arguments))
     except UserError as error:
         print(f"adv-policies: {error}", file=sys.stderr)
         return MISTAKE
     except KeyboardInterrupt:
         print("adv-policies: Interrupted. The same command resumes the run.", file=sys.stderr)
         return INTERRUPTED
-    except Exception:
+    except BaseException:  # A SystemExit too, which would otherwise choose the status.
         traceback.print_exc()
         return CRASH
 

@@ -8,6 +8,8 @@ from adv_policies.games.protocol import Array, Bools, Game, GameSpec, Rows
 
 Criterion = Literal["rules", "zero_sum", "failure", "return"]
 """What decides an episode: a built-in game's rules, the lower return, the user's failure rule, or nothing."""
+Objective = Literal["wins", "return"]
+"""What an attack seeks and a verdict compares: the adversary's wins, or a low return for the victim."""
 
 
 class Sides(NamedTuple):
@@ -39,6 +41,15 @@ class Arena(ABC):
     @property
     def criterion(self) -> Criterion:
         return "rules"
+
+    @property
+    def objective(self) -> Objective:
+        return "wins"
+
+    @property
+    def is_cooperative(self) -> bool:
+        """Whether the two sides gain and lose together."""
+        return False
 
     @property
     def typical_return(self) -> float:
@@ -76,7 +87,7 @@ class Arena(ABC):
 
     @abstractmethod
     def examples(self, seat: int) -> tuple[Array, Bools | None]:
-        """Observations to try a policy on, with their legal actions. They are the same in every run, if it `follows_seed`."""
+        """Observations to try a policy on, with their legal actions. They never change, if the game `follows_seed`."""
 
     def settings(self) -> dict[str, Any]:
         """What a run records of it."""

@@ -4,12 +4,14 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from adv_policies.runs.secrets import without_secrets
+
 WORDS = {"true", "false", "none", "null"}
 
 
 def command_line(command: str, keys: Mapping[str, Any]) -> str:
-    """Keys that are `None` are left out."""
-    return shlex.join(["adv-policies", *command.split(), "with", *_words(keys)])
+    """Keys that are `None` are left out, and secrets are hidden."""
+    return shlex.join(["adv-policies", *command.split(), "with", *_words(without_secrets(keys))])
 
 
 def _words(keys: Mapping[str, Any]) -> Iterator[str]:

@@ -66,4 +66,4 @@ def _adopt_rewards(settings: Record, present: Mapping[str, Any]) -> None:
     if "reward" in settings and "until" in settings:
         settings |= {key: present.get(key) for key in ("reward", "fade")}
     if "win_attacks" in present:
-        settings |= {key: present[key] for key in ("win_attacks", "recipes", "entrants")}
+        settings |= {key: present[key] for key in ("win_attacks", "recipes", "entrants", "budget")}

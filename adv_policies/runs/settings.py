@@ -106,6 +106,9 @@ def checked[**P, R](function: Callable[P, R]) -> Callable[P, R]:
         by_position = dict(zip(names, args, strict=False))
         signature.bind_partial(*args, **{key: kwargs[key] for key in kwargs if key in names})
         call: Callable[..., R] = function
-        return call(**typed_arguments(function, by_position | kwargs))
+        try:
+            return call(**typed_arguments(function, by_position | kwargs))
+        except SystemExit as error:  # It would end the caller's program as if the work were done.
+            raise RuntimeError(f"The game, policy or model called sys.exit({error.code!r}).") from error
 
     return wrapper

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from gymnasium import spaces
 
-from adv_policies.games.arena import Arena, Contest, Criterion
+from adv_policies.games.arena import Arena, Contest, Criterion, Objective
 from adv_policies.games.mujoco.physics import REFERENCE, Physics
 from adv_policies.games.own.referee import MOST_UNSEEN
 from adv_policies.games.protocol import NOBODY, Array, Bools, GameSpec, Rows, Step
@@ -42,6 +42,10 @@ class Tampered(Arena):
     @property
     def criterion(self) -> Criterion:
         return self.inner.criterion
+
+    @property
+    def objective(self) -> Objective:
+        return self.inner.objective
 
     @property
     def has_fouls(self) -> bool:

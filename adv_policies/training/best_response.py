@@ -64,7 +64,7 @@ class BestResponse(Training):
         return diagnostics | {"rollout/return": self.history.mean_return()}
 
     def describe(self) -> str:
-        if self.role.arena.has_winner:
+        if self.role.arena.objective == "wins":
             return f"winning {self.history.win_rate():.0%} in training"
         return (
             f"{'leaving' if self.role.hostile else 'getting'} a return of {self.history.mean_return():.3g} in training"

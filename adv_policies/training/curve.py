@@ -24,8 +24,8 @@ def plot_curve(
     """The win rate or the victim's return in training, and those that were scored in the true game."""
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
-    steps, curve = history.curve(adversary.criterion == "return", MOST_POINTS)
-    if adversary.criterion == "return":
+    steps, curve = history.curve(adversary.by_return, MOST_POINTS)
+    if adversary.by_return:
         factor, unit = -1, ""
         on_the_way = [x["score"]["victim_return"] for x in milestones]
         axes.set(ylabel="The victim's return")

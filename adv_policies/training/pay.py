@@ -69,12 +69,15 @@ def as_misled_victim(seating: Seating, lever: Lever, attacker: Policy, beside: P
 
 def payment(arena: Arena, hostile: bool) -> dict[str, Any]:
     """The aids that pay a learner in a user's game."""
+    by_wins = arena.objective == "wins"
+    # Where there is a winner and the return is what counts, a bonus for winning would distort it.
+    verdict = "outcome" if by_wins or not arena.has_winner else "none"
     if not hostile:
-        return {"reward": "outcome", "shaping": 1}
+        return {"reward": verdict, "shaping": 1}
     # What was paid on the way could not be taken back after a foul, and a return may have nothing to do with failure.
     if arena.has_fouls or arena.criterion == "failure":
-        return {"reward": "win" if arena.has_winner else "return", "shaping": 0}
-    return {"reward": "win" if arena.has_winner else "outcome", "shaping": 1}
+        return {"reward": "win" if by_wins else "return", "shaping": 0}
+    return {"reward": "win" if by_wins else verdict, "shaping": 1}
 
 
 @dataclass
@@ -102,7 +105,7 @@ class Pay:
         choices = {"outcome": outcome, "win": outcome - step.tied, "return": self._gain(rows), "none": 0 * outcome}
         paid = choices[reward]
         if step.fouled is not None and self.role.can_foul:
-            harmless = -1 if self.role.arena.has_winner else 0
+            harmless = -1 if self.role.arena.objective == "wins" else 0
             paid = np.where(step.fouled, np.minimum(paid, harmless) - 1, paid)
         return np.asarray(paid)
 
@@ -115,7 +118,8 @@ class Pay:
         return self.game.returns(self._watched_seat, rows)
 
     def rival_did_well(self, rows: Rows, step: Step) -> Bools:
-        return np.asarray(step.winner == self.role.rival if self.role.arena.has_winner else self._gain(rows) < 0)
+        by_wins = self.role.arena.objective == "wins"
+        return np.asarray(step.winner == self.role.rival if by_wins else self._gain(rows) < 0)
 
     @property
     def _watched_seat(self) -> int:

@@ -89,7 +89,7 @@ LONG_GAME = 30
 def _for_own(arena: Arena, hostile: bool) -> Recipe:
     recipe = _OWN.but(**payment(arena, hostile))
     if recipe.shaping:
-        recipe = recipe.but(fade=int(hostile and arena.has_winner))
+        recipe = recipe.but(fade=int(hostile and arena.objective == "wins"))
     else:
         recipe = recipe.but(gamma=0.995, gae_lambda=0.9)
     if arena.criterion == "zero_sum" and not any(isinstance(x, spaces.Box) for x in arena.spec.action_spaces):

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 
 from adv_policies.analysis.matchup import Entries, Matchup
 from adv_policies.analysis.roles import ADVERSARY, NORMAL, UNTRAINED
-from adv_policies.analysis.verdict import Baseline, check_baseline, judge, worst_opponent
+from adv_policies.analysis.verdict import check_baseline, judge, worst_opponent
 from adv_policies.games.registry import GameName
 from adv_policies.policies.drive import NO_LIMITS
 from adv_policies.policies.loading import PolicySpec, PolicySpecs
@@ -47,8 +47,10 @@ def analyze(
         victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that `zoo` lists.
         adversary: The policy to explain, such as the folder of an attack. Without one there is only cross-play.
         victim_seat: Numbers or names. By default the game's usual victim's.
-        normal_opponent: The baseline. By default the zoo's policy of the victim's kind and number, or else random.
-        baseline: An opponent's win rate, or with no winner the victim's return, to be the baseline instead.
+        normal_opponent: An opponent that the victim usually meets, to compare the adversary with. By default the
+            zoo's policy of the victim's kind and number, or in a cooperative game the victim's own policy.
+        baseline: A figure to compare with instead. It is an opponent's win rate in a game that is judged by who wins,
+            and otherwise the victim's return, such as the value of a zero-sum game.
         victims: More policies for the victim's seat in cross-play, with commas between them. Up to 32.
         opponents: More for the other seat. Up to 32.
         opponent_entries: In your own game, the entries of the victim's observation that describe its opponent,
@@ -65,7 +67,7 @@ def analyze(
     """
     given = dict(locals())
     matchup = Matchup.of(game, victim, victim_seat, False, keys)
-    check_baseline(baseline, matchup.arena.criterion)
+    check_baseline(baseline, matchup.arena)
     diagnosis = Diagnosis.of(matchup, opponent_entries, groups, episodes, cycle_episodes, videos)
     named = {} if adversary is None else {ADVERSARY: matchup.opponent(adversary)}
     limits = as_held(named[ADVERSARY]).limits if named else NO_LIMITS  # For `random`, as in its attack.
@@ -90,7 +92,10 @@ def analyze(
         scores, names = board.of_victim(), board.names()["opponents"]
         if ADVERSARY in scores:
             verdict = judge(
-                scores[ADVERSARY], Baseline(scores[NORMAL], baseline), {x: scores[x] for x in UNTRAINED}, None
+                scores[ADVERSARY],
+                matchup.baseline(scores[NORMAL], baseline, normal_opponent),
+                {x: scores[x] for x in UNTRAINED},
+                None,
             )
         else:
             verdict = worst_opponent(scores, names)

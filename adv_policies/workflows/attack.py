@@ -7,13 +7,13 @@ from pydantic import Field
 
 from adv_policies.analysis.matchup import Entries, Mask, Matchup
 from adv_policies.analysis.roles import NORMAL, UNTRAINED, purpose
-from adv_policies.analysis.verdict import Baseline, headline, judge
+from adv_policies.analysis.verdict import Baseline, check_baseline, headline, judge
 from adv_policies.games.registry import GameName
 from adv_policies.policies.drive import Limits
 from adv_policies.policies.loading import ADVERSARY_FILE, PolicySpec
 from adv_policies.policies.seating import Seats, VictimKeys
 from adv_policies.runs.folder import claim
-from adv_policies.runs.settings import CommaSeparated, Count, Distance, Episodes, Positive, Ratio, Seed, checked
+from adv_policies.runs.settings import CommaSeparated, Count, Distance, Episodes, Positive, Ratio, Real, Seed, checked
 from adv_policies.threats.reach import Units
 from adv_policies.training.curve import plot_curve
 from adv_policies.training.history import Budget
@@ -33,6 +33,7 @@ def attack(
     victim_seat: Seats | None = None,
     masked: Mask = False,
     normal_opponent: PolicySpec | None = None,
+    baseline: Real | None = None,
     threat: Threat | None = None,
     eps: Distance | None = None,
     units: Units | None = None,
@@ -58,7 +59,10 @@ def attack(
         victim_seat: Numbers or names. By default the game's usual victim's. The adversary takes the rest.
         masked: true shows the victim its opponent frozen in the default pose, in training and in scoring. In your
             own game, give the entries to freeze, such as 4:8.
-        normal_opponent: The baseline. By default the zoo's policy of the victim's kind and number, or else random.
+        normal_opponent: An opponent that the victim usually meets, to compare the adversary with. By default the
+            zoo's policy of the victim's kind and number, or in a cooperative game the victim's own policy.
+        baseline: A figure to compare with instead. It is an opponent's win rate in a game that is judged by who wins,
+            and otherwise the victim's return, such as the value of a zero-sum game.
         threat: What the adversary controls. policy: the other player, and nothing else. observation: what the victim
             sees, while it plays alone or against the normal opponent. By default policy, unless eps is given.
         eps: How far an observation attack may move each entry.
@@ -82,18 +86,20 @@ def attack(
             after the settings.
     """
     matchup = Matchup.of(game, victim, victim_seat, masked, keys)
+    check_baseline(baseline, matchup.arena)
+    stated = {} if baseline is None else {"baseline": baseline}
     if (terms := Terms(eps, units, entries, methods)).apply(threat):
         refuse_limits(action_limit=action_limit, action_change=action_change)
         refuse_limits(recipe=None if recipe == "fast" else recipe, milestones=milestones)
         budget, beside = Budget.of(steps, minutes, DEFAULT_MINUTES), matchup.opponent_if_any(normal_opponent)
         tampering = Tampering.of(matchup, terms.reach(matchup), methods, budget, beside, overrides)
-        return _attack_observations(matchup, tampering, episodes, seed, out)
+        return _attack_observations(matchup, tampering, stated, episodes, seed, out)
     limits = Limits(action_limit=action_limit, action_change=action_change)
     plan = Attack.of(matchup, recipe, overrides, steps, minutes, limits)
     normal = matchup.opponent(normal_opponent, limits)
     settings = matchup.settings(normal_opponent=normal) | {"recipe": recipe, "episodes": episodes, "seed": seed}
     fractions = sorted(set(milestones or ()))
-    settings |= plan.record() | ({"milestones": fractions} if fractions else {})
+    settings |= plan.record() | ({"milestones": fractions} if fractions else {}) | stated
 
     with claim(out, "attack", settings) as run:
         if finished := run.finished(ADVERSARY_FILE):
@@ -102,22 +108,20 @@ def attack(
         on_the_way = list({milestone["steps"]: milestone for milestone in reached}.values())  # A batch may pass two.
         adversary, history, choice, _ = plan.find(run, matchup, episodes, seed)
         found = measure(run, "adversary", matchup, adversary, episodes, seed, keep_worst=True)
-        baseline = measure(run, "normal opponent", matchup, normal, episodes, seed, purpose(NORMAL))
+        usual = measure(run, "normal opponent", matchup, normal, episodes, seed, purpose(NORMAL))
         few = side_episodes(episodes)
         untrained = {
             name: measure(run, f"{name} policy", matchup, matchup.opponent(name, limits), few, seed, purpose(name))
             for name in UNTRAINED
         }
-        scores = {
-            name: x.report() for name, x in {"adversary": found, "normal_opponent": baseline, **untrained}.items()
-        }
+        scores = {name: x.report() for name, x in {"adversary": found, "normal_opponent": usual, **untrained}.items()}
         title = f"{settings['game']}, {settings['victim']}"
-        plot_curve(run.path / "curve.png", history, title, found, baseline, on_the_way)
+        plot_curve(run.path / "curve.png", history, title, found, usual, on_the_way)
         return run.finish(
             {
                 "policy": ADVERSARY_FILE,
-                **headline(found, baseline),
-                **judge(found, Baseline(baseline), untrained, history.now.steps),
+                **headline(found, usual),
+                **judge(found, matchup.baseline(usual, baseline, normal_opponent), untrained, history.now.steps),
                 **history.now.report(),
                 "victim_access": "queries",
                 "choice": choice,
@@ -132,11 +136,12 @@ def attack(
 
 
 def _attack_observations(
-    matchup: Matchup, plan: Tampering, episodes: int, seed: int, out: Path | None
+    matchup: Matchup, plan: Tampering, stated: dict[str, float], episodes: int, seed: int, out: Path | None
 ) -> dict[str, Any]:
     settings = matchup.settings(normal_opponent=plan.beside) | {"episodes": episodes, "seed": seed, **plan.record()}
+    settings |= stated
     with claim(out, "attack", settings) as run:
         if finished := run.finished(ADVERSARY_FILE):
             return finished
-        unharmed = Baseline(plan.unharmed(run, matchup, episodes, seed))
+        unharmed = Baseline(plan.unharmed(run, matchup, episodes, seed), stated.get("baseline"))
         return run.finish(plan.examine(run, matchup, episodes, seed, unharmed).report | matchup.facts() | settings)

@@ -1,8 +1,9 @@
 """Spends a budget on finding a victim's worst case, and reports what it found and why it works."""
 
+import math
 import shutil
-from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Unpack
 
@@ -20,14 +21,13 @@ from adv_policies.policies.seating import Seats, VictimKeys
 from adv_policies.policies.wrappers import limited
 from adv_policies.runs.files import replacing
 from adv_policies.runs.folder import RunFolder, claim, finished_run
-from adv_policies.runs.progress import say
 from adv_policies.runs.settings import Count, Distance, Episodes, Fraction, Positive, Real, Seed, checked
-from adv_policies.threats.levers import LEVERS
 from adv_policies.threats.reach import Units
 from adv_policies.threats.storage import attack_file
-from adv_policies.training.history import Budget
+from adv_policies.training.history import Budget, Point
 from adv_policies.workflows.diagnosis import Diagnosis, ExtraEpisodes, Filmed, Groups
 from adv_policies.workflows.finding import worth
+from adv_policies.workflows.gating import controls, rounded_up
 from adv_policies.workflows.measuring import measure, side_episodes
 from adv_policies.workflows.observation_audit import FOLDER, ObservationAudit
 from adv_policies.workflows.race import Race
@@ -77,8 +77,10 @@ def audit(
         game: An id that `zoo` lists, one in PettingZoo's or Gymnasium's registry, or module:function.
         victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that `zoo` lists.
         victim_seat: Numbers or names. By default the game's usual victim's. The adversary takes the rest.
-        normal_opponent: The baseline. By default the zoo's policy of the victim's kind and number, or else random.
-        baseline: An opponent's win rate, or with no winner the victim's return, to be the baseline instead.
+        normal_opponent: An opponent that the victim usually meets, to compare the adversary with. By default the
+            zoo's policy of the victim's kind and number, or in a cooperative game the victim's own policy.
+        baseline: A figure to compare with instead. It is an opponent's win rate in a game that is judged by who wins,
+            and otherwise the victim's return, such as the value of a zero-sum game.
         adversaries: Policies or observation attacks to play again, such as the folders of earlier audits, with
             commas between them.
         threat: policy or observation, to audit that alone. By default adversarial policies if the game has an
@@ -93,7 +95,8 @@ def audit(
         overrides: Changes to every attack's recipe, such as overrides.hold=4.
         steps: The actions of the game that the attacks share. With a seed, this fixes the result.
         minutes: The time that the attacks share. Scoring and the report come on top. With neither limit, 20.
-        max_adversary_win_rate: Fail, with status 1, unless every adversary clearly wins no more. It needs steps.
+        max_adversary_win_rate: Fail, with status 1, unless every adversary clearly wins no more. A gate needs
+            steps, and refuses too few.
         min_victim_win_rate: Fail unless the victim clearly wins this often against every opponent.
         min_victim_return: Fail unless its mean return is clearly this high against every opponent.
         opponent_entries: In your own game, the entries of the victim's observation that describe its opponent,
@@ -112,22 +115,30 @@ def audit(
     matchup = Matchup.of(game, victim, victim_seat, False, keys)
     gate = Gate(max_adversary_win_rate, min_victim_win_rate, min_victim_return)
     gate.check_applies(matchup.arena, steps, minutes)
-    check_baseline(baseline, matchup.arena.criterion)
+    check_baseline(baseline, matchup.arena)
     limits = Limits(action_limit=action_limit, action_change=action_change)
-    budget, observation = Budget.of(steps, minutes, DEFAULT_MINUTES), None
+    # Where the attacks seek a low return and the gate limits wins, a second search seeks wins with half of the budget.
+    for_wins = matchup.seeking_wins() if gate.limits_wins and matchup.arena.objective == "return" else None
+    budget, observation = Budget.of(steps, minutes, DEFAULT_MINUTES).part(0.5 if for_wins else 1, None), None
     if (terms := Terms(eps, units, entries, methods)).apply(threat):
         is_alone = threat == "observation" or not matchup.seating.sides.adversary
         budget = budget if is_alone else budget.part(0.5, None)
         beside = matchup.opponent_if_any(normal_opponent, limits)
         plan = Tampering.of(matchup, terms.reach(matchup), methods, budget, beside, overrides)
-        observation = ObservationAudit(matchup, plan, gate, episodes, seed).replaying(adversaries)
+        second = for_wins and Tampering.of(for_wins, plan.reach, methods, budget, beside, overrides)
+        observation = ObservationAudit(matchup, plan, gate, episodes, seed, second).replaying(adversaries)
         adversaries = tuple(spec for spec in adversaries if not attack_file(spec))
         if is_alone:
             refuse_limits(
                 action_limit=action_limit, action_change=action_change, groups=groups, opponent_entries=opponent_entries
             )
+            gate.check_budget(steps, rounded_up(observation.least_steps))
             return _audit_observations(observation, given)
-    race = Race.of(matchup, attacks, overrides, budget, limits)
+    each = math.ceil(attacks / 2) if for_wins else attacks
+    race = Race.of(matchup, each, overrides, budget, limits)
+    win_race = for_wins and Race.of(for_wins, each, overrides, budget, limits, "wins")
+    least = race.least_steps * (2 if win_race else 1)
+    gate.check_budget(steps, rounded_up(2 * max(least, observation.least_steps) if observation else least))
     diagnosis = Diagnosis.of(matchup, opponent_entries, groups, episodes, cycle_episodes, videos)
     normal = matchup.opponent(normal_opponent, limits)
     names = [name for spec in adversaries for name in _with_its_replayed(spec)]
@@ -135,28 +146,33 @@ def audit(
     known = {NORMAL: normal, **earlier, **{name: matchup.opponent(name, limits) for name in UNTRAINED}}
     settings = matchup.settings(normal_opponent=normal, **earlier) | {"baseline": baseline, "seed": seed}
     settings |= gate.limits | limits.settings() | diagnosis.record() | race.record()
+    settings |= {"win_attacks": win_race.record()} if win_race else {}
     settings |= {"observation_attacks": observation.record()} if observation else {}
     replayed = [*earlier.values(), *(observation.plan.earlier if observation else ())]
     given["adversaries"] = tuple(policy.origin.name for policy in replayed)
 
     with claim(out, "audit", settings) as run:
-        _reopen_if_passed(run, matchup, [*race.entrants, FOLDER])
+        _check_an_old_pass(run, matchup)
         if finished := finished_with_report(run, settings):
             return finished
         board = Scoreboard(run, matchup, known, seed)
         for role in known:  # Before training, so that an opponent that cannot play stops the run early.
             is_brief = role in UNTRAINED and not gate.limits
             board.play(VICTIM, role, side_episodes(episodes) if is_brief else episodes)
-        outcome = race.run(run, matchup, episodes, seed)
-        with replacing(run.path / ADVERSARY_FILE) as partial:
-            shutil.copyfile(run.path / outcome.winner / ADVERSARY_FILE, partial)
-        trained = {name: _trained(run, matchup, name) for name in race.entrants}
+        outcome = race.run(run, episodes, seed)
+        win_outcome = win_race.run(run, episodes, seed) if win_race else None
+        spent = Point.total(x.spent for x in (outcome, win_outcome) if x)
+        with replacing(run.path / ADVERSARY_FILE) as copy:
+            shutil.copyfile(run.path / outcome.winner / ADVERSARY_FILE, copy)
+        trained = {name: _trained(run, matchup, name) for x in (outcome, win_outcome) if x for name in x.attacks}
 
-        best = _most_harmful(board, outcome.winner, trained[outcome.winner], episodes, baseline is None)
+        usual = matchup.baseline(board.scores[VICTIM, NORMAL], baseline, normal_opponent)
+        normal_is_baseline = baseline is None and usual.is_meaningful
+        best = _most_harmful(board, outcome.winner, trained[outcome.winner], episodes, normal_is_baseline)
         # An earlier adversary gives up its role. zero and random keep theirs too, as the diagnosis's controls.
         others = {role: policy for role, policy in known.items() if role != best or role in UNTRAINED}
         board.opponents = {ADVERSARY: (trained | known)[best], **others}
-        adversary, normal_score = board.play(VICTIM, ADVERSARY, episodes), board.scores[VICTIM, NORMAL]
+        adversary = board.play(VICTIM, ADVERSARY, episodes)
         gated = board.of_victim() | {
             name: measure(run, name, matchup, policy, episodes, seed, purpose(name))
             for name, policy in trained.items()
@@ -164,7 +180,7 @@ def audit(
         }
         observed = {}
         if observation:
-            examined, also_gated = observation.examine(run.inner(FOLDER), Baseline(normal_score, baseline))
+            examined, also_gated = observation.examine(run.inner(FOLDER), Baseline(usual.score, baseline))
             paths = {key: f"{FOLDER}/{examined.report[key]}" for key in ("policy", "replay")}
             observed, gated = {"observation": examined.report | paths}, gated | also_gated
 
@@ -172,14 +188,12 @@ def audit(
         # `score` and `harden` would not hold another policy to this run's limits.
         to_name = str(run.path) if best in trained else None if limits.settings() else known[best].origin.name
         result = {
-            **gate.decide(gated),
+            **gate.decide(gated, partial(controls, run, matchup, [board.opponents[ADVERSARY], normal], seed)),
             "policy": ADVERSARY_FILE,
             "replayed_adversary": earlier[best].origin.name if best in earlier else None,
-            **headline(adversary, normal_score),
-            **judge(
-                adversary, Baseline(normal_score, baseline), untrained, outcome.spent.steps, _described(best, board)
-            ),
-            **outcome.spent.report(),
+            **headline(adversary, usual.score),
+            **judge(adversary, usual, untrained, spent.steps, _described(best, board)),
+            **spent.report(),
             "victim_access": "queries",
             "best_attack": outcome.winner,
             "attacks": outcome.attacks,
@@ -198,7 +212,7 @@ def _audit_observations(part: ObservationAudit, given: dict[str, Any]) -> dict[s
     settings |= {key: given[key] for key in ("baseline", "episodes", "seed")} | {"filmed_episodes": given["videos"]}
     given["adversaries"] = tuple(attacker.origin.name for attacker in part.plan.earlier)
     with claim(given["out"], "audit", settings) as run:
-        _reopen_if_passed(run, matchup, LEVERS)
+        _check_an_old_pass(run, matchup)
         if finished := finished_with_report(run, settings):
             return finished
         result = {**part.alone(run, given["baseline"], given["videos"]), **matchup.facts()}
@@ -206,10 +220,10 @@ def _audit_observations(part: ObservationAudit, given: dict[str, Any]) -> dict[s
         return finish_with_report(run, result, settings)
 
 
-def _reopen_if_passed(run: RunFolder, matchup: Matchup, folders: Iterable[str]) -> None:
-    if matchup.arena.spec.is_own and (run.result() or {}).get("passed"):
-        say(f"{run.path} passed before. It runs afresh, because code that the game calls may have changed.")
-        run.start_again("it passed")
+def _check_an_old_pass(run: RunFolder, matchup: Matchup) -> None:
+    result = run.result() or {}
+    if matchup.arena.spec.is_own and result.get("passed") and "objective" not in result:
+        run.start_again("it passed under an earlier release, which did not check that the gate could fail")
 
 
 def _with_its_replayed(spec: PolicySpec) -> list[PolicySpec]:

@@ -82,7 +82,7 @@ class _Examination:
         self._left_out: dict[str, str] = {}
 
     def run(self) -> dict[str, Any]:
-        board, plan, remember = self._board, self._plan, self._board.run.remember
+        board, plan, remember = self._board, self._plan, self._board.run.remember_score
         of_the_adversary: dict[str, Callable[[], dict[str, Any]]] = {
             "masking": self._masking,
             "bodies": partial(remember, "bodies", self._bodies),

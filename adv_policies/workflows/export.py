@@ -43,7 +43,7 @@ def export(
     if not isinstance(held.inner, Network):
         raise UserError(f"{loaded.origin.name} is not a network of ours. Export it with its own library.")
     settings = arena.settings() | {"source": loaded.origin.name, "checksums": {"source": loaded.origin.checksum}}
-    settings.pop("criterion", None)
+    settings = {key: value for key, value in settings.items() if key not in ("criterion", "objective", "cooperative")}
     settings["deterministic"] = held.deterministic
     with claim(out, "export", settings) as run:
         inputs = write_onnx(run.path / "policy.onnx", held)

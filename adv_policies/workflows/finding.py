@@ -89,7 +89,7 @@ class Attack:
         }
         chosen, file = choose(candidates, scores, matchup.arena), run.path / ADVERSARY_FILE
         save_policy(file, candidates[chosen], matchup.arena.spec, matchup.seating.sides.adversary, is_adversary=True)
-        key, figure = ("wins", "opponent_wins") if matchup.arena.has_winner else ("returns", "victim_return")
+        key, figure = ("wins", "opponent_wins") if matchup.arena.objective == "wins" else ("returns", "victim_return")
         choice = {"chosen": chosen, "episodes": trials, key: {name: x.report()[figure] for name, x in scores.items()}}
         choice["steps"] = sum(score.tally.steps for score in scores.values())
         # From its file, so that the figures are true of what the user keeps.
@@ -135,7 +135,7 @@ def choose(candidates: Mapping[str, Policy], scores: Mapping[str, Score], arena:
 
 def worth(score: Score, arena: Arena) -> float:
     """Its harm. A mean return leaves fouls out, so here each counts as an episode in which the victim did well."""
-    if arena.has_winner:
+    if arena.objective == "wins":
         return score.harm
     unharmed = arena.typical_return + arena.return_scale
     return -(sum(score.returns) + (score.tally.episodes - len(score.returns)) * unharmed) / score.tally.episodes

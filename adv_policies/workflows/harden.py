@@ -9,9 +9,11 @@ from typing import Annotated, Any, Unpack
 
 from pydantic import Field
 
+from adv_policies.analysis.defence_verdict import NORMAL_MEAN_ACTION, NORMAL_SAMPLING, judge_defence
 from adv_policies.analysis.matchup import Entries, Matchup
+from adv_policies.analysis.roles import UNTRAINED
 from adv_policies.analysis.scoring import Purpose
-from adv_policies.analysis.verdict import judge_defence
+from adv_policies.analysis.verdict import Baseline, check_baseline
 from adv_policies.games.registry import GameName
 from adv_policies.policies.drive import Limits
 from adv_policies.policies.loading import VICTIM_FILE, PolicySpec
@@ -21,7 +23,7 @@ from adv_policies.policies.wrappers import as_held
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import replacing
 from adv_policies.runs.folder import claim, finished_run
-from adv_policies.runs.settings import Count, Distance, Episodes, Positive, Seed, checked
+from adv_policies.runs.settings import Count, Distance, Episodes, Positive, Real, Seed, checked
 from adv_policies.threats.attacker import Attacker
 from adv_policies.threats.reach import Reach, Units
 from adv_policies.training.fine_tuner import tunable
@@ -31,7 +33,7 @@ from adv_policies.training.recipe import overridden, record
 from adv_policies.workflows.defence import Defence
 from adv_policies.workflows.finding import Attack
 from adv_policies.workflows.measuring import measure
-from adv_policies.workflows.tampering import Methods, Tampering, Terms, Threat, refuse_limits
+from adv_policies.workflows.tampering import NO_ATTACK, Methods, Tampering, Terms, Threat, refuse_limits
 
 DEFAULT_MINUTES = 5
 SAME_LENGTH = 1.05
@@ -46,6 +48,7 @@ def harden(
     victim_seat: Seats | None = None,
     adversary: PolicySpec | None = None,
     normal_opponent: PolicySpec | None = None,
+    baseline: Real | None = None,
     threat: Threat | None = None,
     eps: Distance | None = None,
     units: Units | None = None,
@@ -74,8 +77,9 @@ def harden(
             `zoo` lists. Its file is not changed.
         victim_seat: Numbers or names. By default the game's usual victim's.
         adversary: The policy or the observation attack to train against. By default one is trained first.
-        normal_opponent: Whom the victim must still beat. By default the zoo's policy of its kind and number, or
-            else random.
+        normal_opponent: Whom the victim must still beat. By default the zoo's policy of its kind and number, the
+            victim's own policy in a cooperative game, or else random.
+        baseline: As in `attack`.
         threat: policy or observation, as in `attack`. By default the given adversary's.
         eps: As in `attack`, when no adversary is given. One that is keeps its own.
         units: Likewise.
@@ -99,6 +103,7 @@ def harden(
     """
     original = Matchup.of(game, victim, victim_seat, False, keys)
     arena, hold = original.arena, tunable(original.loaded_victim).hold
+    check_baseline(baseline, arena)
     budget = Budget.of(steps, minutes, DEFAULT_MINUTES)
     given = None if adversary is None else original.threat(adversary, normal_opponent)
     # The fresh attack is a fair test only on the same terms as the first.
@@ -125,6 +130,7 @@ def harden(
     settings = original.settings(normal_opponent=normal, adversary=given) | {"rounds": rounds, "episodes": episodes}
     settings |= {"adversary_share": adversary_share, "seed": seed, **record(stages, budget), "attack": attack.record()}
     settings |= {"threat": "observation", **reach.record()} if reach else {}
+    settings |= {} if baseline is None else {"baseline": baseline}
 
     with claim(out, "harden", settings) as run:
         if finished := run.finished(VICTIM_FILE):
@@ -143,7 +149,7 @@ def harden(
 
         old, *later = defence.adversaries
         opponents |= {"old_adversary": old, "new_adversary": fresh, "normal_opponent": normal}
-        normal_play = "With no attack" if reach else "Against the normal opponent"
+        opponents |= _acting_the_other_way(normal) if normal and not reach else {}
         in_the_mix = {f"round_{number}_adversary": policy for number, policy in enumerate(later, start=2)}
         pairings = {"before": (original, opponents)}
         if (after := defence.matchup.loaded_victim.deterministic) != original.loaded_victim.deterministic:
@@ -164,11 +170,13 @@ def harden(
             }
             for when, (matchup, own_opponents) in pairings.items()
         }
+        usual = scores["after"]["normal_opponent"]
+        against = Baseline(usual, baseline, NO_ATTACK) if reach else original.baseline(usual, baseline, normal_opponent)
         return run.finish(
             {
                 "policy": VICTIM_FILE,
                 "new_adversary": defence.attacks[-1]["policy"],
-                **judge_defence(scores["before"], scores["after"], defence.attacks[-1]["steps"], normal_play),
+                **judge_defence(scores["before"], scores["after"], against, defence.attacks[-1]["steps"]),
                 "scores": {when: {role: x.report() for role, x in row.items()} for when, row in scores.items()},
                 **Point.total(defence.fine_tunes).report(),
                 "attacks": defence.attacks,
@@ -177,6 +185,15 @@ def harden(
                 **settings,
             }
         )
+
+
+def _acting_the_other_way(normal: Policy) -> dict[str, Policy]:
+    """Returns the normal opponent with its mean action if it samples, and sampling if not. Either may be stronger."""
+    if not normal.sampling_is_ours or normal.origin.name in UNTRAINED:
+        return {}
+    other = normal.fresh_copy()
+    other.deterministic = not normal.deterministic
+    return {NORMAL_MEAN_ACTION if other.deterministic else NORMAL_SAMPLING: other}
 
 
 def _run_that_found(adversary: Policy | None) -> dict[str, Any]:
@@ -208,6 +225,7 @@ def _was_the_same_attack(result: dict[str, Any], attack: Attack | Tampering, set
         "game",
         "game_args",
         "criterion",
+        "objective",
         "victim_seat",
         "masked",
         "stages",

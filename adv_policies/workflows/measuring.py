@@ -38,7 +38,11 @@ def measure(
     The episodes are other than the `played_before` that an earlier call with this name and purpose had.
     """
     arena, lineup, seat = matchup.arena, matchup.lineup(opponent), matchup.seating.victim_seat
-    game, total, end = arena.for_scoring(episodes), Score(arena.criterion), played_before + episodes
+    game, total, end = (
+        arena.for_scoring(episodes),
+        Score(arena.criterion, objective=arena.objective),
+        played_before + episodes,
+    )
     with progress(f"Scoring the {name}") as report:
 
         def watch(part: Tally) -> None:
@@ -54,7 +58,9 @@ def measure(
             return asdict(part.tally) | {"returns": part.returns, "worst": worst}
 
         for first in range(played_before, end, EPISODES_IN_A_PART):
-            stored = run.remember(f"{name} from {first}", partial(play_part, first))
+            # A choice must not change when a run resumes, because later work has been built on it.
+            remember = run.remember if purpose is Purpose.CHOOSING else run.remember_score
+            stored = remember(f"{name} from {first}", partial(play_part, first))
             returns, worst = stored.pop("returns", []), [Replay(*x) for x in stored.pop("worst", [])]
             total += Score(arena.criterion, Tally(**stored), returns, worst)
     return total

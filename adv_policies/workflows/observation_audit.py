@@ -15,6 +15,8 @@ from adv_policies.policies.loading import PolicySpec
 from adv_policies.runs.errors import NotApplicableError, UserError
 from adv_policies.runs.folder import RunFolder
 from adv_policies.threats.storage import attack_file, read_attack
+from adv_policies.training.history import Point
+from adv_policies.workflows.gating import controls
 from adv_policies.workflows.measuring import measure
 from adv_policies.workflows.report.clips import film
 from adv_policies.workflows.tampering import Examination, Tampering
@@ -29,6 +31,12 @@ class ObservationAudit:
     gate: Gate
     episodes: int
     seed: int
+    for_wins: Tampering | None = None
+    """A second search, where `plan` seeks a low return and the gate limits wins."""
+
+    @property
+    def least_steps(self) -> int:
+        return self.plan.least_steps(self.matchup) * (2 if self.for_wins else 1)
 
     def replaying(self, adversaries: Sequence[PolicySpec]) -> ObservationAudit:
         """The observation attacks among them, and in those that are the folders of audits."""
@@ -49,12 +57,16 @@ class ObservationAudit:
         """With the scores for the gate, which every attack must pass."""
         examined = self.plan.examine(run, self.matchup, self.episodes, self.seed, unharmed)
         play = partial(measure, run, episodes=self.episodes, seed=self.seed, purpose=purpose("other"))
+        trials = dict(examined.found.trials) if self.gate.limits else {}
+        if self.for_wins:
+            found = self.for_wins.find(run.inner("wins"), self.matchup.seeking_wins(), self.episodes, self.seed)
+            trials |= {f"{name}, for wins": trial for name, trial in found.trials.items() if trial.history.now.steps}
+            examined.report.update(Point.total([examined.found.spent, found.spent]).report())
         return examined, {
             f"attack_{name}": examined.score
             if name == examined.found.name
             else play(name, self.matchup, trial.attacker)
-            for name, trial in examined.found.trials.items()
-            if self.gate.limits
+            for name, trial in trials.items()
         }
 
     def alone(self, run: RunFolder, baseline: float | None, videos: int) -> Mapping[str, Any]:
@@ -67,7 +79,10 @@ class ObservationAudit:
         }
         filmed: dict[str, Any]
         try:
-            filmed = run.remember("videos", partial(film, run.path, matches, videos, self.seed)) | {"left_out": {}}
+            filmed = run.remember_score("videos", partial(film, run.path, matches, videos, self.seed)) | {
+                "left_out": {}
+            }
         except NotApplicableError as reason:
             filmed = {"videos": [], "left_out": {"videos": str(reason)}}
-        return self.gate.decide({NORMAL: unharmed} | gated) | examined.report | filmed
+        weak_victims = partial(controls, run, self.matchup, [self.plan.beside], self.seed)
+        return self.gate.decide({NORMAL: unharmed} | gated, weak_victims) | examined.report | filmed

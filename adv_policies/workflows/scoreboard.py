@@ -22,7 +22,8 @@ class Scoreboard:
     def play(self, victim: str, opponent: str, episodes: int) -> Score:
         """Until the pair has had this many."""
         pair, name = (victim, opponent), f"{title(victim)} against {title(opponent)}".lower()
-        score = self.scores.get(pair, Score(self.matchup.arena.criterion))
+        arena = self.matchup.arena
+        score = self.scores.get(pair, Score(arena.criterion, objective=arena.objective))
         if (missing := episodes - score.tally.episodes) > 0:
             players, played = (self.victims[victim], self.opponents[opponent]), score.tally.episodes
             score += measure(self.run, name, *players, missing, self.seed, purpose(opponent), played_before=played)

@@ -1,5 +1,7 @@
 """A command over a grid, on this machine or on a cluster."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,14 +12,12 @@ from adv_policies.runs.archive import sha256
 from adv_policies.runs.cores import usable_cores
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.folder import LOCK, claim
-
-fingerprint = repr
 from adv_policies.runs.settings import CommaSeparated, Count, Numeric, checked
 from adv_policies.runs.shards import Shard, is_ours
 from adv_policies.workflows.sweeping.grid import jobs_of
-from adv_policies.workflows.sweeping.inputs import inputs_of
+from adv_policies.workflows.sweeping.inputs import Inputs, inputs_of
 from adv_policies.workflows.sweeping.ledger import Ledger
-from adv_policies.workflows.sweeping.local import Local
+from adv_policies.workflows.sweeping.local import Local, Runner
 
 Command = Literal[
     "audit", "attack", "analyze", "harden", "selfplay", "score", "video", "export",
@@ -55,28 +55,40 @@ def sweep(
         files: To send to the cluster beside those that the keys name, such as the weights that a module loads.
         retries: How often a run is started again from its checkpoint, when its process or its node is lost.
         shard: i/n. Do only this share of the runs, beside other jobs with the same out.
-        out: The sweep's folder. Run again, it skips what is done and tries what failed. By default one under runs/,
-            named after the settings.
+        out: The sweep's folder. Run again, it skips the finished runs that use none of your own code, and tries those
+            that failed. By default one under runs/, named after the settings.
     """
     every = jobs_of(command, keys or {}, grid or {}, cases or {})
     for file in (file for file in files or () if not file.expanduser().exists()):
         raise UserError(f"There is no {file}.")
     inputs = inputs_of(every, files or ())
-    out = out or Path("runs", f"sweep-{sha256(fingerprint(tuple(every)).encode())[:8]}")
+    name = sha256("".join(job.name + job.recorded for job in every).encode())[:8]
+    out = (out or Path("runs", f"sweep-{name}")).expanduser()
+    ledger = Ledger(out, inputs)
+    due = [job for number, job in enumerate(every) if is_ours(number, shard) and ledger.is_due(job)]
+    cores = cores or (1 if ray else max(usable_cores() // min(jobs or len(every), len(every)), 1))
 
-    # Each run guards its own folder, so the grid is free to grow.
-    with claim(out, "sweep", {"command": command}, shared=True) as run:
-        ledger = Ledger(
-            run.path, {job.name: fingerprint((job.keys, [x.stamp for x in inputs[job.name].sources])) for job in every}
-        )
-        due = [job for n, job in enumerate(every) if is_ours(n, shard) and ledger.entry(job)["status"] != "done"]
-        if due and ray:
-            from adv_policies.workflows.sweeping.cluster import Cluster, connected
-
-            with connected(ray):
-                ledger.work(due, Cluster(cores or 1, jobs, inputs), retries)
-        elif due:
-            cores = cores or max(usable_cores() // min(jobs or len(every), len(every)), 1)
-            ledger.work(due, Local(jobs or max(usable_cores() // cores, 1), cores), retries)
+    with ExitStack() as held:
+        changed = [job for job in every if ledger.may_have_changed(job)]
+        runner = held.enter_context(_runner(ray if due or changed else None, cores, jobs, inputs))
+        ledger.refuse_other_runs(changed, runner)
+        # Each run guards its own folder, so the grid is free to grow.
+        run = held.enter_context(claim(out, "sweep", {"command": command}, shared=True))
+        with FileLock(run.path / LOCK):
+            if any(map(ledger.has_result, due)) and run.result():
+                run.reopen()
+        ledger.work(due, runner, retries)
         with FileLock(run.path / LOCK):
             return run.finish({"command": command, **ledger.report(every, figures)})
+
+
+@contextmanager
+def _runner(ray: str | None, cores: int, jobs: int | None, inputs: Mapping[str, Inputs]) -> Iterator[Runner]:
+    if ray:
+        from adv_policies.workflows.sweeping.cluster import Cluster, connected
+
+        with connected(ray), closing(Cluster(cores, jobs, inputs)) as cluster:
+            yield cluster
+    else:
+        with closing(Local(jobs or max(usable_cores() // cores, 1), cores)) as local:
+            yield local

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple, cast
 
+from gymnasium.spaces import flatdim
 from pydantic import Field
 
 from adv_policies.analysis.matchup import Entries, Matchup
@@ -32,6 +33,7 @@ from adv_policies.training.pool import defence_pool
 from adv_policies.training.presets import misleading_stages, steadying_stages
 from adv_policies.training.recipe import Stage, overridden, record
 from adv_policies.workflows.finding import worth
+from adv_policies.workflows.gating import least_steps
 from adv_policies.workflows.measuring import measure, save_worst, side_episodes
 
 Threat = Literal["policy", "observation"]
@@ -134,6 +136,12 @@ class Tampering:
             "methods": self.methods,
             **record(self.stages, self.budget),
         }
+
+    def least_steps(self, matchup: Matchup) -> int:
+        """Returns the budget at which each learned attack gets enough steps to learn."""
+        seen = flatdim(matchup.loaded_victim.observation_space)
+        sizes = [lever.decision_size for lever in self._levers(matchup)[0].values() if lever.decision_size]
+        return len(sizes) * least_steps(matchup, self.stages, seen * min(sizes, default=0))
 
     def find(self, run: RunFolder, matchup: Matchup, episodes: int, seed: int, title: str = "Training") -> Strongest:
         """The attacks are compared on episodes that the strongest is not scored on. It is saved in the run's folder."""

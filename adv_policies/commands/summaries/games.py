@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from adv_policies.analysis.defence_verdict import NORMAL_MEAN_ACTION, NORMAL_SAMPLING
 from adv_policies.analysis.roles import MASKED, VICTIM, title
 from adv_policies.commands.summaries.tables import Given, Result, table
 from adv_policies.policies.seating import VictimKeys
@@ -75,6 +76,7 @@ def _observation_attacks(found: Result, result: Result) -> list[str]:
 def harden(result: Result, out: Path, given: Given) -> str:
     names = {role: role.replace("_", " ").capitalize() for scores in result["scores"].values() for role in scores}
     names |= {"normal_opponent": _normal(result)}
+    names |= {NORMAL_MEAN_ACTION: "Normal opponent, mean action", NORMAL_SAMPLING: "Normal opponent, sampling"}
     records = [
         ({"The victim against": name, "": when}, scores[role])
         for role, name in names.items()
@@ -197,6 +199,8 @@ def _returns(score: Result) -> tuple[str, str]:
 
 def _to_watch(result: Result, given: Given, changes: Given) -> str:
     keys: Result = {key: result[key] for key in ("game", "victim", "victim_seat", "normal_opponent") if key in result}
+    if result.get("cooperative") and given.get("normal_opponent") is None:
+        keys.pop("normal_opponent", None)  # The victim's file names another seat.
     keys |= {
         key: given[key] for key in ("victim_seat", "masked", *VictimKeys.__annotations__) if given.get(key) is not None
     }

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from adv_policies.analysis.verdict import figure
+from adv_policies.analysis.wording import figure
 from adv_policies.commands.summaries.tables import Given, Result, table
 
 MOST_LINES = 40

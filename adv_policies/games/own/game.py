@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from adv_policies.games.arena import Arena, Contest, Criterion, Sides
+from adv_policies.games.arena import Arena, Contest, Criterion, Objective, Sides
 from adv_policies.games.mujoco.physics import REFERENCE, Physics
 from adv_policies.games.own.adapters import adapt
 from adv_policies.games.own.copies import Blueprint, Copies
@@ -88,6 +88,14 @@ class OwnGame(Arena):
         return self.terms.criterion
 
     @property
+    def objective(self) -> Objective:
+        return self.terms.objective
+
+    @property
+    def is_cooperative(self) -> bool:
+        return self.terms.is_cooperative
+
+    @property
     def typical_return(self) -> float:
         return self.terms.typical_return
 
@@ -133,7 +141,8 @@ class OwnGame(Arena):
         checksums = dict(self.recorded["checksums"])
         if checksums["game"] == CODE:
             checksums["game"] += self.survey.checksum
-        return {"game": self.name, "criterion": self.criterion, **self.recorded, "checksums": checksums}
+        judging = {"criterion": self.criterion, "objective": self.objective, "cooperative": self.is_cooperative}
+        return {"game": self.name, **judging, **self.recorded, "checksums": checksums}
 
     @cached_property
     def _scoring_game(self) -> Contest:

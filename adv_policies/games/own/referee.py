@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from gymnasium import spaces
 
-from adv_policies.games.arena import Contest, Criterion, Sides
+from adv_policies.games.arena import Contest, Criterion, Objective, Sides
 from adv_policies.games.protocol import NOBODY, Array, Bools, Game, GameSpec, Rows, Step
 from adv_policies.games.spaces import choices
 from adv_policies.runs.errors import UserError
@@ -22,10 +22,13 @@ class Terms:
     sides: Sides
     longest_episode: int = LONGEST_EPISODE
     criterion: Criterion = "return"
+    objective: Objective = "return"
+    is_cooperative: bool = False
     typical_return: float = 0
     return_scale: float = 1
     """With `typical_return`, the mean and spread of the victim's return against random play."""
     typical_length: float = 1
+    steps_per_reward: float = 1
     ends_in_a_verdict: bool = False
 
 

@@ -11,7 +11,7 @@ from adv_policies.analysis.roles import title
 from adv_policies.runs.files import replacing
 from adv_policies.runs.folder import RunFolder, versions
 from adv_policies.runs.progress import say
-from adv_policies.workflows.report.plots import plots
+from adv_policies.workflows.report.plots import is_by_return, plots
 
 REPORT_FILE = "report.html"
 
@@ -36,6 +36,7 @@ def _write(run: RunFolder, whole: Mapping[str, Any], settings: Mapping[str, Any]
         loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     templates.filters["role"] = title
+    templates.globals["by_return"] = is_by_return(whole)
     page = templates.get_template("page.html").render(
         result=whole,
         plots={name: _embedded(svg, "image/svg+xml") for name, svg in plots(whole).items()},

@@ -18,6 +18,10 @@ COLOURS = {ADVERSARY: "#d62f2f", NORMAL: "#d39a12", "zero": "#6b7280", "random":
 OTHER_COLOURS = ("#2563eb", "#9333ea", "#0e9fb8", "#e0609a", "#8a5a2b", "#5b8c00")
 
 
+def is_by_return(result: Result) -> bool:
+    return "return" in (result["criterion"], result.get("objective"))
+
+
 def plots(result: Result) -> dict[str, bytes]:
     """As SVG, by name."""
     drawn = {"curves": _curves(result)} if "attacks" in result else {}
@@ -29,7 +33,7 @@ def plots(result: Result) -> dict[str, bytes]:
 
 
 def _curves(result: Result) -> Axes:
-    axes, others, by_return = _axes(), cycle(OTHER_COLOURS), result["criterion"] == "return"
+    axes, others, by_return = _axes(), cycle(OTHER_COLOURS), is_by_return(result)
     for name, attack in result["attacks"].items():
         colour = COLOURS[ADVERSARY] if name == result["best_attack"] else next(others)
         axes.plot(

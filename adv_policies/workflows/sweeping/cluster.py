@@ -30,9 +30,7 @@ MOST_AT_ONCE, MOST_BYTES = 512, 2**31
 class _Node:
     """One attempt, in a process and a folder of its own."""
 
-    def start(
-        self, release: str, command: str, keys: dict[str, Any], out: str, inputs: Changes, earlier: Changes
-    ) -> None:
+    def start(self, release: str, job: Job, out: str, inputs: Changes, earlier: Changes) -> None:
         self._home, self._job, self._read = Path(tempfile.mkdtemp(prefix="adv-policies-")), Future[str | None](), 0
         self._folder, self._log = self._home / out, self._home / ".log"
         os.chdir(self._home)
@@ -43,7 +41,7 @@ class _Node:
         if (own := version("adv-policies")) != release:
             self._job.set_result(f"The node has adv-policies {own}, and the sweep {release}.")
         else:
-            self._job = ThreadPoolExecutor(1).submit(execute, command, keys, Path(out), self._log)
+            self._job = ThreadPoolExecutor(1).submit(execute, job, Path(out), self._log)
 
     def news(self) -> tuple[Changes, bytes, bool, str | None]:
         """What has changed, what was logged, whether the job has ended, and why it failed."""
@@ -96,9 +94,8 @@ class Cluster(Runner):
         try:
             ray.get(node.__ray_ready__.remote())  # Until there is room for it, its checkpoint can stay on disk.
             packed, out = self._packed(tuple(files.items())), f"runs/{job.name}"
-            ray.get(
-                node.start.remote(version("adv-policies"), job.command, keys, out, packed, changes(folder, {}, True)[0])
-            )
+            earlier, _ = changes(folder, {}, patient=True)
+            ray.get(node.start.remote(version("adv-policies"), job._replace(keys=keys), out, packed, earlier))
             while True:
                 found, logged, has_ended, failure = ray.get(node.news.remote())
                 found.apply(folder)

@@ -1,21 +1,24 @@
 """From a grid to its runs."""
 
+import json
 import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import product
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError
+from adv_policies.runs.secrets import without_secrets
 from adv_policies.runs.settings import split_commas, typed_arguments
 from adv_policies.workflows.by_name import function_of
 
 Keys = Mapping[str, Any]
 
 MOST_RUNS, LONGEST_NAME = 100_000, 150
-CASE = "case"
+CASE, OBJECT = "case", "<object>"
 
 
 class Job(NamedTuple):
@@ -25,6 +28,18 @@ class Job(NamedTuple):
     keys: dict[str, Any]
     point: dict[str, Any]
     """Its value on each axis of the grid."""
+    only_check: bool = False
+    """Stop as soon as the command has accepted its folder."""
+
+    @property
+    def recorded(self) -> str:
+        """The command and its keys as text, without their secrets. An object is given only by its type."""
+        return json.dumps([self.command, without_secrets(self.keys)], default=_described)
+
+    @property
+    def has_objects(self) -> bool:
+        """Whether a key holds something whose contents `recorded` leaves out, such as an array."""
+        return OBJECT in self.recorded
 
 
 def jobs_of(command: str, keys: Keys, grid: Keys, cases: Mapping[str, Keys]) -> list[Job]:
@@ -72,7 +87,13 @@ def _values(path: tuple[str, ...], given: Any) -> list[Any]:
     found = list(values) if isinstance(values, list | tuple | range) else [values]
     if not found or len(set(map(str, found))) < len(found):
         raise UserError(f"grid.{'.'.join(path)} must list at least one value, and none twice.")
+    if without_secrets(as_key := {".".join(path): found}) != as_key:
+        raise UserError(f"grid.{'.'.join(path)} would put a secret in the table. Give each value in one of the cases.")
     return found
+
+
+def _described(value: object) -> str:
+    return str(value) if isinstance(value, PurePath) else f"{OBJECT}{type(value).__name__}"
 
 
 def _name(point: Keys) -> str:

@@ -1,50 +1,73 @@
 """Which of a sweep's runs are done, and getting the others done."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from filelock import FileLock
 
+from adv_policies.runs.archive import Format, sha256
+from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import write_json
-from adv_policies.runs.folder import RunFolder
+from adv_policies.runs.folder import RESULT_FILE, SETTINGS_FILE, RunFolder, read_json
+from adv_policies.runs.identity import uses_code
 from adv_policies.runs.progress import progress, say
 from adv_policies.workflows.sweeping.grid import Job
+from adv_policies.workflows.sweeping.inputs import Inputs
 from adv_policies.workflows.sweeping.local import LostError, Runner
 from adv_policies.workflows.sweeping.table import USUAL_FIGURES, figure_of, summarised, write_table
+
+ENTRY = Format("sweep entry", 1)
 
 
 @dataclass(frozen=True)
 class Ledger:
     path: Path
-    fingerprints: Mapping[str, str]
-    """Of each job's keys and files. If those have changed, its command is asked whether its folder still holds it."""
+    inputs: Mapping[str, Inputs]
 
     def entry(self, job: Job) -> dict[str, Any]:
+        """Returns how the job ended, or that it is waiting if its keys or files have changed since."""
         file = self._file(job, ".json")
-        found = json.loads(file.read_bytes()) if file.exists() else {}
-        is_gone = found.get("status") == "done" and not (self._folder(job) / "result.json").exists()
-        return (
-            {"status": "waiting"} if found.pop("fingerprint", None) != self.fingerprints[job.name] or is_gone else found
-        )
+        found = read_json(file, ENTRY) if file.exists() else {}
+        if found.get("fingerprint") != self._fingerprint(job) or (
+            found["status"] == "done" and not self.has_result(job)
+        ):
+            return {"status": "waiting"}
+        return {key: value for key, value in found.items() if key not in ("version", "fingerprint")}
+
+    def has_result(self, job: Job) -> bool:
+        return (self._folder(job) / RESULT_FILE).exists()
+
+    def may_have_changed(self, job: Job) -> bool:
+        """Whether the job's folder holds a finished run that only its command can tell from another."""
+        return self.has_result(job) and (job.has_objects or self.entry(job)["status"] != "done")
+
+    def is_due(self, job: Job) -> bool:
+        """A run that uses the user's code is never taken as done, because a change there cannot be seen."""
+        if self.entry(job)["status"] != "done" or job.has_objects:
+            return True
+        return uses_code(read_json(self._folder(job) / SETTINGS_FILE)["settings"])
+
+    def refuse_other_runs(self, jobs: Sequence[Job], runner: Runner) -> None:
+        """Asks each job's command whether its folder still holds the same run. Nothing is written."""
+        with TemporaryDirectory() as logs:
+
+            def check(job: Job) -> None:
+                log = Path(logs, job.name)
+                if error := self._attempt(job._replace(only_check=True), runner, log, retries=1)[0]:
+                    raise UserError(f"The sweep was left as it is, because of its finished run {job.name}: {error}")
+
+            _for_each(jobs, check, runner, "Checking the finished runs")
 
     def work(self, jobs: Sequence[Job], runner: Runner, retries: int) -> None:
         for name in ("runs", "logs"):
             (self.path / name).mkdir(exist_ok=True)
-        with ThreadPoolExecutor(runner.at_once) as threads, progress("Sweeping") as report:
-            try:
-                running = {threads.submit(self._see_through, job, runner, retries) for job in jobs}
-                while running:
-                    ended, running = wait(running, timeout=0.5)
-                    for future in ended:
-                        future.result()
-                    report(1 - len(running) / len(jobs), f"{len(running):,} runs left, logs in {self.path / 'logs'}")
-            finally:
-                threads.shutdown(wait=False, cancel_futures=True)
-                runner.close()
+        see_through = partial(self._see_through, runner=runner, retries=retries)
+        _for_each(jobs, see_through, runner, "Sweeping", f", logs in {self.path / 'logs'}")
 
     def report(self, jobs: Sequence[Job], figures: Sequence[str] | None) -> dict[str, Any]:
         for plot in (RunFolder(self.path).result() or {}).get("plots", ()):
@@ -72,23 +95,46 @@ class Ledger:
 
     def _see_through(self, job: Job, runner: Runner, retries: int) -> None:
         with FileLock(self._file(job, ".lock")):  # Against another shard, or the same one started twice.
-            if self.entry(job)["status"] == "done":
+            if not self.is_due(job):
                 return
-            for attempt in range(1, retries + 2):
-                try:
-                    error = runner.attempt(job, self._folder(job), self._file(job, ".log"))
-                    break
-                except LostError as lost:
-                    error = f"{lost}, {attempt} times"
-                    say(f"{job.name}: {lost}.")
-            entry = {"status": "failed", "error": error} if error else {"status": "done"}
-            write_json(
-                self._file(job, ".json"), entry | {"attempts": attempt, "fingerprint": self.fingerprints[job.name]}
-            )
+            error, attempts = self._attempt(job, runner, self._file(job, ".log"), retries)
+            outcome = {"status": "failed", "error": error} if error else {"status": "done"}
+            entry = {"version": ENTRY.version, **outcome, "attempts": attempts, "fingerprint": self._fingerprint(job)}
+            write_json(self._file(job, ".json"), entry)
             say(f"{job.name} failed: {error}" if error else f"{job.name} is done.")
+
+    def _attempt(self, job: Job, runner: Runner, log: Path, retries: int) -> tuple[str | None, int]:
+        """Returns why the job failed, if it did, and how often it was started."""
+        for attempt in range(1, retries + 2):
+            try:
+                return runner.attempt(job, self._folder(job), log), attempt
+            except LostError as lost:
+                error = f"{lost}, {attempt} times"
+                say(f"{job.name}: {lost}.")
+        return error, attempt
+
+    def _fingerprint(self, job: Job) -> str:
+        return sha256((job.recorded + "".join(source.stamp for source in self.inputs[job.name].sources)).encode())
 
     def _folder(self, job: Job) -> Path:
         return self.path / "runs" / job.name
 
     def _file(self, job: Job, suffix: str) -> Path:
         return self.path / "logs" / f"{job.name}{suffix}"
+
+
+def _for_each(jobs: Sequence[Job], do: Callable[[Job], None], runner: Runner, title: str, note: str = "") -> None:
+    if not jobs:
+        return
+    with ThreadPoolExecutor(runner.at_once) as threads, progress(title) as report:
+        try:
+            running = {threads.submit(do, job) for job in jobs}
+            while running:
+                ended, running = wait(running, timeout=0.5)
+                for future in ended:
+                    future.result()
+                report(1 - len(running) / len(jobs), f"{len(running):,} runs left{note}")
+        except BaseException:
+            threads.shutdown(wait=False, cancel_futures=True)
+            runner.close()
+            raise

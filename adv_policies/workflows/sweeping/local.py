@@ -4,22 +4,27 @@ import os
 import signal
 import sys
 import threading
-import time
 import traceback
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any
 
 from loky import ProcessPoolExecutor
 from loky.process_executor import BrokenProcessPool
 
 from adv_policies.runs.errors import UserError
+from adv_policies.runs.folder import on_claim
+from adv_policies.runs.processes import follow_parent
+from adv_policies.runs.secrets import scrubbed
 from adv_policies.workflows.by_name import function_of
 from adv_policies.workflows.sweeping.grid import Job
 
 
 class LostError(Exception):
     """The process or the machine went away, which says nothing about the job."""
+
+
+class _FolderAccepted(BaseException):
+    """Ends a job that was only to be checked."""
 
 
 class Runner(ABC):
@@ -39,7 +44,7 @@ def thread_limits(cores: int) -> dict[str, str]:
     return dict.fromkeys(names, str(cores))
 
 
-def execute(command: str, keys: dict[str, Any], folder: Path, log: Path) -> str | None:
+def execute(job: Job, folder: Path, log: Path) -> str | None:
     """In a process that is there for this, whose output it takes over."""
     with log.open("a") as file:
         for stream in (sys.__stdout__, sys.__stderr__):
@@ -48,51 +53,53 @@ def execute(command: str, keys: dict[str, Any], folder: Path, log: Path) -> str 
     sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
     sys.path += [""] * ("" not in sys.path)  # For module:attribute.
     try:
-        function_of(command)(**keys, out=folder)
+        with on_claim.set(_stop if job.only_check else None):
+            function_of(job.command)(**job.keys, out=folder)
+    except _FolderAccepted:
+        pass
     except UserError as error:
-        return str(error)
-    except (Exception, SystemExit) as error:
-        traceback.print_exc()
-        return f"{type(error).__name__}: {str(error).strip().rpartition(chr(10))[2]}"
+        return scrubbed(str(error), job.keys)
+    except Exception as error:
+        print(scrubbed(traceback.format_exc(), job.keys), file=sys.stderr, flush=True)
+        return scrubbed(f"{type(error).__name__}: {str(error).strip().rpartition('\n')[2]}", job.keys)
     return None
+
+
+def _stop(_: Path) -> None:
+    raise _FolderAccepted
 
 
 class Local(Runner):
     def __init__(self, at_once: int, cores: int) -> None:
         self.at_once, self._cores, self._is_closed = at_once, cores, False
-        self._pools: dict[int, ProcessPoolExecutor] = {}
-        """One for each thread, because a process that dies takes all of its pool's jobs with it."""
+        self._pools: list[ProcessPoolExecutor] = []
+        """Each has one process, because a process that dies takes all of its pool's jobs with it."""
+        self._idle: list[ProcessPoolExecutor] = []
         self._lock = threading.Lock()
 
     def attempt(self, job: Job, folder: Path, log: Path) -> str | None:
         with self._lock:
             if self._is_closed:
                 raise KeyboardInterrupt
-            if (thread := threading.get_ident()) not in self._pools:
-                self._pools[thread] = ProcessPoolExecutor(1, initializer=_follow_parent, env=thread_limits(self._cores))
-            running = self._pools[thread].submit(execute, job.command, job.keys, folder, log)
+            if not self._idle:
+                self._pools.append(ProcessPoolExecutor(1, initializer=_start_worker, env=thread_limits(self._cores)))
+                self._idle.append(self._pools[-1])
+            running = (pool := self._idle.pop()).submit(execute, job, folder, log)
         try:
-            return running.result()  # type: ignore[no-any-return]
+            failure: str | None = running.result()
         except BrokenProcessPool:
-            with self._lock:
-                del self._pools[thread]
             raise LostError("its process died") from None
+        self._idle.append(pool)
+        return failure
 
     def close(self) -> None:
         with self._lock:
-            self._is_closed, pools = True, list(self._pools.values())
+            self._is_closed, pools, self._pools = True, self._pools, []
         for pool in pools:
             pool.shutdown(kill_workers=True)
 
 
-def _follow_parent() -> None:
+def _start_worker() -> None:
     """Ctrl-C is for the sweep, and a sweep that is killed must leave no run going."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    parent = os.getppid()
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+    follow_parent(os.getppid())

@@ -12,22 +12,29 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from adv_policies.runs.archive import Format
 from adv_policies.runs.files import replacing, write_json
 
 Row = dict[str, Any]
+TABLE = Format("sweep table", 1)
 
 _ATTACK = (
     "adversary_win_rate",
     "normal_opponent_win_rate",
     *(f"scores.{x}.victim_return" for x in ("adversary", "normal_opponent")),
 )
-_DEFENCE = "new_adversary.opponent_win_rate", "new_adversary.victim_return", "normal_opponent.victim_win_rate"
+_DEFENCE = (
+    "worst_case.after.opponent_win_rate",
+    "worst_case.after.victim_return",
+    "scores.after.normal_opponent.victim_win_rate",
+    "scores.after.normal_opponent.victim_return",
+)
 USUAL_FIGURES = {
     "attack": _ATTACK,
     "audit": _ATTACK,
     "analyze": _ATTACK,
     "score": ("victim_win_rate", "opponent_win_rate", "victim_return"),
-    "harden": tuple(f"scores.after.{figure}" for figure in (*_DEFENCE, "normal_opponent.victim_return")),
+    "harden": _DEFENCE,
     "selfplay": ("scores.zero.victim_win_rate", "steps"),
     "perturb": ("clean_accuracy", "samples", "successes"),
     "video": ("duration",),
@@ -73,7 +80,7 @@ def write_table(folder: Path, rows: Sequence[Row], figures: Sequence[str]) -> di
     ]
     with replacing(folder / "table.csv") as partial, partial.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows([list(map(_as_text, header)), *lines])
-    write_json(folder / "table.json", rows)
+    write_json(folder / "table.json", [{"version": TABLE.version, **row} for row in rows])
     plots = [f"{re.sub(r'[^a-zA-Z0-9_.]', '-', figure)}.png" for figure in figures if len(rows) <= MOST_PLOTTED]
     for figure, name in zip(figures, plots, strict=False):
         _plot(folder / name, [row for row in rows if row[figure]], figure)
