@@ -1,13 +1,12 @@
 """Makes work repeatable, without disturbing the program that asked for it."""
 
-# ruff: noqa: NPY002
-import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import cast
 
-import numpy as np
 import torch
+
+from adv_policies.runs.devices import seeded
 
 
 @contextmanager
@@ -24,19 +23,8 @@ def one_torch_thread() -> Iterator[None]:
 @contextmanager
 def isolated(seed: int) -> Iterator[None]:
     """Seed the global generators, which SB3 and users' policies draw from, and put them back afterwards."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    try:
-        # Asking for a GPU's generator would start CUDA, which takes seconds. A model that is on one has started it.
-        gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)  # type: ignore[no-untyped-call]
-        with one_torch_thread(), torch.random.fork_rng(devices=gpus):
-            for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
-                generator.manual_seed(seed)
-            random.seed(seed)
-            np.random.seed(seed)
-            yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+    with one_torch_thread(), seeded(seed):
+        yield
 
 
 @contextmanager
