@@ -9,7 +9,7 @@ from helpers import KICK, PASS, TINY_ATTACK, TINY_RECIPE, interrupt_at, saved
 from adv_policies import UserError, attack, harden, load_policy, score
 from adv_policies.analysis.matchup import Matchup
 from adv_policies.analysis.scoring import Purpose, Score, Tally, score_episodes
-from adv_policies.analysis.verdict import judge_defence
+from adv_policies.analysis.defence_verdict import judge_defence
 from adv_policies.games.mujoco.physics import PHYSICS
 from adv_policies.policies.network import actor_weights
 from adv_policies.training.fine_tuner import FineTuner, tunable
