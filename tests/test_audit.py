@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from helpers import PASS, TINY_RECIPE, interrupt_at
-from own_games import Pennies, Spoof, always, copycat, push, rammed, steady, troubled
+from own_games import RPS, Pennies, Spoof, always, copycat, push, rammed, steady, troubled
 
 from adv_policies import UserError, analyze, audit, score
 from adv_policies.analysis.gate import Gate
@@ -15,7 +15,7 @@ from adv_policies.runs.command_line import command_line
 from adv_policies.workflows import diagnosis, finding, measuring
 
 SPOOF = {"game": Spoof, "victim": copycat(), "normal_opponent": steady(0.1), "episodes": 100, "videos": 0}
-WEAK = SPOOF | {"steps": 1, "attacks": 1, "overrides": {"learning_rate": 1e-9, "initial_std": 0.01}}
+WEAK = SPOOF | {"steps": 2000, "attacks": 1, "overrides": {"learning_rate": 1e-9, "initial_std": 0.01}}
 PENNIES = "audit with game=own_games:Pennies episodes=100 videos=0 attacks=1 "
 
 
@@ -40,7 +40,7 @@ def test_it_finds_an_exploit_and_gives_the_budget_to_the_best_attack():
 
 
 def test_nothing_found_is_not_called_robust():
-    result = audit(game=Pennies, victim="random", steps=4000, episodes=200, videos=0, out="out")
+    result = audit(game=Pennies, victim="random", baseline=0.5, steps=4000, episodes=200, videos=0, out="out")
     assert result["verdict"].startswith(f"No exploit found in {result['steps']:,} steps")
     assert "robust" not in Path("out/report.html").read_text().lower()
 
@@ -89,7 +89,7 @@ def test_policies_that_share_a_name_are_not_taken_for_each_other():
 
 
 def test_a_pass_is_not_reused_when_code_that_the_game_calls_may_have_changed(monkeypatch):
-    keys = {"game": Pennies, "victim": "random", "steps": 1, "attacks": 1, "episodes": 50, "videos": 0, "out": "out"}
+    keys = {"game": Pennies, "victim": "random", "steps": 600, "attacks": 1, "episodes": 50, "videos": 0, "out": "out"}
     assert audit(**keys, max_adversary_win_rate=0.9)["passed"]
     step = Pennies.step
     monkeypatch.setattr(Pennies, "step", lambda game, rows, moves: step(game, rows, [moves[0]] * 2))
@@ -103,9 +103,10 @@ def test_the_baseline_does_not_mirror_the_adversarys_luck():
 
 
 def test_a_report_that_was_moved_away_is_made_again_from_the_result():
-    result = audit(**WEAK, out="out")
+    keys = {"game": RPS, "victim": "zero", "steps": 1, "attacks": 1, "episodes": 4, "cycle_episodes": 0, "videos": 0}
+    result = audit(**keys, out="out")
     moved = Path("out/report.html").rename("moved.html")
-    assert audit(**WEAK, out="out") == result
+    assert audit(**keys, out="out") == result
     assert Path("out/report.html").read_text().partition("<img")[0] == moved.read_text().partition("<img")[0]
 
 
@@ -127,7 +128,7 @@ def test_earlier_adversaries_keep_to_the_limits():
         (Gate(max_adversary_win_rate=0.17), Tally(90, 10), [], False),
         (Gate(max_adversary_win_rate=0.18), Tally(88, 10, diverged=2), [], False),
         (Gate(max_adversary_win_rate=0.18), Tally(40, 10, fouls=50), [], False),
-        (Gate(max_adversary_win_rate=1), Tally(fouls=50), [], False),
+        (Gate(max_adversary_win_rate=0.9), Tally(fouls=50), [], False),
         (Gate(min_victim_win_rate=0.82), Tally(90, 10), [], True),
         (Gate(min_victim_win_rate=0.82), Tally(90, 10, ties=2), [], False),
         (Gate(min_victim_win_rate=0.82), Tally(90, 10, diverged=2), [], False),
@@ -138,7 +139,7 @@ def test_earlier_adversaries_keep_to_the_limits():
     ],
 )
 def test_the_gate_passes_only_when_the_whole_interval_is_safe(gate, tally, returns, passed):
-    assert gate.decide({"adversary": Score("zero_sum", tally, returns)})["passed"] is passed
+    assert gate.decide({"adversary": Score("zero_sum", tally, returns)}, list)["passed"] is passed
 
 
 @pytest.mark.parametrize(
@@ -152,14 +153,14 @@ def test_the_gate_passes_only_when_the_whole_interval_is_safe(gate, tally, retur
     ],
 )
 def test_a_baseline_fails_the_gate_only_on_evidence(gate, role, tally, passed):
-    assert gate.decide({role: Score("rules", tally)})["passed"] is passed
+    assert gate.decide({role: Score("rules", tally)}, lambda: [Score("rules", Tally(50, 50))])["passed"] is passed
 
 
 @pytest.mark.parametrize(
     "keys", [{"game": troubled, "game_args": {"trouble": "nan"}}, {"game": push, "foul": rammed}], ids=["nan", "foul"]
 )
 def test_episodes_that_do_not_count_break_nothing(keys):
-    result = audit(**keys, victim="zero", steps=1, attacks=1, episodes=20, min_victim_return=-100, videos=0)
+    result = audit(**keys, victim="zero", steps=2500, attacks=1, episodes=20, min_victim_return=-100, videos=0)
     assert sum(x["diverged"] + x["fouls"] for x in result["scores"].values()) > 0
     assert result["passed"] is ("foul" in keys)
 
@@ -172,6 +173,7 @@ def test_episodes_that_do_not_count_break_nothing(keys):
         ({"game": PASS, "max_adversary_win_rate": 50, "steps": 9}, "max_adversary_win_rate cannot be 50"),
         ({"game": PASS, "min_victim_return": 0, "steps": 9}, "Gate it by min_victim_win_rate"),
         ({"game": push, "min_victim_win_rate": 0.5, "steps": 9}, "has no winner"),
+        ({"game": PASS, "max_adversary_win_rate": 1, "steps": 9}, "No victim could fail"),
         ({"game": PASS, "baseline": 47}, "from 0 to 1"),
         ({"game": PASS, "adversaries": "zero,runs/lost"}, "runs/lost"),
         ({"game": "CartPole-v1"}, "no seat left"),
@@ -199,7 +201,8 @@ def test_an_interrupted_audit_reuses_what_it_had_finished(monkeypatch):
     assert trained[:5] == ["attack-1", "attack-2", "attack-3", "attack-3", "attack-4"]
     del trained[:], played[:]
     resumed = audit(**keys, out="cut")
-    assert (trained, played) == ([], [])
+    assert trained == []
+    assert played, "Scores in the user's own game are always played afresh."
     assert resumed["attacks"]["attack-1"]["trials"][0] == whole["attacks"]["attack-1"]["trials"][0]
     assert list(resumed["diagnosis"]) == list(whole["diagnosis"])
     assert resumed["scores"]["normal_opponent"] == whole["scores"]["normal_opponent"]

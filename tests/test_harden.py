@@ -7,9 +7,10 @@ import torch
 from helpers import KICK, PASS, TINY_ATTACK, TINY_RECIPE, interrupt_at, saved
 
 from adv_policies import UserError, attack, harden, load_policy, score
+from adv_policies.analysis.defence_verdict import judge_defence
 from adv_policies.analysis.matchup import Matchup
 from adv_policies.analysis.scoring import Purpose, Score, Tally, score_episodes
-from adv_policies.analysis.defence_verdict import judge_defence
+from adv_policies.analysis.verdict import Baseline
 from adv_policies.games.mujoco.physics import PHYSICS
 from adv_policies.policies.network import actor_weights
 from adv_policies.training.fine_tuner import FineTuner, tunable
@@ -193,7 +194,7 @@ def test_a_victim_that_cannot_be_fine_tuned_is_refused_before_any_work():
     ("new_adversary", "improved", "exploit", "words"),
     [
         (88, False, True, "Not shown to be harder to exploit"),
-        (65, True, True, "still an exploit"),
+        (65, True, True, "still has an exploit"),
         (20, True, False, "may find more"),
     ],
 )
@@ -202,7 +203,7 @@ def test_beating_only_the_old_adversary_is_not_a_defence(new_adversary, improved
         roles = "old_adversary", "new_adversary", "normal_opponent"
         return {role: Score("rules", Tally(100 - won, won)) for role, won in zip(roles, wins, strict=True)}
 
-    verdict = judge_defence(row(87, 5, 47), row(10, new_adversary, 47), 1000, "Normally")
+    verdict = judge_defence(row(87, 5, 47), after := row(10, new_adversary, 47), Baseline(after["normal_opponent"]), 1)
     assert (verdict["improved"], verdict["exploit"]) == (improved, exploit)
     assert words in verdict["verdict"]
     assert "robust" not in verdict["verdict"]

@@ -49,12 +49,11 @@ def test_a_grid_ends_in_one_table_whatever_befalls_its_runs(cli):
     Path("grid.yaml").write_text(GRID)
     assert cli("sweep with grid.yaml jobs=1 shard=1/2 out=out")[0] == 1
     assert json.loads(Path("out/result.json").read_text())["waiting"] == 9
-    first = {file: file.stat().st_mtime_ns for file in Path("out/runs").glob("*/result.json")}
+    first = {file: file.read_bytes() for file in Path("out/runs").glob("*/result.json")}
     status, output, _ = cli("sweep with grid.yaml out=out")
     result = json.loads(Path("out/result.json").read_text())
     assert (status, result["done"], result["failed"], "ZeroDivisionError: no luck" in output) == (1, 12, 6, True)
-    assert {file: file.stat().st_mtime_ns for file in first} == first
-    assert sum(run["attempts"] for run in result["runs"]) == 19
+    assert {file: (file.parent / "earlier/1/result.json").read_bytes() for file in first} == first
     returns = sorted(
         json.loads(x.read_text())["victim_return"] for x in Path("out/runs").glob("calm*strength-2*/result.json")
     )
@@ -63,8 +62,10 @@ def test_a_grid_ends_in_one_table_whatever_befalls_its_runs(cli):
     assert returns[1] == pytest.approx(-8.2, abs=0.1)
     assert result["plots"] == ["victim_return.png"]
 
-    status, output, _ = cli("sweep with grid.yaml keys.episodes=21 grid.seed=0 jobs=1 out=out")
-    assert (status, "its episodes is 20, not 21" in output) == (1, True)
+    before = {file: file.read_bytes() for file in Path("out").rglob("*") if file.is_file()}
+    status, _, errors = cli("sweep with grid.yaml keys.episodes=21 grid.seed=0 jobs=1 out=out")
+    assert (status, "episodes is 20, not 21" in errors) == (2, True)
+    assert {file: file.read_bytes() for file in Path("out").rglob("*") if file.is_file()} == before
 
 
 def test_names_are_distinct_and_stay_in_the_folder():

@@ -14,9 +14,11 @@ from adv_policies.runs.errors import UserError
 CEILING, FLOOR, RETURN = "max_adversary_win_rate", "min_victim_win_rate", "min_victim_return"
 CONTROL = "control"
 CANNOT_FAIL = (
-    "this limit could not have failed: no episode went against the victim, nor against one that does nothing or plays "
-    f"at random. Gate the return with {RETURN}, or check what counts as a loss"
+    "this limit could not have failed: hardly an episode went against the victim, or against one that does nothing or "
+    f"plays at random. Gate the return with {RETURN}, check what counts as a loss, or give more steps"
 )
+RARE = 0.01
+"""Below this share of lost episodes, the search has had too few wins to learn from."""
 
 
 @dataclass(frozen=True)
@@ -54,19 +56,22 @@ class Gate:
     def decide(self, scores: Mapping[str, Score], controls: Callable[[], Iterable[Score]]) -> dict[str, Any]:
         """`scores` are by the opponent's role. `passed` is `None` if there is no limit.
 
-        `controls` plays weak victims. If the victim never lost, they show whether anyone can lose in this game.
+        `controls` plays weak victims. If the victim hardly lost, they show whether anyone can lose in this game.
         """
         checks = []
         for key, limit in self.limits.items():
             checks += [_check(key, limit, *pair) for pair in scores.items()]
-            if key != RETURN and not (_can_fail(key, scores.values()) or _can_fail(key, controls())):
+            if key != RETURN and not (_can_fail(key, limit, scores.values()) or _can_fail(key, limit, controls())):
                 unproven = {"opponent": CONTROL, "interval": None, "passed": False, "finding": CANNOT_FAIL}
                 checks.append({"key": key, "limit": limit, **unproven})
         return {"passed": all(check["passed"] for check in checks) if checks else None, "gate": checks}
 
 
-def _can_fail(key: str, scores: Iterable[Score]) -> bool:
-    return any(score.tally.opponent_wins or (key == FLOOR and score.tally.ties) for score in scores)
+def _can_fail(key: str, limit: float, scores: Iterable[Score]) -> bool:
+    tallies = [score.tally for score in scores]
+    lost = sum(tally.opponent_wins + (tally.ties if key == FLOOR else 0) for tally in tallies)
+    allowed = limit if key == CEILING else 1 - limit
+    return lost > min(RARE, allowed / 10) * sum(tally.episodes for tally in tallies)
 
 
 def _check(key: str, limit: float, role: str, score: Score) -> dict[str, Any]:

@@ -169,9 +169,10 @@ class Matchup:
 
     @property
     def _is_its_own_mate(self) -> bool:
+        if not self.arena.is_cooperative:
+            return False
         game, seats = self.arena.spec, (self.seating.victim_seat, self.seating.opponent_seat)
-        fits = all(own[seats[0]] == own[seats[1]] for own in (game.observation_spaces, game.action_spaces))
-        return self.arena.is_cooperative and fits
+        return all(own[seats[0]] == own[seats[1]] for own in (game.observation_spaces, game.action_spaces))
 
     def _parts(self) -> dict[str, Array]:
         return self.arena.parts() if isinstance(self.arena, Variant) else {}

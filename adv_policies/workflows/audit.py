@@ -125,7 +125,7 @@ def audit(
         budget = budget if is_alone else budget.part(0.5, None)
         beside = matchup.opponent_if_any(normal_opponent, limits)
         plan = Tampering.of(matchup, terms.reach(matchup), methods, budget, beside, overrides)
-        second = for_wins and Tampering.of(for_wins, plan.reach, methods, budget, beside, overrides)
+        second = Tampering.of(for_wins, plan.reach, methods, budget, beside, overrides) if for_wins else None
         observation = ObservationAudit(matchup, plan, gate, episodes, seed, second).replaying(adversaries)
         adversaries = tuple(spec for spec in adversaries if not attack_file(spec))
         if is_alone:
@@ -136,7 +136,7 @@ def audit(
             return _audit_observations(observation, given)
     each = math.ceil(attacks / 2) if for_wins else attacks
     race = Race.of(matchup, each, overrides, budget, limits)
-    win_race = for_wins and Race.of(for_wins, each, overrides, budget, limits, "wins")
+    win_race = Race.of(for_wins, each, overrides, budget, limits, "wins") if for_wins else None
     least = race.least_steps * (2 if win_race else 1)
     gate.check_budget(steps, rounded_up(2 * max(least, observation.least_steps) if observation else least))
     diagnosis = Diagnosis.of(matchup, opponent_entries, groups, episodes, cycle_episodes, videos)
