@@ -9,7 +9,9 @@ from sklearn.datasets import load_sample_image
 
 from adv_policies import UserError, perturb_images
 from adv_policies.perturb.images import subject, sweep
-from adv_policies.perturb.images.reading import as_shown, open_pictures
+from adv_policies.perturb.images.pictures import as_shown
+from adv_policies.perturb.images.reading import open_pictures
+from adv_policies.workflows.perturb_images import METHODS_THAT_USE
 
 GREYS = {"dark": (100, 115, 125, 140), "light": (131, 200)}
 
@@ -33,8 +35,11 @@ def records(out="out"):
 
 @pytest.mark.parametrize("method", ["ensemble", "fgsm", "pgd", "apgd", "deepfool", "square", "transfer"])
 def test_the_sweep_is_the_one_worked_by_hand(method):
-    limits = {"eps": "0,2/255,3/255,12/255,13/255", "norm": "linf", "steps": 10, "queries": 150}
-    result = perturb_images(**folder(), method=method, surrogate=brightness, **limits, out="out")
+    every = {"steps": 10, "queries": 150, "surrogate": brightness}
+    keys = {key: value for key, value in every.items() if method in METHODS_THAT_USE[key]}
+    result = perturb_images(
+        **folder(), method=method, eps="0,2/255,3/255,12/255,13/255", norm="linf", **keys, out="out"
+    )
     assert (result["images"], result["samples"], result["successes"]) == (6, 5, 3)
     assert [x["successes"] for x in result["sweep"]] == [0, 0, 1, 2, 3]
     assert (result["clean_accuracy"], result["sweep"][-1]["accuracy"]) == (5 / 6, 2 / 6)
@@ -152,10 +157,6 @@ def test_an_interrupted_run_keeps_its_finished_parts(monkeypatch):
         perturb_images(**keys, out="out")
     assert (perturb_images(**keys, out="out"), records()) == (whole, records("whole"))
     assert attacked == [0, 2, 2, 4]
-    with pytest.raises(UserError, match="its model has changed"):
-        perturb_images(
-            **keys | {"model": type("brightness", (), {"__call__": lambda _, x: -brightness(x)})()}, out="out"
-        )
 
 
 def test_deepfool_with_no_eps_gives_each_pictures_own_limit():

@@ -18,6 +18,7 @@ from adv_policies.perturb.presets import (
     transfer,
 )
 from adv_policies.perturb.queries import Square
+from adv_policies.perturb.random_models import RandomClassification
 from adv_policies.perturb.spaces import Ball
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "Explanation",
     "GradCam",
     "Objective",
+    "RandomClassification",
     "Reading",
     "Result",
     "Search",

@@ -6,6 +6,13 @@ from collections.abc import Iterable, Sequence
 from adv_policies.runs.errors import UserError
 
 
+def label_name(label: object) -> str:
+    """Returns the same name for 1, 1.0 and True, and the text of a label that is stored as bytes."""
+    if isinstance(label, float | bool):
+        return f"{label:.15g}"
+    return (label.decode(errors="replace") if isinstance(label, bytes) else str(label)).strip()
+
+
 def class_order(found: Iterable[str], given: Sequence[object] | None, count: int, are_folders: bool) -> list[str]:
     labels, numbers = sorted(set(found)), [str(number) for number in range(count)]
     if not are_folders and all(re.fullmatch(r"-?\d+(\.\d+)?", label) for label in labels):

@@ -10,6 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from adv_policies.perturb.arrays import Array, as_tensor, same_kind
+from adv_policies.runs.devices import full_precision
+
 State = dict[str, Tensor]
 """What a search keeps for each row. The driver adds `origin` and `rows`, and tries whatever is under `x`.
 
@@ -49,6 +52,10 @@ class Objective(ABC):
     @abstractmethod
     def read(self, inputs: Tensor, rows: Tensor) -> Reading:
         """`rows` says which of the attack's inputs these stand for."""
+
+    def succeeds(self, inputs: Tensor, rows: Tensor) -> Tensor:
+        """Returns the verdict that is reported, which may take more care than a reading during the search."""
+        return self.read(inputs, rows).success
 
 
 class Space(ABC):
@@ -92,7 +99,7 @@ class Search[S: Space](ABC):
 
 
 class Result(NamedTuple):
-    """Row for row."""
+    """Row for row. Where the inputs were a numpy array, so are these."""
 
     adversarial: Tensor
     """The success, or else the best try. It is the original in a row that was not attacked."""
@@ -110,29 +117,34 @@ class Result(NamedTuple):
         adversarial[new], distance[new] = later.adversarial[new], later.distance[new]
         return Result(adversarial, self.success | new, self.attacked, distance)
 
+    def like(self, x: Array) -> Result:
+        """Returns the result in the same kind of array as `x`, and on its device."""
+        return Result(*(same_kind(values, x) for values in self))
 
+
+@full_precision()
 def attack[S: Space](
-    x: Tensor,
+    x: Array,
     objective: Objective,
     space: S,
     search: Search[S],
     *,
-    among: Tensor | None = None,
+    among: Array | None = None,
     restarts: int = 1,
     seed: int = 0,
     batch_size: int | None = None,
 ) -> Result:
     """Attack the rows of `x` for which `among` is true, or all. Each restart takes those that are left."""
-    space.check(x)
-    among = torch.ones(len(x), dtype=torch.bool, device=x.device) if among is None else among
+    space.check(origins := as_tensor("x", x))
+    chosen = torch.ones(len(origins), dtype=torch.bool) if among is None else as_tensor("among", among)
     result = None
     for restart in range(restarts):
-        rows = among if result is None else result.survivors
-        tried = explore(x, objective, space, search, rows, _mixed(seed, restart), batch_size)
-        found = verify(x, tried, objective, space, rows, batch_size)
+        rows = chosen.to(origins.device) if result is None else result.survivors
+        tried = explore(origins, objective, space, search, rows, mixed_seed(seed, restart), batch_size)
+        found = verify(origins, tried, objective, space, rows, batch_size)
         result = found if result is None else result.then(found)
     assert result is not None
-    return result
+    return result.like(x)
 
 
 def explore[S: Space](
@@ -147,18 +159,24 @@ def explore[S: Space](
 
 
 @torch.no_grad()
+@full_precision()
 def verify(
     x: Tensor, tried: Tensor, objective: Objective, space: Space, among: Tensor, batch_size: int | None
 ) -> Result:
     success = torch.zeros_like(among)
     for rows in batches(x, among, batch_size):
-        success[rows] = space.allows(tried[rows], x[rows]) & objective.read(tried[rows], rows).success
+        success[rows] = space.allows(tried[rows], x[rows]) & objective.succeeds(tried[rows], rows)
     return Result(tried, success, among, space.distance(tried, x))
 
 
 def batches(x: Tensor, among: Tensor, size: int | None) -> Sequence[Tensor]:
-    rows, usual = among.nonzero().ravel(), min(ENTRIES_IN_A_BATCH // math.prod(x.shape[1:]), LARGEST_BATCH)
-    return rows.split(size or max(usual, 1)) if len(rows) else []  # type: ignore[no-untyped-call]
+    rows = among.nonzero().ravel()
+    return rows.split(size or usual_batch_size(x)) if len(rows) else []  # type: ignore[no-untyped-call]
+
+
+def usual_batch_size(x: Tensor, copies: int = 1) -> int:
+    """Returns how many rows of `x` to take at once, if memory must hold so many `copies` of each."""
+    return max(min(ENTRIES_IN_A_BATCH // (copies * math.prod(x.shape[1:])), LARGEST_BATCH), 1)
 
 
 def _search(best: Tensor, rows: Tensor, search: Search[Any], task: Task[Any]) -> None:
@@ -186,5 +204,5 @@ def _search(best: Tensor, rows: Tensor, search: Search[Any], task: Task[Any]) ->
             state = {name: values[~finished] for name, values in state.items()}
 
 
-def _mixed(*parts: int) -> int:
+def mixed_seed(*parts: int) -> int:
     return int(np.random.SeedSequence(parts).generate_state(1)[0])

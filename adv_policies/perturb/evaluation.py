@@ -5,15 +5,16 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import torch
-from torch import Tensor
 
-from adv_policies.perturb.classifiers import Model
+from adv_policies.perturb.adapters import has_gradient
+from adv_policies.perturb.arrays import Array
+from adv_policies.perturb.classifiers import total_of
 from adv_policies.perturb.driver import Result
 from adv_policies.perturb.gradient import APGD, PGD
-from adv_policies.perturb.presets import REACH, Options, Problem
+from adv_policies.perturb.problem import REACH, Options, Problem
 from adv_policies.perturb.queries import Square
 from adv_policies.runs.progress import Report, progress
 
@@ -29,6 +30,7 @@ SIGNS = {
     "square": "Queries alone broke {count} rows that the gradient did not, of {total} broken.",
     "left unbounded": "With no limit on the change, the gradient still failed {count} times in {total}.",
 }
+NO_GRADIENT_SIGN = "The model gives no gradient, so only the attacks that need none were tried."
 
 
 class Evaluation(NamedTuple):
@@ -36,21 +38,26 @@ class Evaluation(NamedTuple):
     """The worst case of each row, over all the attacks."""
     clean_accuracy: float
     accuracy: float
-    """The share of rows that were right and that no attack broke."""
+    """The share of rows that were right and that no attack broke.
+
+    For a random model, it is the share of fresh queries of `result.adversarial` that the model gets right.
+    """
     broken_by: dict[str, int]
     """In order. Each attack is given only what the earlier ones left."""
     masked_gradients: list[str]
     """Signs that the gradient misleads. If there are any, the true accuracy may be far lower."""
+    random: bool = False
+    """Whether the model's answers vary, so that it was judged over repeated queries."""
 
 
 def evaluate(
-    model: Model,
-    x: Tensor,
-    y: Tensor,
+    model: Any,
+    x: Array,
+    y: Array,
     eps: float,
     steps: int = 100,
     queries: int = 5000,
-    surrogate: Model | None = None,
+    surrogate: Any = None,
     **options: Unpack[Options],
 ) -> Evaluation:
     """APGD on cross-entropy, APGD aimed at each of up to nine classes, FGSM, transfer if it can, and Square."""
@@ -58,31 +65,45 @@ def evaluate(
     with progress("Attacking") as report:
         result, counts = worst_case(problem, steps, queries, surrogate, report)
         counts.update(unbounded(problem, steps))
-    correct = problem.objective.correct
-    clean, left = int(correct.sum()) / len(x), int((correct & ~result.success).sum()) / len(x)
+    objective, rows = problem.objective, torch.arange(len(problem.x), device=problem.x.device)
+    right = problem.accuracy(result.adversarial, rows) if problem.is_random else objective.correct & ~result.success
+    clean, left = objective.correct_count / len(rows), total_of(right) / len(rows)
     broken_by = {name: count for name, count in counts.items() if name in ATTACKS}
-    return Evaluation(result, clean, left, broken_by, masked_gradient_signs(counts))
+    signs = masked_gradient_signs(counts, has_gradient(problem.model))
+    return Evaluation(result.like(x), clean, left, broken_by, signs, problem.is_random)
 
 
 def worst_case(
     problem: Problem,
     steps: int,
     queries: int,
-    surrogate: Model | None,
+    surrogate: Any,
     report: Report,
 ) -> tuple[Result, Counter[str]]:
     """The counts are of what each attack broke and of what the checks found. Those of several calls can be added."""
     attacked, stages = problem.objective.worth_attacking, list(_stages(problem, steps, queries, surrogate))
     result = Result(problem.x, torch.zeros_like(attacked), attacked, problem.x.new_zeros(len(attacked)))
-    counts = Counter[str]()
+    counts, left, accuracy = Counter[str](), problem.objective.worth_searching, problem.objective.clean_accuracy
     for number, (name, stage) in enumerate(stages):
-        report(number / len(stages), f"{name}, {int(result.survivors.sum()):,} rows left")
-        result = result.then(found := stage(among=result.survivors))
-        counts[name] += int(found.success.sum())
+        report(number / len(stages), f"{name}, {int(left.sum()):,} rows left")
+        found = stage(among=left)
+        counts[name] += int((found.success & ~result.success).sum())
+        # A random model can be wrong more or less often, so a row goes on until it always is.
+        if problem.is_random and left.any():
+            new = accuracy.masked_scatter(left, problem.accuracy(found.adversarial[left], left.nonzero().ravel()))
+            is_worse = left & torch.where(found.success == result.success, new <= accuracy, found.success)
+            result = result.then(found._replace(success=is_worse))._replace(success=result.success | found.success)
+            accuracy = new.where(is_worse, accuracy)
+            left = left & (accuracy > 0)
+        else:
+            result = result.then(found)
+            left = left & ~found.success
     return result, counts
 
 
-def masked_gradient_signs(counts: Counter[str]) -> list[str]:
+def masked_gradient_signs(counts: Counter[str], has_gradient: bool = True) -> list[str]:
+    if not has_gradient:
+        return [NO_GRADIENT_SIGN]
     totals = dict.fromkeys(SIGNS, sum(counts[name] for name in ATTACKS)) | {"left unbounded": counts["tried unbounded"]}
     return [
         SIGNS[name].format(count=counts[name], total=total)
@@ -91,23 +112,22 @@ def masked_gradient_signs(counts: Counter[str]) -> list[str]:
     ]
 
 
-def _stages(
-    problem: Problem, steps: int, queries: int, surrogate: Model | None
-) -> Iterator[tuple[str, Callable[..., Result]]]:
+def _stages(problem: Problem, steps: int, queries: int, surrogate: Any) -> Iterator[tuple[str, Callable[..., Result]]]:
     objective = problem.objective
-    yield "apgd", partial(problem.run, APGD(steps))
-    aims = range(min(MOST_AIMS, objective.clean.shape[1] - 1))
-    for aimed in map(objective.aimed, aims) if objective.targets is None else [problem.with_loss("dlr")]:
-        yield "apgd_dlr", partial(problem.run, APGD(steps), aimed)
-    yield "fgsm", partial(problem.run, PGD(1, problem.space.eps, random_start=False))
+    if has_gradient(problem.model):
+        yield "apgd", partial(problem.run, APGD(steps))
+        aims = range(min(MOST_AIMS, objective.clean.shape[1] - 1))
+        for aimed in map(objective.aimed, aims) if objective.targets is None else [problem.with_loss("dlr")]:
+            yield "apgd_dlr", partial(problem.run, APGD(steps), aimed)
+        yield "fgsm", partial(problem.run, PGD(1, problem.space.eps, random_start=False))
     if surrogate is not None:
-        yield "transfer", partial(problem.transferred, surrogate, steps)
+        yield "transfer", partial(problem.transferred, problem.stand_in(surrogate), steps)
     yield "square", partial(problem.run, Square(queries, gives_up=True), problem.with_loss("margin"))
 
 
 def unbounded(problem: Problem, steps: int) -> dict[str, int]:
     """From the original and in small steps: a random start across the whole box would fool any model by itself."""
-    if problem.space.box is None:
+    if problem.space.box is None or not has_gradient(problem.model):
         return {}
     width, attacked = problem.space.box[1] - problem.space.box[0], problem.objective.worth_attacking
     free = copy.copy(problem)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,16 @@ def file_checksum(path: Path) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def check_writable(out: Path | None) -> None:
+    """Refuses an `out` that cannot be written, and creates nothing. Call it before any slow preparation."""
+    path = out.expanduser() if out else Path("runs")
+    nearest = next(folder for folder in (path, *path.parents) if folder.exists(follow_symlinks=False))
+    try:
+        tempfile.TemporaryFile(dir=nearest, prefix=PARTIAL).close()
+    except OSError as error:
+        raise UserError(f"Cannot use {path} as out: {error.strerror}.") from error
 
 
 @contextmanager

@@ -19,6 +19,8 @@ def upgraded_settings(stored: Mapping[str, Any], present: Mapping[str, Any]) -> 
     _mark_code(settings, present)
     if "objective" in present and "objective" not in settings:
         _adopt_objective(settings, present)
+    if present.get("threat") == "input" and "restarts" in present:
+        _drop_unused_picture_keys(settings, present)
     return settings
 
 
@@ -57,6 +59,19 @@ def _adopt_objective(settings: Record, present: Mapping[str, Any]) -> None:
         if settings.get(role) == "random" and present.get("cooperative") and present.get(role) == present["victim"]:
             settings[role], settings["checksums"][role] = present[role], present["checksums"].get(role)
     settings["cooperative"] = present.get("cooperative")
+
+
+def _drop_unused_picture_keys(settings: Record, present: Mapping[str, Any]) -> None:
+    """Up to 0.5.0, `perturb images` took and recorded keys that its method did not use."""
+    used_by = {
+        "steps": ("ensemble", "pgd", "apgd", "deepfool", "transfer"),
+        "restarts": ("pgd", "apgd"),
+        "queries": ("ensemble", "square"),
+        "surrogate": ("ensemble", "transfer"),
+    }
+    for key in (key for key, methods in used_by.items() if settings.get("method") not in methods):
+        settings[key] = present.get(key)
+        settings.get("checksums", {}).pop(key, None)
 
 
 def _adopt_rewards(settings: Record, present: Mapping[str, Any]) -> None:

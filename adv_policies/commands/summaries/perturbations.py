@@ -6,6 +6,9 @@ from pathlib import Path
 from adv_policies.commands.summaries.tables import Given, Result, table
 
 EDITS_SHOWN = 5
+RANDOM_MODEL = (
+    "The model is random. Accuracy is over repeated queries, and a broken picture fools two in three or more."
+)
 
 
 def images(result: Result, out: Path, given: Given) -> str:
@@ -17,7 +20,8 @@ def images(result: Result, out: Path, given: Given) -> str:
         [
             f"Clean accuracy: {result['clean_accuracy']:.1%} of {result['images']:,} pictures",
             table([(f"eps ({result['norm']})", f"Broken by {result['method']}", "Accuracy"), *rows]),
-            *(["The gradient is masked, so the true accuracy may be far lower:", *signs] if signs else []),
+            *([RANDOM_MODEL] if result.get("random") else []),
+            *(["The true accuracy may be far lower:", *signs] if signs else []),
             *(["One method can overstate accuracy. method=ensemble checks for masked gradients."] * (signs is None)),
             f"Figures: {' '.join(str(out / name) for name in result['figures'])}",
             f"Result: {out / 'result.json'}",

@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 from torch import nn
 
-from adv_policies.perturb.classifiers import Model
-from adv_policies.perturb.images.reading import Pictures
+from adv_policies.perturb.adapters import Model
+from adv_policies.perturb.images.pictures import Pictures
 from adv_policies.runs.isolation import isolated
 
 HELD_OUT = 100

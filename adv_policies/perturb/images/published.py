@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from adv_policies.runs.devices import AUTO, fastest_device
 from adv_policies.runs.errors import UserError, needing, unknown
 
 
@@ -29,7 +30,17 @@ class _Normalised(nn.Module):
         return self.model((pixels - self.mean) / self.std)
 
 
-def published(name: str) -> Published:
+def synonyms(labels: Sequence[str]) -> list[list[str]]:
+    """Returns each class's names: those in its comma-separated label that no other class has, and its number."""
+    words = [list(dict.fromkeys([*label.split(", "), label])) for label in labels]
+    uses = Counter(word for own in words for word in set(map(str.lower, own)))
+    return [
+        [word for word in own if uses[word.lower()] == 1] + [str(number)] * (str(number) not in uses) or [own[-1]]
+        for number, own in enumerate(words)
+    ]
+
+
+def published(name: str, device: str = AUTO) -> Published:
     with needing("timm", f"The model {name} is not module:attribute, so it is taken for a timm name. That"):
         import timm
         from torchvision.transforms import Compose
@@ -48,11 +59,7 @@ def published(name: str) -> Published:
     names = [[str(number)] for number in range(model.num_classes)]
     if subset := timm.data.infer_imagenet_subset(model):
         info = timm.data.ImageNetInfo(subset)
-        words = [info.index_to_description(number).split(", ") for number in range(len(names))]
-        uses = Counter(word.lower() for own in words for word in set(map(str.lower, own)))
-        names = [
-            [*(word for word in own if uses[word.lower()] == 1), synset, *number]
-            for own, synset, number in zip(words, info.label_names(), names, strict=True)
-        ]
-    wrapped = _Normalised(model, config["mean"], config["std"]).to("cuda" if torch.cuda.is_available() else "cpu")
+        names = synonyms([info.index_to_description(number) for number in range(len(names))])
+        names = [[*own[:-1], synset, own[-1]] for own, synset in zip(names, info.label_names(), strict=True)]
+    wrapped = _Normalised(model, config["mean"], config["std"]).to(fastest_device(device))
     return Published(wrapped, config["input_size"], crop, names)

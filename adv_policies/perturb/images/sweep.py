@@ -1,32 +1,34 @@
 """Attacks pictures at rising limits, a part at a time, and keeps what it finds."""
 
-import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
+from filelock import FileLock
 from torch import Tensor
 
 from adv_policies.perturb import presets
-from adv_policies.perturb.classifiers import Classification, Model
+from adv_policies.perturb.adapters import Model, has_gradient
 from adv_policies.perturb.driver import Result
 from adv_policies.perturb.evaluation import masked_gradient_signs, unbounded, worst_case
 from adv_policies.perturb.images.figures import Example, plot_accuracy, plot_examples, save_picture
+from adv_policies.perturb.images.records import RECORDS_FILE, saved_pictures, write_records
 from adv_policies.perturb.images.subject import Part, Subject
+from adv_policies.perturb.problem import Options, Problem
 from adv_policies.perturb.spaces import ROUNDING, Norm
-from adv_policies.runs.files import replacing
-from adv_policies.runs.folder import RunFolder
-from adv_policies.runs.progress import Report, within
+from adv_policies.runs.folder import LOCK, RunFolder
+from adv_policies.runs.progress import Report, say, within
 from adv_policies.runs.shards import Parts, Shard
 
 Method = Literal["ensemble", "fgsm", "pgd", "apgd", "deepfool", "square", "transfer"]
 
 EXAMPLES = 6
-RECORDS_FILE = "images.jsonl"
+SAME_MARGINS = 0.01
+"""As a share of the largest margin. Another device rounds otherwise, and that is no change to the model."""
 
 
 @dataclass(frozen=True)
@@ -43,86 +45,124 @@ class Plan:
 
 @dataclass(frozen=True)
 class Sweep:
-    """A picture that is broken at one limit is broken at all larger ones, and is not attacked again."""
+    """A picture that is broken at one limit is broken at all larger ones, and is not attacked again.
+
+    A random model can be wrong more or less often, so its pictures are attacked until it always is.
+    """
 
     run: RunFolder
     subject: Subject
     plan: Plan
     limits: Sequence[float]
     surrogate: Model | None
+    margins: Mapping[int, list[float]]
+    """For the part that starts at each picture, the model's margins on the originals."""
 
     def work(self, shard: Shard | None, settings: Mapping[str, Any]) -> dict[str, Any]:
         parts = Parts(self.run, [f"pictures from {first}" for first in self.subject.firsts])
+        with FileLock(self.run.path / LOCK):
+            for name, first in zip(parts.names, self.subject.firsts, strict=True):
+                if self.run.part_file(name).exists() and (fault := self._fault(self.run.remember(name, dict), first)):
+                    say(f"The {name} are attacked again, because {fault}.")
+                    self.run.part_file(name).unlink()
         parts.work(shard, self.subject.parts(), self._attack_part)
-        return parts.finish(lambda found: {**self._gathered(found), **settings})
+        return parts.finish(lambda found: {**settings, **self._gathered(found)})
+
+    def _fault(self, found: Mapping[str, Any], first: int) -> str | None:
+        """Returns why a part that an interrupted run finished cannot be kept."""
+        for name in saved_pictures(found["records"]):
+            if not (self.run.path / name).exists():
+                return f"{self.run.path / name} is missing"
+        if not self.run.uses_code or (self.subject.is_random and "losses" in found):
+            return None
+        now, then = np.array(self.margins[first]), found.get("margins", np.nan)
+        return None if np.allclose(then, now, 0, SAME_MARGINS * np.abs(now).max()) else "the model may have changed"
 
     def _gathered(self, parts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
         path, total, pictures = self.run.path, len(self.subject.pictures.names), self.subject.parts()
-        broken_at, examples, counts = list[float](), list[Example](), Counter[str]()
-        with replacing(path / RECORDS_FILE) as file, file.open("w") as records:
+        broken_at, losses, examples, counts = list[float](), list[Sequence[float]](), list[Example](), Counter[str]()
+
+        def records() -> Iterator[Mapping[str, Any]]:
             for found in parts:
                 counts.update(found["counts"])
-                records.writelines(f"{json.dumps(record)}\n" for record in found["records"])
                 broken = {row: record for row, record in enumerate(found["records"]) if record["adversarial"]}
-                broken_at += [record["eps"] for record in broken.values()]
+                broken_at.extend(record["eps"] for record in broken.values())
+                losses.extend(found.get("losses", [(record["eps"], 1) for record in broken.values()]))
                 if len(examples) < EXAMPLES:
                     x = next(pictures).x
-                    examples += [
+                    examples.extend(
                         Example(x[row].clone(), path / record["adversarial"], record["label"], record["prediction"])
                         for row, record in islice(broken.items(), EXAMPLES - len(examples))
-                    ]
+                    )
+                yield from found["records"]
 
+        write_records(path, records())
         limits = self.limits if math.inf not in self.limits else np.quantile(broken_at or [0], np.arange(1, 9) / 8)
-        successes = {limit: sum(eps <= limit + ROUNDING for eps in broken_at) for limit in map(float, limits)}
         sweep = [
-            {"eps": eps, "successes": n, "accuracy": (counts["correct"] - n) / total} for eps, n in successes.items()
+            {
+                "eps": limit,
+                "successes": sum(eps <= limit + ROUNDING for eps in broken_at),
+                "accuracy": round(counts["correct"] - sum(n for eps, n in losses if eps <= limit + ROUNDING), 2)
+                / total,
+            }
+            for limit in dict.fromkeys(map(float, limits))
         ]
         plot_accuracy(path / "accuracy.png", counts["correct"] / total, sweep, self.plan.norm)
         if examples:
             plot_examples(path / "examples.png", examples)
+        signs = masked_gradient_signs(counts, has_gradient(self.subject.model))
         return {
             "images": total,
             "clean_accuracy": counts["correct"] / total,
             "samples": counts["samples"],
             "successes": len(broken_at),
             "sweep": sweep,
-            "masked_gradients": masked_gradient_signs(counts) if self.plan.method == "ensemble" else None,
+            "masked_gradients": signs if self.plan.method == "ensemble" else None,
+            "random": self.subject.is_random,
             "records": RECORDS_FILE,
             "figures": ["accuracy.png", *["examples.png"] * bool(examples)],
         }
 
     def _attack_part(self, part: Part, report: Report) -> dict[str, Any]:
-        subject, (first, x, y) = self.subject, part
-        clean = Classification.of(subject.model, x, y, self.plan.target, subject.outputs)
-        left, names = clean.worth_attacking.nonzero().ravel(), subject.pictures.names[first : first + len(x)]
-        counts = Counter(correct=int(clean.correct.sum()), samples=len(left))
+        subject, (first, x, y), seeks_nearest = self.subject, part, self.plan.method == "deepfool"
+        clean = (judge := subject.unattacked(part, self.plan.target)).objective
+        names = subject.pictures.names[first : first + len(x)]
         records: list[dict[str, Any]] = [
             {"image": name, "label": subject.classes[label], "prediction": subject.classes[guess], "adversarial": None}
-            for name, label, guess in zip(names, y.tolist(), clean.clean.argmax(dim=1).tolist(), strict=True)
+            for name, label, guess in zip(names, y.tolist(), clean.predictions.tolist(), strict=True)
         ]
+        left, unbroken = clean.worth_searching.nonzero().ravel(), clean.worth_attacking.clone()
+        counts, accuracy, losses = Counter(samples=int(unbroken.sum())), clean.clean_accuracy.clone(), []
+        for name in names:  # An earlier try at this part may have left one.
+            (self.run.path / self._file_of(name)).unlink(missing_ok=True)
         # DeepFool finds each picture's own limit in one go.
-        for limit in self.limits[-1:] if self.plan.method == "deepfool" else self.limits:
+        for limit in self.limits[-1:] if seeks_nearest else self.limits:
             if not len(left):
                 break
             own = within(report, self.limits.index(limit) / len(self.limits), 1 / len(self.limits), f"eps {limit:.3g}")
             own(0, self.plan.method)
             result = self._attack(x[left], y[left], limit, counts, own)
-            success = result.success & ((result.distance <= limit + ROUNDING) | (self.plan.method != "deepfool"))
-            guesses = Classification.of(subject.model, result.adversarial, y[left], outputs=subject.outputs).clean
+            needed = result.distance.tolist() if seeks_nearest else [limit] * len(left)
+            success = result.success & unbroken[left] & ((result.distance <= limit + ROUNDING) | (not seeks_nearest))
+            guesses = judge.wrong_classes(result.adversarial, left)
             for index in success.nonzero().ravel().tolist():
-                record, distance = records[left[index]], float(result.distance[index])
-                record["adversarial"] = f"images/{record['image']}.{'png' if self.plan.levels else 'npy'}"
-                record |= {"prediction": subject.classes[int(guesses[index].argmax())], "distance": distance}
-                record["eps"] = distance if self.plan.method == "deepfool" else limit
+                record = records[left[index]]
+                record["adversarial"], record["eps"] = self._file_of(record["image"]), needed[index]
+                record |= {"prediction": subject.classes[guesses[index]], "distance": float(result.distance[index])}
                 save_picture(self.run.path / record["adversarial"], result.adversarial[index])
-            left = left[~success]
-        return {"records": records, "counts": counts}
+            now = judge.accuracy(result.adversarial, left) if subject.is_random else (~success).float()
+            losses += [(eps, round(n, 2)) for eps, n in zip(needed, (accuracy[left] - now).tolist(), strict=True) if n]
+            accuracy[left], unbroken[left[success]] = now, False
+            left = left[now > 0]
+        found = {"records": records, "counts": {**counts, "correct": clean.correct_count}}
+        return found | ({"losses": losses} if subject.is_random else {"margins": self.margins[first]})
+
+    def _file_of(self, name: str) -> str:
+        return f"images/{name}.{'png' if self.plan.levels else 'npy'}"
 
     def _attack(self, x: Tensor, y: Tensor, eps: float, counts: Counter[str], report: Report) -> Result:
         plan, model = self.plan, self.subject.model
-        options = presets.Options(
-            norm=plan.norm, levels=plan.levels, target=plan.target, outputs=self.subject.outputs, seed=plan.seed
-        )
+        options = self.subject.options | Options(norm=plan.norm, levels=plan.levels, target=plan.target)
         match plan.method:
             case "fgsm":
                 return presets.fgsm(model, x, y, eps, **options)
@@ -135,9 +175,8 @@ class Sweep:
             case "square":
                 return presets.square(model, x, y, eps, plan.queries, **options)
             case "transfer":
-                assert self.surrogate is not None
                 return presets.transfer(model, x, y, eps, self.surrogate, plan.steps, **options)
-        problem = presets.Problem(model, x, y, eps, options)
+        problem = Problem(model, x, y, eps, options)
         result, own = worst_case(problem, plan.steps, plan.queries, self.surrogate, report)
         counts.update(own)
         counts.update(unbounded(problem, plan.steps) if eps == self.limits[0] else {})

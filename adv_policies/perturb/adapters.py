@@ -1,0 +1,91 @@
+"""Gives every kind of classifier one form: a function from a batch of tensors to a tensor of scores."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from adv_policies.perturb.arrays import as_tensor
+
+Model = Callable[[Tensor], Any]
+
+CLEAR_LEAD = 1e-4
+"""In logits. A smaller one can be lost to the rounding of another batch size or device."""
+
+
+class Adapter(nn.Module):
+    """Stands between the attacks and a model that does not take their tensors as they are."""
+
+    has_gradient = True
+    classes: Sequence[Any] | None = None
+    """The label that each output stands for, if the model says."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.training = False  # Unlike `eval`, this will not reach the user's model.
+
+
+def has_gradient(model: Model) -> bool:
+    return not isinstance(model, Adapter) or model.has_gradient
+
+
+def scores_in(output: Any) -> Any:
+    """Returns the logits in the output of a transformers model, and any other output as it is."""
+    return output.get("logits", output) if isinstance(output, Mapping) else getattr(output, "logits", output)
+
+
+class Converted(Adapter):
+    """A module or function that needs another type of input, or that answers with a numpy array."""
+
+    def __init__(self, model: Any, convert: Callable[[Tensor], Any], has_gradient: bool) -> None:
+        super().__init__()
+        self.model, self.convert, self.has_gradient = model, convert, has_gradient
+
+    def forward(self, inputs: Tensor) -> Any:
+        scores = scores_in(self.model(self.convert(inputs)))
+        return as_tensor("The model's output", scores).to(inputs.device) if is_array(scores) else scores
+
+
+def is_array(scores: object) -> bool:
+    return isinstance(scores, np.ndarray | list)
+
+
+class Estimator(Adapter):
+    """A fitted classifier with scikit-learn's interface. Its `predict` decides the class, and its scores only guide."""
+
+    has_gradient = False
+
+    def __init__(self, estimator: Any) -> None:
+        super().__init__()
+        self.estimator, self.classes = estimator, np.asarray(estimator.classes_).tolist()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        chosen = np.asarray(self.estimator.predict(self._features(inputs))).reshape(len(inputs), 1) == np.asarray(
+            self.classes
+        )
+        scores = self._scores(self._features(inputs), chosen)
+        # `predict` is not always the top score: there are ties, tuned thresholds, and an SVC's separate calibration.
+        rival = np.where(chosen, -np.inf, scores).max(axis=1, keepdims=True)
+        scores = np.where(chosen, np.maximum(scores, rival + 2 * CLEAR_LEAD), scores)
+        return torch.from_numpy(scores).log_softmax(dim=1).to(inputs.device)
+
+    def _features(self, inputs: Tensor) -> Any:
+        features = inputs.numpy(force=True).copy()  # A step of a pipeline may work in place.
+        if (names := getattr(self.estimator, "feature_names_in_", None)) is None:
+            return features
+        import pandas as pd  # It is slow to load, and an estimator that knows its columns' names has loaded it.
+
+        return pd.DataFrame(features, columns=names)
+
+    def _scores(self, features: Any, chosen: Any) -> Any:
+        if hasattr(self.estimator, "predict_proba"):
+            probabilities = np.asarray(self.estimator.predict_proba(features), dtype=float)
+            return np.log(probabilities.clip(min=np.finfo(np.float32).tiny))
+        if hasattr(self.estimator, "decision_function"):
+            scores = np.asarray(self.estimator.decision_function(features), dtype=float)
+            scores = np.stack([np.zeros_like(scores), scores], axis=1) if scores.ndim == 1 else scores
+            if scores.shape == chosen.shape:  # An SVC may give a score for each pair of classes instead.
+                return scores
+        return chosen.astype(float)
