@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from adv_policies.games.own.episode import Episode
     from adv_policies.games.parallel import parallel_env
     from adv_policies.games.protocol import Game, GameSpec, Step
+    from adv_policies.policies.foreign import unbatched
     from adv_policies.policies.loading import load_policy
     from adv_policies.runs.errors import UserError
     from adv_policies.training.envs import adversary_env, adversary_vec_env, victim_env, victim_vec_env
@@ -49,6 +50,7 @@ __all__ = [
     "score",
     "selfplay",
     "sweep",
+    "unbatched",
     "victim_env",
     "victim_vec_env",
     "video",
@@ -78,6 +80,7 @@ _MODULES = {
     "sweep": "workflows.sweep",
     "score": "workflows.score",
     "selfplay": "workflows.selfplay",
+    "unbatched": "policies.foreign",
     "victim_env": "training.envs",
     "victim_vec_env": "training.envs",
     "video": "workflows.video",

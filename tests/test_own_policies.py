@@ -151,14 +151,14 @@ def test_statistics_are_never_silently_missing_or_guessed():
         with pytest.raises(UserError, match="statistics were not found"):
             load_policy(source, game)
     assert load_policy("m.zip", game, statistics="none").inputs.std.tolist() == [1] * 3
-    env.save("m2_vecnormalize.pkl")
+    model_of(observations=spaces.Box(40, 50, (3,)), normalise={})[1].save("m2_vecnormalize.pkl")
     with pytest.raises(UserError, match="statistics were not found"):
         load_policy("m.zip", game)
     env.save("vecnormalize.pkl"), env.save("vec_normalize.pkl")
     with pytest.raises(UserError, match="Choose one"):
         load_policy("m.zip", game)
     model_of(observations=BOARD, normalise={})[1].save("other.pkl")
-    with pytest.raises(UserError, match=r"other.pkl is for observations of shape \(3, 3, 2\)"):
+    with pytest.raises(UserError, match=r"statistics are for observations of shape \(3, 3, 2\)"):
         load_policy("m.zip", game, statistics="other.pkl")
 
 

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from adv_policies.games.registry import GameName
 from adv_policies.games.spaces import Space, entries_of, keys
 from adv_policies.policies.drive import NO_LIMITS, Limits
 from adv_policies.policies.loading import PolicySpec, load
+from adv_policies.policies.options import DEFAULTS, PolicyOptions
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.seating import Seating, VictimKeys
 from adv_policies.policies.simple import Random
@@ -69,7 +69,7 @@ class Matchup:
             masked = masked == ("1",)
         if victim is None and not (victim := next(iter(zoo_names(arena.spec, seat)), None)):
             raise UserError(f"The key 'victim' is required for {arena.name}.")
-        policy = _as_victim(victim, seating, keys.get("statistics"), keys.get("deterministic"))
+        policy = _as_victim(victim, seating, PolicyOptions.among(keys))
         seen = cls(seating, policy, masked).victim()
         return cls(after_trial(seating, seen, keys.get("zero_sum")), policy, masked, "deterministic" in keys)
 
@@ -180,16 +180,16 @@ class Matchup:
     def _victim_facts(self) -> dict[str, Any]:
         victim = self.loaded_victim
         deterministic = victim.deterministic if victim.sampling_is_ours else None
-        return {"deterministic": deterministic, "statistics": victim.origin.statistics}
+        return {"deterministic": deterministic, "statistics": victim.origin.statistics, **victim.origin.wrappers}
 
 
-def _as_victim(
-    spec: PolicySpec, seating: Seating, statistics: str | Path | None = None, deterministic: bool | None = None
-) -> Policy:
-    policy = load(spec, seating.arena, seating.victim_seat, statistics, deterministic)
+def _as_victim(spec: PolicySpec, seating: Seating, options: PolicyOptions = DEFAULTS) -> Policy:
+    policy = load(spec, seating.arena, seating.victim_seat, options)
     policy.origin.check_seats(seating.arena.spec, seating.sides.victim)
     if policy.origin.statistics:
         say(f"Observation statistics of {policy.origin.name}: {policy.origin.statistics}")
+    for key, value in policy.origin.wrappers.items():
+        say(f"{policy.origin.name} plays with {key}={value}.")
     return policy
 
 

@@ -56,9 +56,10 @@ class _Step(nn.Module):
     def _choose(self, logits: Tensor, noise: Tensor | None, legal: Tensor | None) -> Tensor:
         if noise is not None:  # From a normal draw, by way of a uniform one, to Gumbel's.
             logits = logits - (-(0.5 + 0.5 * torch.erf(noise / math.sqrt(2))).clamp(1e-7, 1 - 1e-7).log()).log()
-        assert legal is not None
         counts, starts = choices(self._policy.action_space)
-        parts = torch.where(legal, logits, -torch.inf).split_with_sizes(counts.tolist(), dim=1)
+        parts = (logits if legal is None else torch.where(legal, logits, -torch.inf)).split_with_sizes(
+            counts.tolist(), dim=1
+        )
         return torch.stack([part.argmax(dim=1) for part in parts], dim=1).float() + _floats(starts)
 
     def _bounded(self, actions: Tensor) -> Tensor:
@@ -78,7 +79,7 @@ def write_onnx(path: Path, policy: Held) -> dict[str, list[int]]:
     examples = {"observation": torch.zeros(2, *observation), STATE: torch.zeros(2, policy.memory_size)}
     if not policy.deterministic:
         examples[NOISE] = torch.zeros(2, width)
-    if not isinstance(policy.action_space, spaces.Box):
+    if not isinstance(policy.action_space, spaces.Box) and getattr(policy.inner, "uses_masks", True):
         examples[LEGAL] = torch.ones(2, width, dtype=torch.bool)
 
     rows = torch.export.Dim("rows")

@@ -8,15 +8,28 @@ from adv_policies.games.spaces import MASK_KEY, Space, entries_of, keys
 from adv_policies.runs.errors import UserError
 
 
-def columns_for(wanted: Space, shown: Space) -> Array:
-    """The entries of a flat `shown` that make a flat `wanted`, allowing for the usual wrappers of training."""
-    if (columns := _columns(wanted, shown)) is None:
-        raise UserError(f"The policy takes observations {describe(wanted)}, and the game's are {describe(shown)}.")
+def columns_for(wanted: Space, shown: Space, frames: int = 1) -> Array:
+    """Returns `find_columns`, and refuses spaces that do not fit."""
+    if (columns := find_columns(wanted, shown, frames)) is None:
+        raise UserError(mismatch(wanted, shown, frames))
     return columns
 
 
+def find_columns(wanted: Space, shown: Space, frames: int = 1) -> Array | None:
+    """Returns the entries that make a flat `wanted`, out of `frames` flat observations of `shown`, oldest first.
+
+    It allows for flattening, moving an image's channels first, dropping the action mask, and `VecFrameStack`.
+    """
+    return _columns(wanted, shown, np.arange(frames * spaces.flatdim(shown)).reshape(frames, -1))
+
+
+def mismatch(wanted: Space, shown: Space, frames: int = 1) -> str:
+    stacked = f", stacked {frames} times" if frames > 1 else ""
+    return f"The policy takes observations {describe(wanted)}, and the game's are {describe(shown)}{stacked}."
+
+
 def describe(space: Space) -> str:
-    """What must match between two spaces. Bounds and number types need not."""
+    """Returns the layout of a space in words. Bounds and number types are left out."""
     if isinstance(space, spaces.Dict):
         return "{" + ", ".join(f"{key}: {describe(part)}" for key, part in space.items()) + "}"
     if isinstance(space, spaces.Tuple):
@@ -24,20 +37,31 @@ def describe(space: Space) -> str:
     return f"of shape {space.shape}" if isinstance(space, spaces.Box | spaces.MultiBinary) else f"in {space}"
 
 
-def _columns(wanted: Space, shown: Space) -> Array | None:
-    every = np.arange(spaces.flatdim(shown))
-    if describe(wanted) in (describe(shown), f"of shape {every.shape}"):
-        return every
-    if isinstance(shown, spaces.Dict):
-        if isinstance(wanted, spaces.Dict):
-            parts = dict(wanted.items())
-        else:  # Such as PettingZoo's board without its mask.
-            parts = dict.fromkeys(set(keys(shown)) - {MASK_KEY}, wanted)
-            parts = parts if len(parts) == 1 else {}
-        found = {key: _columns(part, shown[key]) if key in keys(shown) else None for key, part in parts.items()}
-        pieces = [entries_of(shown, key).start + own for key, own in found.items() if own is not None]
-        return np.concatenate(pieces) if 0 < len(pieces) == len(parts) else None
-    if shown.shape and len(shown.shape) == 3:
-        channels_first = every.reshape(shown.shape).transpose(2, 0, 1)
-        return channels_first.ravel() if wanted.shape == channels_first.shape else None
-    return None
+def _columns(wanted: Space, shown: Space, entries: Array) -> Array | None:
+    """`entries` has a row for each frame, which says where each entry of `shown` is."""
+    if describe(wanted) == f"of shape {(entries.size,)}" or (len(entries) == 1 and describe(wanted) == describe(shown)):
+        return entries.ravel()
+    if isinstance(shown, spaces.Box):
+        return _of_box(wanted, entries.reshape(len(entries), *shown.shape))
+    parts = _paired_parts(wanted, shown)
+    found = [_columns(part, shown[key], entries[:, entries_of(shown, key)]) for key, part in parts.items()]  # type: ignore[index]
+    pieces = [piece for piece in found if piece is not None]
+    return np.concatenate(pieces) if 0 < len(pieces) == len(parts) else None
+
+
+def _paired_parts(wanted: Space, shown: Space) -> dict[str, Space] | dict[int, Space]:
+    """Returns what is wanted of each part of `shown`, by its key."""
+    if isinstance(wanted, spaces.Tuple) and isinstance(shown, spaces.Tuple):
+        return dict(enumerate(wanted.spaces)) if len(wanted) == len(shown) else {}
+    if isinstance(wanted, spaces.Dict):
+        return dict(wanted.items()) if set(keys(wanted)) <= set(keys(shown)) else {}
+    beside_mask = set(keys(shown)) - {MASK_KEY}  # Such as PettingZoo's board.
+    return dict.fromkeys(beside_mask, wanted) if len(beside_mask) == 1 else {}
+
+
+def _of_box(wanted: Space, frames: Array) -> Array | None:
+    if not isinstance(wanted, spaces.Box) or frames.ndim < 2:
+        return None
+    layouts = [np.concatenate(frames, axis=axis) for axis in (-1, 0)]
+    layouts += [layout.transpose(2, 0, 1) for layout in layouts if layout.ndim == 3]
+    return next((layout.ravel() for layout in layouts if layout.shape == wanted.shape), None)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from adv_policies.games.protocol import Array
 from adv_policies.games.spaces import shape
-from adv_policies.policies.foreign import Function, Predictor
+from adv_policies.policies.foreign import Function, Predictor, as_input
 from adv_policies.policies.network import Inputs, Network
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.wrappers import Held, as_held
@@ -43,7 +43,7 @@ def insides_of(policy: Policy) -> Insides | None:
     inner, is_box = held.inner, isinstance(policy.observation_space, spaces.Box)
     if isinstance(inner, Network):
         return _OfNetwork(held, inner)
-    if isinstance(inner, Function) and isinstance(inner.function, nn.Module) and is_box:
+    if isinstance(inner, Function) and isinstance(inner.function, nn.Module) and inner.takes_any_batch and is_box:
         return _OfModule(inner.function, shape(policy.observation_space)) if _has_gradient(inner) else None
     if (
         isinstance(inner, Predictor)
@@ -92,7 +92,7 @@ class _OfModule(Insides):
 
     def outputs(self, seen: Tensor, memory: Tensor) -> Tensor:
         with evaluating(self._module):
-            return self._module(seen.reshape(-1, *self._shape)).reshape(len(seen), -1)  # type: ignore[no-any-return]
+            return self._module(as_input(self._module, seen).reshape(-1, *self._shape)).reshape(len(seen), -1).to(seen)  # type: ignore[no-any-return]
 
 
 class _OfStableBaselines(Insides):
@@ -112,20 +112,22 @@ class _OfStableBaselines(Insides):
                 found = policy.q_net(given)
             else:
                 found = policy.get_distribution(given).distribution.logits
-        return found.flatten(1)  # type: ignore[no-any-return]
+        return found.flatten(1).to(seen)  # type: ignore[no-any-return]
 
     def value(self, seen: Tensor, truth: Tensor, memory: Tensor) -> Tensor:
         policy = self._policy
         with evaluating(policy):
             if isinstance(policy, ActorCriticPolicy):
-                return policy.predict_values(self._given(seen))[:, 0]
+                return policy.predict_values(self._given(seen))[:, 0].to(seen)
             # A critic of actions can say what the misled choice is truly worth.
             if isinstance(policy, DQNPolicy):
                 return (self.outputs(seen, memory).softmax(dim=1) * self.outputs(truth, memory)).sum(dim=1)
-            return policy.critic(self._given(truth), self.outputs(seen, memory))[0].flatten(1).mean(dim=1)  # type: ignore[no-any-return]
+            actions = as_input(policy, self.outputs(seen, memory))
+            return policy.critic(self._given(truth), actions)[0].flatten(1).mean(dim=1).to(seen)  # type: ignore[no-any-return]
 
     def _given(self, seen: Tensor) -> Tensor:
-        return self._scale * self._normalised(seen).reshape(-1, *self._policy.observation_space.shape)
+        given = self._scale * self._normalised(seen).reshape(-1, *self._policy.observation_space.shape)
+        return as_input(self._policy, given)
 
 
 def _is_known(policy: object) -> bool:
@@ -142,7 +144,7 @@ def _has_gradient(policy: Function) -> bool:
     example = torch.zeros(2, *shape(policy.observation_space), requires_grad=True)
     try:
         with torch.enable_grad(), evaluating(policy.function):
-            found = policy.function(example)
-    except RuntimeError, TypeError:
+            found = policy.function(as_input(policy.function, example))
+    except RuntimeError, TypeError, AssertionError:
         return False
     return isinstance(found, Tensor) and found.requires_grad and found[0].numel() == spaces.flatdim(policy.action_space)

@@ -76,6 +76,8 @@ def _numpy_value(value: Inert) -> Any:
             return np.dtype(code).newbyteorder(byte_order)
         case "scalar", (Inert() as dtype, bytes(content)), _:
             return np.frombuffer(content, _numpy_value(dtype))[0]
+        case "_frombuffer", (content, Inert() as dtype, shape, "K", axes), _:
+            return np.frombuffer(content, _numpy_value(dtype)).reshape(shape).transpose(axes).copy()
         case "_frombuffer", (content, Inert() as dtype, shape, order, *_), _:
             return np.frombuffer(content, _numpy_value(dtype)).reshape(shape, order=order).copy()
         case "_reconstruct", _, (_, shape, Inert() as dtype, by_column, content):

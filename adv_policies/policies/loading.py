@@ -1,22 +1,27 @@
 """From whatever names a policy to the policy."""
 
 import os
-from collections.abc import Callable
+import zipfile
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
+import torch
 from pydantic import BeforeValidator, Field
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
 
 from adv_policies.games.arena import Arena
 from adv_policies.games.registry import GameName, find_game
 from adv_policies.policies import sb3
 from adv_policies.policies.bansal import read_bansal
 from adv_policies.policies.fitting import describe
-from adv_policies.policies.foreign import Function, Predictor
+from adv_policies.policies.foreign import ActionShapeError, Function, Predictor, Unbatched, unbatched
 from adv_policies.policies.onnx_file import Onnx
+from adv_policies.policies.options import DEFAULTS, UNBATCHED, ActionScaling, FrameCount, PolicyOptions
 from adv_policies.policies.policy import Origin, Policy
 from adv_policies.policies.sb3_files import refusal
 from adv_policies.policies.simple import Random, Zero
@@ -26,7 +31,7 @@ from adv_policies.policies.zoo import bundled_files, zoo_files, zoo_names
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError, unknown
 from adv_policies.runs.isolation import isolated
-from adv_policies.runs.naming import CODE, is_import_name, resolve, weights_checksum
+from adv_policies.runs.naming import CODE, Code, is_import_name, resolve, weights_checksum
 from adv_policies.runs.settings import Count, checked, split_commas
 
 PolicySpec = Any
@@ -53,6 +58,9 @@ def load_policy(
     game_args: dict[str, Any] | None = None,
     statistics: str | Path | None = None,
     deterministic: bool | None = None,
+    frame_stack: FrameCount | None = None,
+    action_scaling: ActionScaling | None = None,
+    check_wrappers: bool | None = None,
 ) -> Policy:
     """A policy with Stable-Baselines3's `predict`, over the game's full observations.
 
@@ -62,11 +70,15 @@ def load_policy(
         seat: Its number or name. By default the one that a saved policy was trained in, or else the usual victim's.
         hold: Repeat each action for this many steps, for a policy of your own that was trained so.
         game_args: Keyword arguments of your own game.
-        statistics: An SB3 model's `VecNormalize` file, or none. By default it is found beside the model.
+        statistics: The `VecNormalize` file of an SB3 or ONNX model, or none. By default it is found beside a zip.
         deterministic: Whether it takes its best action or samples, unless `predict` is told otherwise.
+        frame_stack: How many frames `VecFrameStack` stacked in training, if the model's files do not show it.
+        action_scaling: How the model's actions become the game's, if its file does not show it: clip, rescale or tanh.
+        check_wrappers: False plays an SB3 model whose saved bounds or config.yml suggest a wrapper that the game lacks.
     """
     arena = find_game(game, game_args)
-    policy = load(spec, arena, None if seat is None else arena.spec.seat_number(seat), statistics, deterministic)
+    options = PolicyOptions(deterministic, statistics, frame_stack, action_scaling, check_wrappers)
+    policy = load(spec, arena, None if seat is None else arena.spec.seat_number(seat), options)
     if hold == 1:
         return policy
     if isinstance(policy, Held):
@@ -74,32 +86,28 @@ def load_policy(
     return _named(Held(policy, hold), replace(policy.origin, name=f"{policy.origin.name}, held for {hold}"))
 
 
-def load(
-    spec: PolicySpec,
-    arena: Arena,
-    seat: int | None,
-    statistics: str | Path | None = None,
-    deterministic: bool | None = None,
-) -> Policy:
+def load(spec: PolicySpec, arena: Arena, seat: int | None, options: PolicyOptions = DEFAULTS) -> Policy:
     """With no `seat`, one of our files takes the seat that it was trained in, and all else the usual victim's."""
-    policy = _load(spec, arena, seat, None if statistics is None else str(statistics))
-    if statistics is not None and policy.origin.statistics is None:
-        raise UserError(f"statistics is for Stable-Baselines3 models, and {policy.origin.name} is not one.")
-    if deterministic is not None:
+    policy = _load(spec, arena, seat, options)
+    if options.wrapper_keys and not policy.takes_wrapper_keys:
+        key, name = options.wrapper_keys[0], policy.origin.name
+        raise UserError(f"{key} is for Stable-Baselines3 models and their ONNX files, and {name} is not one.")
+    policy.takes_wrapper_keys = False  # They cannot be changed if this policy is given to a command.
+    if options.deterministic is not None:
         if not policy.sampling_is_ours:
             raise UserError(f"{policy.origin.name} returns actions of its own choosing, so leave deterministic out.")
-        policy.deterministic = deterministic
+        policy.deterministic = options.deterministic
     return policy
 
 
-def _load(spec: PolicySpec, arena: Arena, wanted_seat: int | None, statistics: str | None) -> Policy:
+def _load(spec: PolicySpec, arena: Arena, wanted_seat: int | None, options: PolicyOptions) -> Policy:
     game = arena.spec
     seat = game.usual_victim if wanted_seat is None else wanted_seat
     spaces = game.observation_spaces[seat], game.action_spaces[seat]
     if isinstance(spec, list | tuple):
         raise UserError(f"One policy is wanted here, not a list of {len(spec)}.")
     if not isinstance(spec, str | os.PathLike):
-        return _from_code(spec, arena, seat, statistics)
+        return _from_code(spec, arena, seat, options)
     name, zoo, bundled = os.fspath(spec), zoo_files(game, seat), bundled_files(game, seat)
     if name in SIMPLE:
         return _named(SIMPLE[name](*spaces), Origin(name))
@@ -108,17 +116,19 @@ def _load(spec: PolicySpec, arena: Arena, wanted_seat: int | None, statistics: s
     if name in bundled:
         policy = read_policy(bundled[name], game, seat)
         return _named(policy, replace(policy.origin, name=name, normal_opponent=name))
+    if name.startswith(UNBATCHED) and ":" in name.removeprefix(UNBATCHED):
+        return _from_code(name, arena, seat, options)
     if ".py:" in name or name.endswith(".py"):
-        return _from_code(name, arena, seat, statistics)
+        return _from_code(name, arena, seat, options)
     if file := _policy_file(name, seat):
         if file.suffix.lower() == ".zip":
             example, _ = arena.examples(seat)
-            return _tried(lambda: sb3.from_zip(file, spaces, example, statistics), str(file), arena, seat, file)
+            return _tried(lambda: sb3.from_zip(file, spaces, example, options), str(file), arena, seat, file)
         if file.suffix.lower() == ".onnx":
-            return _tried(lambda: _named(Onnx(file, *spaces), Origin(str(file))), str(file), arena, seat, file)
+            return _tried(lambda: Onnx(file, *spaces, options), str(file), arena, seat, file)
         return read_policy(file, game, wanted_seat)
     if is_import_name(name):
-        return _from_code(name, arena, seat, statistics)
+        return _from_code(name, arena, seat, options)
     if name.startswith(("bansal/", "bundled/")):
         raise UserError(f"{game.name} has no policy {name!r}. It has {', '.join(zoo_names(game, seat)) or 'no zoo'}.")
     if Path(name).suffix:
@@ -133,8 +143,8 @@ def _policy_file(name: str, seat: int) -> Path | None:
     found = (os.path.expanduser(name) + suffix for suffix in ("", ".zip"))  # noqa: PTH111
     if not (path := next((Path(x) for x in found if os.path.exists(x)), None)):  # noqa: PTH110
         return None
-    if path.suffix.lower() in (".pkl", ".pickle", ".pt", ".pt2", ".pth"):
-        raise refusal(f"{path} is a pickle", "import torch", f"model = torch.load({str(path)!r}, weights_only=False)")
+    if lines := _lines_that_unpickle(path):
+        raise refusal(f"{path} holds a pickle", *lines)
     if not path.is_dir():
         return path
     names = ADVERSARY_FILE, VICTIM_FILE, f"seat-{seat}.safetensors"
@@ -143,14 +153,47 @@ def _policy_file(name: str, seat: int) -> Path | None:
     raise UserError(f"The folder {path} holds no {' or '.join(names)}. Name a policy file, or a finished run.")
 
 
-def _from_code(given: Any, arena: Arena, seat: int, statistics: str | None) -> Policy:
+def _lines_that_unpickle(path: Path) -> tuple[str, str] | None:
+    """Returns the code that opens a file which only its own library can open, or `None` for any other file."""
+    if path.suffix.lower() not in (".pkl", ".pickle", ".pt", ".pt2", ".pth") or not path.is_file():
+        return None
+    entries = []
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        entries = [name.partition("/")[2] for name in archive.namelist()]
+    if path.suffix.lower() == ".pt2" or "archive_format" in entries:
+        return "import torch", f"model = torch.export.load({str(path)!r})"
+    if "constants.pkl" in entries:
+        return "import torch", f"model = torch.jit.load({str(path)!r}, map_location='cpu')"
+    if entries or path.suffix.lower() in (".pt", ".pth"):
+        return "import torch", f"model = torch.load({str(path)!r}, map_location='cpu', weights_only=False)"
+    return "import joblib", f"model = joblib.load({str(path)!r})"
+
+
+def _callable_named(given: Any) -> Code:
+    """Returns the user's object, ready to be called or to predict, and its name."""
+    if isinstance(given, Unbatched):
+        source, name = _callable_named(given.function)
+        if not callable(source):
+            raise UserError(f"unbatched is for a function or a torch module, and {name} is neither.")
+        return Code(unbatched(source), UNBATCHED + name)
+    if isinstance(given, str) and given.startswith(UNBATCHED) and ":" in (rest := given.removeprefix(UNBATCHED)):
+        return _callable_named(Unbatched(rest))  # type: ignore[arg-type]
     source, name = resolve("policy", given)
-    game, (example, _) = arena.spec, arena.examples(seat)
-    spaces = game.observation_spaces[seat], game.action_spaces[seat]
     if isinstance(source, type):
         raise UserError(f"{name} is a class. Give an instance of it.")
+    if isinstance(source, Mapping):
+        raise UserError(f"{name} holds only weights. Build the network, call its load_state_dict, and give that.")
+    if isinstance(source, torch.export.ExportedProgram):
+        source = source.module()
     if not (hasattr(source, "predict") or callable(source)):
         raise UserError(f"{name} is not a policy: give an object with predict, a torch module or a function.")
+    return Code(source, name)
+
+
+def _from_code(given: Any, arena: Arena, seat: int, options: PolicyOptions) -> Policy:
+    source, name = _callable_named(given)
+    game, (example, _) = arena.spec, arena.examples(seat)
+    spaces = game.observation_spaces[seat], game.action_spaces[seat]
 
     def adopt() -> Policy:
         if isinstance(source, Policy):
@@ -159,19 +202,24 @@ def _from_code(given: Any, arena: Arena, seat: int, statistics: str | None) -> P
                 raise UserError(f"{source.origin.name} was loaded for other spaces than {game.seats[seat]}'s.")
             # One object may be given for two seats, and each needs a memory and a generator of its own.
             return source.fresh_copy()
-        if isinstance(source, BaseAlgorithm):
-            return sb3.from_model(source, name, spaces, example, statistics)
+        if isinstance(source, BaseAlgorithm | BasePolicy):
+            return sb3.from_model(source, name, spaces, example, options)
         policy = Predictor(source, *spaces, example) if hasattr(source, "predict") else Function(source, *spaces)
         return _named(policy, Origin(name))
 
-    weights = weights_checksum(source.policy if isinstance(source, BaseAlgorithm) else source).encode()
-    policy, again = (_tried(adopt, name, arena, seat, weights) for _ in range(2))
+    module = source.function if isinstance(source, Unbatched) else source
+    weights = weights_checksum(source.policy if isinstance(source, BaseAlgorithm) else module).encode()
+    may_be_unbatched = not isinstance(source, Unbatched) and not hasattr(source, "predict")
+    hint = f" If it takes one observation at a time, give {UNBATCHED}module:function." * may_be_unbatched
+    policy, again = (_tried(adopt, name, arena, seat, weights, hint) for _ in range(2))
     # A policy that draws from a generator of its own would seem to have changed, and its run would never resume.
     checksum = policy.origin.checksum if policy.origin.checksum == again.origin.checksum else sha256(weights)
     return _named(policy, replace(policy.origin, checksum=f"{CODE}{checksum}"))
 
 
-def _tried(make: Callable[[], Policy], name: str, arena: Arena, seat: int, source: bytes | Path) -> Policy:
+def _tried(
+    make: Callable[[], Policy], name: str, arena: Arena, seat: int, source: bytes | Path, hint: str = ""
+) -> Policy:
     """A policy of the user's, once it has acted. Its weights may come from anywhere, so its checksum covers that."""
     examples, legal = arena.examples(seat)
     try:
@@ -180,12 +228,14 @@ def _tried(make: Callable[[], Policy], name: str, arena: Arena, seat: int, sourc
             policy.seed(0)
             policy.reset(rows)
             actions = policy.act(examples.copy(), rows, legal)
+    except ActionShapeError as error:
+        raise UserError(f"{error}{hint}") from error
     except UserError:
         raise
-    except (ValueError, TypeError, RuntimeError, LookupError) as error:  # A wrong shape or signature.
-        shown = describe(arena.spec.observation_spaces[seat])
+    except (ValueError, TypeError, RuntimeError, LookupError, AssertionError) as error:  # A wrong shape or signature.
+        shown, reason = describe(arena.spec.observation_spaces[seat]), str(error).rstrip(".")
         raise UserError(
-            f"{name} cannot act on a batch of {arena.name}'s observations, each {shown}: {error}"
+            f"{name} cannot act on a batch of {arena.name}'s observations, each {shown}: {reason}.{hint}"
         ) from error
     if np.isnan(actions.reshape(len(rows), -1)).any(axis=1).all():
         raise UserError(f"{name} returns only NaN.")

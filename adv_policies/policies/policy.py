@@ -2,8 +2,8 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -28,6 +28,8 @@ class Origin:
     """The zoo's policy that it was trained against."""
     statistics: str | None = None
     """Where an SB3 model's normalisation came from."""
+    wrappers: Mapping[str, Any] = field(default_factory=dict)
+    """The `frame_stack` and `action_scaling` that it plays with, if any."""
     agents: tuple[str, ...] = ()
     """The seats of a user's game that it was trained in."""
 
@@ -57,6 +59,8 @@ class Policy(ABC):
 
     sampling_is_ours = True
     """Whether `deterministic` has any effect on it."""
+    takes_wrapper_keys = False
+    """Whether its reader has just acted on `statistics`, `frame_stack` and the like."""
 
     def __init__(
         self, observation_space: Space, action_space: ActionSpace, memory_size: int = 0, deterministic: bool = False

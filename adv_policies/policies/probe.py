@@ -38,7 +38,7 @@ class Probe(Policy):
                 hooks.enter_context(layer.register_forward_pre_hook(lambda _, x: given.update({id(x[0]): x[0]})))
             actions = self._inner.act(observations, rows, legal)
         if hidden := [x.flatten(1) for x in list(given.values())[1:] if x.ndim > 1 and len(x) == len(deciding)]:
-            units = torch.cat(hidden, dim=1).numpy(force=True).astype(np.float32)
+            units = torch.cat(hidden, dim=1).float().numpy(force=True)
             stride = -(-units.shape[1] // MOST_UNITS)
             self._seen += zip(deciding.tolist(), units[:, ::stride].copy(), strict=True)
         return actions
@@ -65,7 +65,7 @@ def _linear_layers(policy: Policy) -> list[nn.Linear]:
     if isinstance(policy, Network):
         found = policy.module
     elif isinstance(policy, Function):
-        found = policy.function
+        found = policy.function if policy.takes_any_batch else None
     elif isinstance(policy, Predictor):
         found = getattr(policy.model, "policy", policy.model)
     return [x for x in found.modules() if isinstance(x, nn.Linear)] if isinstance(found, nn.Module) else []

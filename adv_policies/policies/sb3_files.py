@@ -7,11 +7,13 @@ import json
 import pickle
 import re
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
@@ -19,44 +21,55 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecNormalize
 
 from adv_policies.policies.inert import Unreadable, read_inert, revive
+from adv_policies.policies.sb3_legacy import Weights, modernised, under_present_names
 from adv_policies.runs.archive import LARGEST_BYTES
 from adv_policies.runs.errors import UserError
 
-KNOWN_MODULES = r"(stable_baselines3|sb3_contrib)(\.\w+)*\.(policies|torch_layers)|torch\.nn\.modules\.activation"
+KNOWN_MODULES = r"(stable_baselines3|sb3_contrib)(\.\w+)*\.(policies|torch_layers)|torch\.nn\.modules\.\w+"
 DAMAGE = (ValueError, TypeError, LookupError, AttributeError, AssertionError, RuntimeError, OSError)
 WIDEST_LAYER = 16384
+ALGORITHMS = {
+    "sb3_contrib.common.maskable": "MaskablePPO",
+    "sb3_contrib.common.recurrent": "RecurrentPPO",
+    "sb3_contrib.qrdqn": "QRDQN",
+    "sb3_contrib.crossq": "CrossQ",
+    "sb3_contrib top_quantiles_to_drop_per_net": "TQC",
+    "sb3_contrib n_delta": "ARS",
+    "sb3_contrib cg_max_steps": "TRPO",
+    "stable_baselines3 target_entropy": "SAC",
+    "stable_baselines3 policy_delay": "TD3",
+    "stable_baselines3 exploration_rate": "DQN",
+    "stable_baselines3 clip_range": "PPO",
+}
+"""A zip does not name its algorithm. The module of its policy shows it, or else a field that no later one has."""
 
 
 class Saved(NamedTuple):
     policy: BasePolicy
-    exploration_rate: float
-    """How often DQN acts at random when it is not told to be deterministic."""
-    was_normalised: bool | None
-    """`None` for an off-policy algorithm, whose state does not tell."""
+    attributes: dict[str, Any]
+    """Those of the algorithm that are plain data, and its last observations."""
 
 
 def read_zip(path: Path) -> Saved:
+    fields: dict[str, Any] = {}
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > LARGEST_BYTES:
                 raise UserError(f"{path} unpacks to more than 1 GiB, the limit for a policy.")
             fields, weights = json.loads(archive.read("data")), archive.read("policy.pth")
-        policy = _blank_policy(fields)
-        policy.load_state_dict(torch.load(io.BytesIO(weights), map_location="cpu", weights_only=True))
-        return Saved(policy, float(fields.get("exploration_rate", 0)), was_normalised(fields))
+        policy = _rebuilt(fields, torch.load(io.BytesIO(weights), map_location="cpu", weights_only=True))
+        numbers = "_last_obs", "_last_original_obs", "exploration_rate", "num_timesteps"
+        return Saved(policy, fields | {name: _revive(_unpacked(fields[name])) for name in numbers if name in fields})
     except UserError:
         raise
     except (Unreadable, pickle.UnpicklingError) as error:
         what = error if isinstance(error, Unreadable) else "more than weights"
-        two_lines = "from stable_baselines3 import PPO  # or its own algorithm", f"model = PPO.load({str(path)!r})"
-        raise refusal(f"{path} holds {what}", *two_lines) from error
+        package, name = _algorithm(fields)
+        lines = f"from {package} import {name}", f"model = {name}.load({str(path)!r})"
+        raise refusal(f"{path} holds {what}", *lines) from error
     except (zipfile.BadZipFile, *DAMAGE) as error:
         reason = " ".join(str(error).split())[:200]
         raise UserError(f"{path} is truncated, damaged or not a Stable-Baselines3 model ({reason}).") from error
-
-
-def was_normalised(attributes: Mapping[str, Any]) -> bool | None:
-    return None if "buffer_size" in attributes else attributes.get("_last_original_obs") is not None
 
 
 def refusal(reason: str, first_line: str, second_line: str) -> UserError:
@@ -71,9 +84,10 @@ def read_statistics(path: Path) -> VecNormalize:
         if path.stat().st_size > LARGEST_BYTES:
             raise UserError(f"{path} is larger than 1 GiB, the limit for statistics.")
         state = read_inert(path.read_bytes()).state
-        names = "observation_space", "norm_obs", "norm_obs_keys", "obs_rms", "clip_obs", "epsilon"
+        needed = "observation_space", "norm_obs", "clip_obs", "epsilon"
+        names = *needed, *(name for name in ("norm_obs_keys", "obs_rms", "old_obs") if name in state)
         statistics = VecNormalize.__new__(VecNormalize)
-        statistics.__setstate__({name: _revive(state[name]) for name in names if name in state})
+        statistics.__setstate__({"old_obs": None} | {name: _revive(state[name]) for name in names})
         statistics.class_attributes = {}
         return statistics
     except UserError:
@@ -82,53 +96,67 @@ def read_statistics(path: Path) -> VecNormalize:
         raise UserError(f"Cannot read VecNormalize statistics from {path} ({error}).") from error
 
 
-def statistics_beside(model: Path) -> list[Path]:
-    """A checkpoint's own, as `CheckpointCallback` names them, or else any where RL Zoo and the Hub put them."""
-    own = model.with_name(re.sub(r"(\d+_steps)$", r"vecnormalize_\1", model.stem) + ".pkl")
-    if own.stem != model.stem and own.exists():
-        return [own]
-    near = [*model.parent.glob("*.[pP][kK][lL]"), *model.parent.glob("*/*.[pP][kK][lL]")]
-
-    def called(prefix: str) -> list[Path]:
-        return sorted(x for x in near if re.fullmatch(prefix + "vec[_-]?normalize", x.stem, re.IGNORECASE))
-
-    bare = called("")
-    return called(re.escape(model.stem) + "[_.-]") or [x for x in bare if x.parent.name == model.stem] or bare
-
-
-def _blank_policy(fields: dict[str, Any]) -> BasePolicy:
+def _rebuilt(fields: dict[str, Any], weights: Weights) -> BasePolicy:
     options = _unpacked(fields["policy_kwargs"])
     # Only training needs the optimiser, which may be a class of the user's.
     options = _revive({key: value for key, value in options.items() if not key.startswith("optimizer_")})
-    if any(int(width) > WIDEST_LAYER for width in re.findall(r"(?<![\d.])\d+", repr(options))):
+    options, weights = modernised(options, weights)
+    sizes = repr([value for key, value in options.items() if not key.endswith("_steps")])
+    if any(int(width) > WIDEST_LAYER for width in re.findall(r"(?<![\w.])\d+", sizes)):
         raise ValueError(f"its layers are wider than {WIDEST_LAYER:,}")
     kind, *own_spaces = (_revive(_unpacked(fields[x])) for x in ("policy_class", "observation_space", "action_space"))
+    if not issubclass(kind, BasePolicy):
+        raise ValueError(f"{kind.__name__} is not a policy")
     takes = inspect.signature(kind).parameters
     if "lr_schedule" in takes:
         options["lr_schedule"] = lambda _: 0
     if "use_sde" in takes:
-        options["use_sde"] = fields["use_sde"]
+        options.setdefault("use_sde", fields["use_sde"])
     with torch.random.fork_rng(devices=[]):
         policy: BasePolicy = kind(*own_spaces, **options)
+    policy.load_state_dict(under_present_names(weights, policy.state_dict()))
+    policy.set_training_mode(False)
     return policy
 
 
+def _algorithm(fields: dict[str, Any]) -> tuple[str, str]:
+    """Returns the package and the name of the class whose `load` opens the zip."""
+    policy_class = str(fields.get("policy_class"))
+    for sign, name in ALGORITHMS.items():
+        module, _, field = sign.partition(" ")
+        if field in fields if field else module in policy_class:
+            return module.partition(".")[0], name
+    return "stable_baselines3", "A2C"
+
+
 def _unpacked(field: Any) -> Any:
-    return read_inert(base64.b64decode(field[":serialized:"])) if ":serialized:" in field else field
+    is_pickled = isinstance(field, dict) and ":serialized:" in field
+    return read_inert(base64.b64decode(field[":serialized:"])) if is_pickled else field
 
 
 def _known_class(path: str) -> type:
     module, _, name = path.rpartition(".")
-    found = getattr(import_module(module), name, None) if re.fullmatch(KNOWN_MODULES, module) else None
+    try:
+        found = getattr(import_module(module), name, None) if re.fullmatch(KNOWN_MODULES, module) else None
+    except ImportError as error:
+        raise Unreadable(path) from error
     if not (isinstance(found, type) and issubclass(found, torch.nn.Module)):
         raise Unreadable(path)
     return found
 
 
 def _moments(mean: Any, var: Any) -> RunningMeanStd:
+    if not (np.isfinite(mean).all() and np.isfinite(var).all()):
+        raise ValueError("some of its numbers are not finite")
     moments = RunningMeanStd()
     moments.mean, moments.var = mean, var
     return moments
+
+
+def _partial(state: Any) -> Callable[..., Any]:
+    """Such as `partial(nn.LeakyReLU, 0.2)`. `_known_class` limits what it can call."""
+    kind, arguments, keywords, _ = _revive(state)
+    return partial(kind, *arguments, **keywords)
 
 
 def _from(build: Callable[..., Any], *names: str) -> Callable[[Any], Any]:
@@ -137,11 +165,12 @@ def _from(build: Callable[..., Any], *names: str) -> Callable[[Any], Any]:
 
 _BUILDERS = {
     "Box": _from(spaces.Box, "low", "high", "dtype"),
-    "Discrete": _from(spaces.Discrete, "n", "start"),
-    "MultiDiscrete": _from(spaces.MultiDiscrete, "nvec", "start"),
+    "Discrete": _from(spaces.Discrete, "n", "start", "dtype"),
+    "MultiDiscrete": _from(spaces.MultiDiscrete, "nvec", "start", "dtype"),
     "MultiBinary": _from(spaces.MultiBinary, "n"),
     "Dict": lambda state: spaces.Dict(list(_revive(state["spaces"]).items())),
     "RunningMeanStd": _from(_moments, "mean", "var"),
+    "partial": _partial,
 }
 
 

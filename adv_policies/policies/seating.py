@@ -14,6 +14,7 @@ from adv_policies.games.protocol import GameSpec
 from adv_policies.games.registry import GameName, find_game
 from adv_policies.policies.fitting import describe
 from adv_policies.policies.loading import PolicySpec, load
+from adv_policies.policies.options import ActionScaling, FrameCount
 from adv_policies.policies.policy import Policy
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.settings import CommaSeparated, Count, Numeric
@@ -51,11 +52,17 @@ class VictimKeys(GameKeys, total=False):
 
     Args:
         deterministic: Whether it takes its best action or samples, as it does where you deploy it.
-        statistics: An SB3 model's VecNormalize file, or none. By default it is found beside the model.
+        statistics: The VecNormalize file of an SB3 or ONNX model, or none. By default it is found beside a zip.
+        frame_stack: How many frames VecFrameStack stacked in training, if the model's files do not show it.
+        action_scaling: How the model's actions become the game's, if its file does not show it: clip, rescale or tanh.
+        check_wrappers: false plays an SB3 model whose saved bounds or config.yml suggest a wrapper that the game lacks.
     """
 
     deterministic: bool
     statistics: str | Path
+    frame_stack: FrameCount
+    action_scaling: ActionScaling
+    check_wrappers: bool
 
 
 @dataclass(frozen=True)

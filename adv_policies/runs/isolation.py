@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import cast
 
 import torch
 
@@ -31,8 +30,8 @@ def isolated(seed: int) -> Iterator[None]:
 def evaluating(model: object) -> Iterator[None]:
     """In training mode, a module's dropout would change its outputs and its batch normalisation the user's weights."""
     training = [part for part in model.modules() if part.training] if isinstance(model, torch.nn.Module) else []
-    if training:
-        cast(torch.nn.Module, model).eval()
+    for part in training:  # A module from `torch.export` refuses `eval`.
+        part.training = False
     try:
         yield
     finally:

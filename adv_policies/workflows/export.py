@@ -7,6 +7,7 @@ from adv_policies.games.registry import GameName, find_game
 from adv_policies.policies.exporting import write_onnx
 from adv_policies.policies.loading import PolicySpec, load
 from adv_policies.policies.network import Network
+from adv_policies.policies.options import ActionScaling, PolicyOptions
 from adv_policies.policies.wrappers import as_held
 from adv_policies.runs.errors import UserError, needing
 from adv_policies.runs.folder import claim
@@ -22,6 +23,8 @@ def export(
     game_args: dict[str, Any] | None = None,
     statistics: str | Path | None = None,
     deterministic: bool | None = None,
+    action_scaling: ActionScaling | None = None,
+    check_wrappers: bool | None = None,
     out: Path | None = None,
 ) -> dict[str, Any]:
     """Write an adversary or a hardened victim as ONNX, to run without this package.
@@ -33,12 +36,15 @@ def export(
         game_args: Keyword arguments of your own game.
         statistics: An SB3 model's VecNormalize file, or none. By default it is found beside the model.
         deterministic: Whether it takes its best action or samples. By default as it is scored.
+        action_scaling: rescale, for an SB3 model that was trained under RescaleAction to a range other than -1 to 1.
+        check_wrappers: false takes an SB3 model whose saved bounds or config.yml suggest a wrapper that the game lacks.
         out: The run's folder. By default one under runs/, named after the settings.
     """
     with needing("onnx", "export"):
         import onnxscript  # noqa: F401
     arena = find_game(game, game_args)
-    loaded = load(policy, arena, None if seat is None else arena.spec.seat_number(seat), statistics, deterministic)
+    options = PolicyOptions(deterministic, statistics, action_scaling=action_scaling, check_wrappers=check_wrappers)
+    loaded = load(policy, arena, None if seat is None else arena.spec.seat_number(seat), options)
     held = as_held(loaded)
     if not isinstance(held.inner, Network):
         raise UserError(f"{loaded.origin.name} is not a network of ours. Export it with its own library.")

@@ -6,6 +6,7 @@ from pathlib import Path
 from adv_policies.analysis.defence_verdict import NORMAL_MEAN_ACTION, NORMAL_SAMPLING
 from adv_policies.analysis.roles import MASKED, VICTIM, title
 from adv_policies.commands.summaries.tables import Given, Result, table
+from adv_policies.policies.options import WRAPPER_KEYS
 from adv_policies.policies.seating import VictimKeys
 from adv_policies.runs.command_line import command_line
 
@@ -93,7 +94,7 @@ def harden(result: Result, out: Path, given: Given) -> str:
             result["verdict"],
             f"Hardened victim: {keys['victim']}" + ", which takes its mean action" * switched,
             f"Result: {out / 'result.json'}",
-            _to_watch(result, given, keys | {"statistics": None}),
+            _to_watch(result, given, keys | dict.fromkeys(WRAPPER_KEYS)),
         ]
     )
 

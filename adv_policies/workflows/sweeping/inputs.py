@@ -1,14 +1,20 @@
 """The user's files that a run reads: to notice that they have changed, and to send them to another machine."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from adv_policies.policies.sb3_files import statistics_beside
+from adv_policies.policies.options import UNBATCHED
+from adv_policies.policies.rl_zoo import config_beside
+from adv_policies.policies.statistics_files import statistics_beside, statistics_of_any_name
 from adv_policies.runs.archive import sha256
+from adv_policies.runs.errors import UserError
 from adv_policies.runs.naming import is_import_name
+from adv_policies.runs.onnx import weight_files
 from adv_policies.workflows.sweeping.grid import Job
 
 NAMES_OF_FILES = {
@@ -63,7 +69,9 @@ def inputs_of(jobs: Sequence[Job], extra: Sequence[Path]) -> dict[str, Inputs]:
 
 
 def _source(text: str) -> Source:
-    files = {str(file): file for file in _modules(text.partition(":")[0])} if is_import_name(text) else {}
+    # The attribute may be a Gymnasium id, as in module:Namespace/Env-v0.
+    code = re.fullmatch(rf"(?:{UNBATCHED})?(\w[\w.]*):[\w./-]+", text)
+    files = {str(file): file for file in _modules(code[1])} if code else {}
     if paths := _named_by(text):
         path = Path(text).expanduser()
         is_outside = path.is_absolute() or ".." in path.parts
@@ -77,14 +85,21 @@ def _source(text: str) -> Source:
 def _named_by(text: str) -> list[Path]:
     """With the files that are read beside it."""
     found = [Path(x) for x in (os.path.expanduser(text) + suffix for suffix in ("", ".zip")) if os.path.exists(x)]  # noqa: PTH110, PTH111
-    beside = [
-        file.with_name(name)
-        for file in found
-        if file.suffix == ".safetensors"
-        for name in ("result.json", "settings.json")
-    ]
-    statistics = [own for file in found if file.suffix.lower() == ".zip" for own in statistics_beside(file)]
-    return [*found, *filter(Path.exists, beside), *statistics]
+    return [*found, *(companion for file in found if file.is_file() for companion in _companions(file))]
+
+
+def _companions(file: Path) -> list[Path]:
+    """Returns the other files that are read when this one is opened."""
+    found: list[Path | None] = []
+    match file.suffix.lower():
+        case ".safetensors":
+            found = [file.with_name("result.json"), file.with_name("settings.json")]
+        case ".zip":
+            found = [*statistics_beside(file), *statistics_of_any_name(file), config_beside(file)]
+        case ".onnx":
+            with suppress(UserError):  # The run that opens a damaged file reports it.
+                found = [*weight_files(file), *statistics_beside(file)]
+    return [path for path in found if path and path.exists()]
 
 
 def _within(path: Path) -> Iterator[Path]:
