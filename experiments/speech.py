@@ -10,6 +10,7 @@ import io
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ import adv_policies
 from adv_policies.perturb.audio.files import read_sound
 
 RECORDINGS = Path("/usr/share/asterisk/sounds/en_US_f_Allison")
-SECONDS, RATE, HELD_OUT = 2, 8000, 50
+SECONDS, RATE, BANDS, HELD_OUT = 2, 8000, 48, 50
 VOICES = ("en-us+f2", "en-us+f3", "en-us+f4", "en-gb+f5", "en-us")
 CLASSES = ("recorded", "synthesised")
 
@@ -70,15 +71,63 @@ class LogMel(nn.Module):
 class Cnn(nn.Module):
     sample_rate, seconds, classes = RATE, SECONDS, CLASSES
 
-    def __init__(self) -> None:
+    def __init__(self, *layers: nn.Module) -> None:
         super().__init__()
-        self.front = nn.Sequential(LogMel(RATE, 48), nn.Unflatten(1, (1, 48)))
-        pairs = (1, 16), (16, 32), (32, 64), (64, 64)
-        blocks = [(nn.Conv2d(*pair, 3, 2, 1), nn.BatchNorm2d(pair[1]), nn.ReLU()) for pair in pairs]
-        self.head = nn.Sequential(*sum(blocks, ()), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 2))
+        self.front = nn.Sequential(LogMel(RATE, BANDS), nn.Unflatten(1, (1, BANDS)))
+        self.head = nn.Sequential(*layers)
 
     def forward(self, sound: Tensor) -> Tensor:
         return self.head(self.front(sound))
+
+
+class Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(*block(channels, channels, 1, nn.SiLU), *block(channels, channels, 1, nn.Identity))
+        self.activation = nn.SiLU()
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.activation(features + self.branch(features))
+
+
+def block(given: int, made: int, stride: int, activation: type[nn.Module] = nn.ReLU) -> list[nn.Module]:
+    return [nn.Conv2d(given, made, 3, stride, 1), nn.BatchNorm2d(made), activation()]
+
+
+def pooled(pool: nn.Module, channels: int) -> list[nn.Module]:
+    return [pool, nn.Flatten(), nn.Linear(channels, len(CLASSES))]
+
+
+def strided() -> Cnn:
+    blocks = *block(1, 16, 2), *block(16, 32, 2), *block(32, 64, 2), *block(64, 64, 2)
+    return Cnn(*blocks, *pooled(nn.AdaptiveAvgPool2d(1), 64))
+
+
+def shallow() -> Cnn:
+    layers = nn.Conv2d(1, 16, 5, 2, 2), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(16, 32, 3, 1, 1), nn.ReLU()
+    return Cnn(*layers, *pooled(nn.AdaptiveAvgPool2d(1), 32))
+
+
+def vgg() -> Cnn:
+    blocks = [x for pair in ((1, 8), (8, 16), (16, 32)) for x in (*block(*pair, 1), nn.MaxPool2d(2))]
+    return Cnn(*blocks, nn.Flatten(), nn.Linear(32 * 6 * 25, 32), nn.ReLU(), nn.Linear(32, len(CLASSES)))
+
+
+def residual() -> Cnn:
+    blocks = *block(1, 16, 2, nn.SiLU), *block(16, 24, 2, nn.SiLU), Residual(24), *block(24, 32, 2, nn.SiLU)
+    return Cnn(*blocks, Residual(32), *pooled(nn.AdaptiveAvgPool2d(1), 32))
+
+
+def max_pooled() -> Cnn:
+    pairs = (1, 16), (16, 32), (32, 32)
+    blocks = [x for pair in pairs for x in (nn.Conv2d(*pair, 3, 2, 1), nn.LeakyReLU(0.1))]
+    return Cnn(*blocks, *pooled(nn.AdaptiveMaxPool2d(1), 32))
+
+
+def temporal() -> Cnn:
+    shapes = (BANDS, 64, 5, 1), (64, 64, 3, 2), (64, 64, 3, 2)
+    blocks = [x for shape in shapes for x in (nn.Conv1d(*shape), nn.BatchNorm1d(64), nn.GELU())]
+    return Cnn(nn.Flatten(1, 2), *blocks, *pooled(nn.AdaptiveAvgPool1d(1), 64))
 
 
 class Encoder(nn.Module):
@@ -108,20 +157,25 @@ class WhisperHead(nn.Module):
         return self.head(self.front(sound))
 
 
+DESIGNS: dict[str, Callable[[], Cnn | WhisperHead]] = {
+    design.__name__: design for design in (strided, shallow, vgg, residual, max_pooled, temporal)
+} | {"whisper": WhisperHead}
+
+
 def clips(folder: Path, sample_rate: int) -> tuple[Tensor, Tensor]:
     files = sorted(folder.glob("*/*.wav"))
     sounds = torch.stack([read_sound(file, sample_rate) for file in files])
     return sounds, torch.tensor([CLASSES.index(file.parent.name) for file in files])
 
 
-def classifier(folder: Path, kind: type[Cnn | WhisperHead]) -> nn.Module:
+def classifier(folder: Path, design: str) -> Cnn | WhisperHead:
     """Its head is trained once, and then read from `folder`."""
     torch.manual_seed(0)
-    model = kind().eval()
+    model = DESIGNS[design]().eval()
     if not (folder / "training").exists():
         make_clips(folder)
-    if not (file := folder / f"{kind.__name__}.safetensors").exists():
-        x, y = clips(folder / "training", kind.sample_rate)
+    if not (file := folder / f"{design}.safetensors").exists():
+        x, y = clips(folder / "training", model.sample_rate)
         with torch.no_grad():
             features = torch.cat([model.front(batch) for batch in x.split(16)])
         optimiser = torch.optim.AdamW(model.head.train().parameters(), 1e-3)
@@ -135,15 +189,15 @@ def classifier(folder: Path, kind: type[Cnn | WhisperHead]) -> nn.Module:
 
 
 def study(folder: Path) -> None:
-    for kind in (Cnn, WhisperHead):
-        model = classifier(folder, kind)
-        x, y = clips(folder / "held-out", kind.sample_rate)
+    for design in DESIGNS:
+        model = classifier(folder, design)
+        x, y = clips(folder / "held-out", model.sample_rate)
         with torch.no_grad():
             accuracy = (model(x).argmax(dim=1) == y).float().mean()
         result = adv_policies.perturb_audio(
-            model=model, data=folder / "held-out", per_class=20, out=folder / kind.__name__
+            model=model, data=folder / "held-out", per_class=20, out=folder / design
         )
-        print(f"{kind.__name__}: {accuracy:.0%} of {len(x)} right; {result['successes']} of {result['samples']} moved")
+        print(f"{design}: {accuracy:.0%} of {len(x)} right; {result['successes']} of {result['samples']} moved")
         print(result["medians"], f"{result['predictions_changed']} predictions changed")
 
 
