@@ -15,17 +15,16 @@ from torch import Tensor
 
 from adv_policies.perturb import Explanation, GradCam
 from adv_policies.perturb.audio.hearing import FULL_SCALE, Ear
-from adv_policies.perturb.audio.inaudible import ShapedAdam
 from adv_policies.perturb.audio.quality import quality
 from adv_policies.perturb.audio.windows import Listener, loudness, moved
 from adv_policies.perturb.explanations import Shift
 from experiments import speech
 
-EPS, CLIPS = 0.01, 10
+EPS, STEPS, CLIPS = 0.01, 100, 10
 
 
 def ours(listener: Listener, sound: Tensor) -> Tensor:
-    return moved(listener, sound, listener.explain(sound), EPS, ShapedAdam(), 0, lambda *_: None)
+    return moved(listener, sound, listener.explain(sound), EPS, STEPS, 0, lambda *_: None)[0]
 
 
 def plain(listener: Listener, sound: Tensor) -> Tensor:
@@ -47,9 +46,10 @@ def plain(listener: Listener, sound: Tensor) -> Tensor:
 def main(folder: Path) -> None:
     torch.set_num_threads(1)
     print("| Model | Search | Seconds a clip | Moved | And under the threshold | Cosine | PESQ |\n|" + "---|" * 7)
-    for kind in (speech.Cnn, speech.WhisperHead):
-        model, (sounds, _) = speech.classifier(folder, kind), speech.clips(folder / "held-out", kind.sample_rate)
-        listener = Listener(GradCam.of(model, sounds[:1]), Ear(kind.sample_rate), sounds.shape[1], 1)
+    for design in ("strided", "shallow", "whisper"):
+        model = speech.classifier(folder, design)
+        sounds, _ = speech.clips(folder / "held-out", model.sample_rate)
+        listener = Listener(GradCam.of(model, sounds[:1]), Ear(model.sample_rate), sounds.shape[1], 1)
         for search in (ours, plain):
             rows = []
             for sound in sounds[:: len(sounds) // CLIPS]:
@@ -57,13 +57,13 @@ def main(folder: Path) -> None:
                 seconds, clean = time.perf_counter() - start, Explanation.of(listener.cam, sound[None], 1).clean
                 shift = Shift.of(clean, listener.explain(found, clean.logits.argmax(dim=1)))
                 is_masked = loudness(listener.ear, sound, found) <= 1.0001
-                pesq = quality(sound.numpy(), found.numpy(), kind.sample_rate)["pesq"]
+                pesq = quality(sound.numpy(), found.numpy(), model.sample_rate)["pesq"]
                 rows.append(
                     [seconds, bool(shift.success), bool(shift.success) and is_masked, float(shift.cosine), pesq]
                 )
             (seconds, won, masked, *_), (*_, cosine, pesq) = np.mean(rows, axis=0), np.median(rows, axis=0)
             figures = f"{seconds:.2f} | {won:.0%} | {masked:.0%} | {cosine:.2f} | {pesq:.2f}"
-            print(f"| {kind.__name__} | {search.__name__} | {figures} |")
+            print(f"| {design} | {search.__name__} | {figures} |")
 
 
 if __name__ == "__main__":

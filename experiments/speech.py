@@ -194,9 +194,7 @@ def study(folder: Path) -> None:
         x, y = clips(folder / "held-out", model.sample_rate)
         with torch.no_grad():
             accuracy = (model(x).argmax(dim=1) == y).float().mean()
-        result = adv_policies.perturb_audio(
-            model=model, data=folder / "held-out", per_class=20, out=folder / design
-        )
+        result = adv_policies.perturb_audio(model=model, data=folder / "held-out", per_class=20, out=folder / design)
         print(f"{design}: {accuracy:.0%} of {len(x)} right; {result['successes']} of {result['samples']} moved")
         print(result["medians"], f"{result['predictions_changed']} predictions changed")
 

@@ -31,7 +31,7 @@ def one_thread():
 
 class Spectrogram(nn.Module):
     def forward(self, sound):
-        spectrum = torch.stft(sound, 128, 128, window=torch.hann_window(128), return_complex=True)
+        spectrum = torch.stft(sound, 128, 128, window=torch.hann_window(128).to(sound), return_complex=True)
         level = (torch.view_as_real(spectrum).square().sum(dim=-1) + 1e-4).log()
         return level.diff(dim=2)
 
@@ -80,7 +80,7 @@ def record(name, out="out"):
 def quick(monkeypatch):
     """Without the measures and pictures, which take longer than a small model's attack."""
     monkeypatch.setattr(samples, "quality", lambda *_: dict.fromkeys(("pesq", "stoi", "visqol")))
-    monkeypatch.setattr(samples, "show", lambda *_: None)
+    monkeypatch.setattr(samples, "show", lambda picture, *_: picture.touch())
 
 
 def test_the_map_is_captums():
@@ -234,6 +234,83 @@ def test_two_shards_of_which_one_is_killed_give_the_samples_of_one_run(quick, mo
         assert file.read_bytes() == Path("split", *file.parts[1:]).read_bytes()
 
 
+def test_arrays_do_as_tensors_do():
+    model, x = listener(), np.stack([sound(0.5, seed=n) for n in range(3)])
+    cam, tensor = perturb.GradCam.of(model, x), torch.tensor(x).float()
+    assert torch.equal(cam(x, np.array([0, 1, 0])).evidence, cam(tensor, torch.tensor([0, 1, 0])).evidence)
+    assert torch.equal(perturb.Explanation.of(cam, x, 3).clean.evidence, cam(tensor).evidence)
+
+
+def test_a_model_is_left_in_its_mode_and_judged_without_tf32(quick, monkeypatch):
+    model, seen = listener(nn.BatchNorm1d(16), nn.Dropout(), nn.Tanh()), set()
+    model[3].eval()
+    weights = {name: x.clone() for name, x in model.state_dict().items()}
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    model.register_forward_pre_hook(lambda *_: seen.add((torch.backends.cudnn.allow_tf32, model[2].training)))
+    perturb_audio(model=model, data=folder(yes_a=(sound(1), RATE)), steps=1, device="cpu", out="out")
+    assert (seen, torch.backends.cudnn.allow_tf32) == ({(False, False)}, True)
+    assert (model.training, model[2].training, model[3].training) == (True, True, False)
+    assert all(torch.equal(x, weights[name]) for name, x in model.state_dict().items())
+    assert all(x.grad is None for x in model.parameters())
+
+
+class Rolled(nn.Module):
+    """A change to `places` is like an edit to the code: the weights stay as they are."""
+
+    def __init__(self, places):
+        super().__init__()
+        self.places = places
+
+    def forward(self, features):
+        return features.roll(self.places, dims=2).tanh()
+
+
+@pytest.fixture
+def interrupted(quick):
+    """Returns the keys of a run that has done the first of its two files."""
+    data = folder(yes_a=(sound(0.5), RATE), yes_b=(sound(0.5, seed=1), RATE))
+    given = {"model": listener(Rolled(0)), "data": data, "steps": 1, "out": "out"}
+    assert perturb_audio(**given, shard="0/2")["parts_left"] == 1
+    return given
+
+
+@pytest.mark.parametrize("has_finished", [False, True])
+def test_the_result_is_the_present_models(interrupted, has_finished):
+    if has_finished:
+        perturb_audio(**interrupted)
+    earlier = np.load(file := "out/samples/yes/a.wav/original_map.npy")
+    perturb_audio(**interrupted | {"model": listener(Rolled(5))})
+    assert np.allclose(np.load(file), np.roll(earlier, 5, axis=1), atol=1e-6)
+    assert Path("out/earlier/1/result.json").exists() == has_finished
+
+
+@pytest.mark.parametrize(("has_finished", "name"), [(0, "difference.wav"), (0, "record.json"), (1, "picture.png")])
+def test_a_deleted_file_is_made_again(interrupted, has_finished, name):
+    if has_finished:
+        perturb_audio(**interrupted)
+    (file := Path("out/samples/yes/a.wav", name)).unlink()
+    assert (perturb_audio(**interrupted)["samples"], file.exists()) == (2, True)
+
+
+def test_a_record_has_a_version_and_one_of_a_later_release_is_refused(interrupted):
+    kept = record("yes/a")
+    assert kept["version"] == 1
+    Path("out/samples/yes/a.wav/record.json").write_text(json.dumps(kept | {"version": 2}))
+    with pytest.raises(UserError, match=r"record\.json.*version"):
+        perturb_audio(**interrupted)
+
+
+def test_an_out_that_cannot_be_written_is_named_before_the_sounds_are_read():
+    Path("file").touch()
+    with pytest.raises(UserError, match="Cannot use file/out as out: Not a directory"):
+        perturb_audio(model=listener(), data="nowhere", out="file/out")
+
+
+class Noisy(nn.Module):
+    def forward(self, features):
+        return features + torch.randn_like(features)
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
@@ -242,6 +319,9 @@ def test_two_shards_of_which_one_is_killed_give_the_samples_of_one_run(quick, mo
         ({"model": nn.Linear(2, 2), "sample_rate": RATE}, "cannot take"),
         ({"layer": "9"}, "Unknown layer '9'"),
         ({"layer": "5"}, "does not run once and give channels at several places"),
+        ({"model": listener(Noisy())}, "The model is random"),
+        ({"device": "cuda:99"}, "a GPU that this machine has"),
+        ({"micro_batch": 2}, "micro_batch has no effect with method=clip"),
         ({"eps": 1e-5}, "less than one level"),
         ({"classes": "a,b"}, "'yes' is not among"),
     ],

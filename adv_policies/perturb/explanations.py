@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
+from adv_policies.perturb.arrays import Array, as_tensor, same_kind
 from adv_policies.perturb.classifiers import CLEAR_LEAD
 from adv_policies.perturb.driver import Objective, Reading
 from adv_policies.perturb.grad_cam import Explained, GradCam
-from adv_policies.perturb.spaces import unit
+from adv_policies.perturb.spaces import ROUNDING, unit
 
 MOST_COSINE, MOST_OVERLAP, TOP_SHARE = 0.4, 0.3, 0.1
 """A success is below both, as in the Audio-XAI project."""
@@ -20,6 +22,8 @@ MARGIN = 0.1
 BELOW = 0.05
 """How far under 0 the evidence is pushed, as a share of the first map's peak."""
 GUIDANCE = 0.3
+SOFT_MARGIN, SOFT_GUIDANCE = 1.0, 0.1
+"""`MARGIN` and `GUIDANCE` where a softplus stands in for the map's ReLU. That search takes larger steps."""
 
 
 class Shift(NamedTuple):
@@ -55,11 +59,15 @@ class Shift(NamedTuple):
 class Explanation(Objective):
     cam: GradCam
     clean: Explained
+    softness: float = 0
+    """If it is above 0, the gain has a softplus for the map's ReLU, this wide against the largest evidence."""
     finishes = False
 
     @classmethod
-    def of(cls, cam: GradCam, x: Tensor, batch_size: int) -> Explanation:
-        return cls(cam, Explained.joined(map(cam, torch.split(x.detach(), batch_size)), len(x)))
+    def of(cls, cam: GradCam, x: Array, batch_size: int) -> Explanation:
+        rows = as_tensor("x", x).detach()
+        parts = (cam(same_kind(part, x)) for part in torch.split(rows, batch_size))
+        return cls(cam, Explained.joined(parts, len(rows)))
 
     @property
     def has_map(self) -> Tensor:
@@ -76,10 +84,12 @@ class Explanation(Objective):
         """The gain and the shift of each row."""
         clean, classes = self.clean, self.clean.logits.argmax(dim=1)
         shift = Shift.of(clean, found := self.cam(inputs, classes))
-        shortfall = (_lead(clean.logits).clamp(max=MARGIN) - _lead(found.logits, classes)).relu()
+        margin = SOFT_MARGIN if self.softness else MARGIN
+        shortfall = (_lead(clean.logits).clamp(max=margin) - _lead(found.logits, classes)).relu()
         peak = clean.evidence.flatten(1).amax(dim=1, keepdim=True).where(self.has_map[:, None], 1)
-        guide = _guide(clean.evidence.flatten(1).relu() / peak, found.evidence.flatten(1) / peak)
-        return (GUIDANCE * guide - shift.cosine) * self.has_map - GUIDANCE * shortfall, shift
+        old, new = clean.evidence.flatten(1).relu() / peak, found.evidence.flatten(1) / peak
+        gain = _surrogate(old, new, self.softness) if self.softness else GUIDANCE * _guide(old, new) - shift.cosine
+        return gain * self.has_map - GUIDANCE * shortfall, shift
 
 
 def _guide(old: Tensor, new: Tensor) -> Tensor:
@@ -88,9 +98,20 @@ def _guide(old: Tensor, new: Tensor) -> Tensor:
     It wants less evidence where the old map was, the old top below other places, and a peak elsewhere.
     """
     remains = (old * (new + BELOW).relu()).sum(dim=1) / old.square().sum(dim=1).clamp(min=1)
+    return (new - 2 * old).amax(dim=1).clamp(max=1) - remains - _lingering(old, new)
+
+
+def _surrogate(old: Tensor, new: Tensor, softness: float) -> Tensor:
+    """With a softplus for the ReLU, the cosine also falls as places that are not yet on the map rise towards it."""
+    scale = new.detach().abs().amax(dim=1, keepdim=True).clamp(min=ROUNDING)
+    cosine = (unit(old) * unit(softplus(new / scale / softness))).sum(dim=1)
+    return -cosine - SOFT_GUIDANCE * _lingering(old, new)
+
+
+def _lingering(old: Tensor, new: Tensor) -> Tensor:
+    """How far the old map's top tenth still stands above the best of the other places."""
     rivals = new.masked_fill(top := _top(old), -1).topk(_tenth(new) // 2 + 1).values.mean(dim=1, keepdim=True)
-    lingers = ((new - rivals.relu() + BELOW).relu() * top).sum(dim=1) / _tenth(new)
-    return (new - 2 * old).amax(dim=1).clamp(max=1) - remains - lingers
+    return ((new - rivals.relu() + BELOW).relu() * top).sum(dim=1) / _tenth(new)
 
 
 def _tenth(maps: Tensor) -> int:

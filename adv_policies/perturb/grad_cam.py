@@ -11,10 +11,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from adv_policies.perturb.arrays import Array, as_tensor
 from adv_policies.perturb.classifiers import Classification, Outputs, logits_of
 from adv_policies.runs.errors import UserError, unknown
 
 FEWEST_PLACES, ATTENTION = 4, "an attention starts"
+REPEATABLE = 1e-3
+"""How far two maps of one input may differ, as a share of the peak. On a GPU, sums are taken in no fixed order."""
 
 
 class Explained(NamedTuple):
@@ -41,10 +44,11 @@ class GradCam:
     outputs: Outputs
 
     @classmethod
-    def of(cls, model: Any, x: Tensor, layer: str | None = None, outputs: Outputs | None = None) -> GradCam:
+    def of(cls, model: Any, x: Array, layer: str | None = None, outputs: Outputs | None = None) -> GradCam:
         """By default the layer ends the last convolution's block, or is the layer norm before the last attention."""
         if not isinstance(model, nn.Module):
             raise UserError("Grad-CAM looks inside the model, so it must be a torch module.")
+        x = _for(model, x)
         modules, ran = dict(model.named_modules()), list[tuple[str, Any]]()
         if layer is not None and layer not in modules:
             raise unknown("layer", layer, modules, "the model's named_modules()")
@@ -72,8 +76,10 @@ class GradCam:
             "give channels at several places that reach the output. Give another layer."
         )
 
-    def __call__(self, inputs: Tensor, classes: Tensor | None = None) -> Explained:
+    def __call__(self, inputs: Array, classes: Array | None = None) -> Explained:
         """Of `classes`, or of those that the model predicts. It has a gradient if `inputs` need one."""
+        inputs = _for(self.model, inputs)
+        classes = None if classes is None else as_tensor("classes", classes).to(inputs.device, torch.long)
         logits, activations, slopes = self._through(inputs, classes, differentiate := inputs.requires_grad)
         with torch.set_grad_enabled(differentiate):
             weights = slopes.mean(dim=tuple(range(2, slopes.ndim)), keepdim=True)
@@ -94,6 +100,10 @@ class GradCam:
                     (kept[0].clone(), *rest) if isinstance(output, tuple) else kept[0].clone()
                 )  # For a ReLU in place.
 
+            if any(isinstance(module, nn.RNNBase) for module in self.model.modules()):
+                # cuDNN's recurrent layers have no gradient in evaluation mode, and never a second one.
+                stack.callback(setattr, torch.backends.cudnn, "enabled", torch.backends.cudnn.enabled)
+                torch.backends.cudnn.enabled = False
             stack.enter_context(layer.register_forward_hook(keep))
             stack.enter_context(torch.set_grad_enabled(differentiate))
             logits = logits_of(self.model, inputs, self.outputs)
@@ -104,6 +114,16 @@ class GradCam:
         is_tokens = kept[0].ndim == 3 and any(isinstance(x, nn.LayerNorm | nn.Linear) for x in layer.modules())
         axis = -1 if is_tokens or type(layer) is nn.LayerNorm else 1
         return logits, kept[0].movedim(axis, 1), slopes.movedim(axis, 1)
+
+
+def _for(model: nn.Module, x: Array) -> Tensor:
+    """Returns a tensor as it is, and an array with the type and device of the model's weights."""
+    return x if isinstance(x, Tensor) else as_tensor("x", x).to(next(model.parameters(), torch.empty(0)))
+
+
+def is_repeat(first: Tensor, second: Tensor) -> bool:
+    """Whether two outputs differ by no more than rounding explains."""
+    return first.shape == second.shape and bool((first - second).abs().max() <= REPEATABLE * first.abs().max())
 
 
 def _noting(ran: list[tuple[str, Any]], name: str) -> Callable[..., None]:

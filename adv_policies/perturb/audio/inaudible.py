@@ -1,5 +1,6 @@
-"""The changes to a sound that it masks, and a search that moves in units of that threshold."""
+"""The changes to a sound that it masks, and two searches that move in units of that threshold."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -8,10 +9,12 @@ from torch.nn.functional import max_pool1d, max_pool2d, pad
 
 from adv_policies.perturb.audio.hearing import FULL_SCALE, Ear
 from adv_policies.perturb.driver import Reading, Search, Space, State, Task
-from adv_policies.perturb.spaces import Ball
+from adv_policies.perturb.spaces import Ball, unit
 
 FILL, POWER = 1.5, 0.18
 """A bin's room against its headroom, and the most power in a frame against the square of `eps`."""
+WIDE_POWER, KNEE = 1.0, 0.95
+"""`POWER` for a change that is saturated at `eps`, and the share of a bin's headroom past which it is penalised."""
 TRIMS, TRIMMED_TO, LAST_RESORTS = 5, 0.8, 10
 
 
@@ -32,7 +35,7 @@ class Inaudible(Space):
         self._headroom = self._threshold - ear.hiss
         # What is put in one bin leaks into its neighbours, and some of it cancels.
         room = FILL * (self._headroom * -max_pool2d(-self._headroom, 3, 1, 1)).sqrt()
-        self.room = _levelled(room, POWER * eps**2)
+        self.room, self._wide_room = (_levelled(room, power * eps**2) for power in (POWER, WIDE_POWER))
 
     def distance(self, inputs: Tensor, origins: Tensor) -> Tensor:
         return self._ball.distance(inputs, origins)
@@ -47,6 +50,15 @@ class Inaudible(Space):
     def shaped(self, shares: Tensor) -> Tensor:
         """The change that fills each bin's `room` by a complex share, which is given as two numbers."""
         return self._is_free * self._ear.sound(self.room * torch.view_as_complex(shares), self._is_free.shape[1])
+
+    def saturated(self, shares: Tensor) -> Tensor:
+        """Like `shaped`, but louder, with its peaks squeezed under `eps`. It may have an `excess`."""
+        change = self._ear.sound(self._wide_room * torch.view_as_complex(shares), self._is_free.shape[1])
+        return self._is_free * self._ball.eps * (change / self._ball.eps).tanh()
+
+    def excess(self, change: Tensor) -> Tensor:
+        """How far each bin is over its limit, as a share of its headroom. It is negative in a bin that is under."""
+        return self._ear.spectrum(change).abs() / self._headroom - KNEE
 
     def stored(self, inputs: Tensor, origins: Tensor) -> Tensor:
         """Turns down the bins that are too loud, and the frames that pass `eps`. To clip those would be heard."""
@@ -83,21 +95,65 @@ class ShapedAdam(Search[Inaudible]):
     steps: int = 100
     rate: float = 0.12
 
-    FIRST_NOISE, MOMENTUM, MEMORY, DECAY = 0.02, 0.7, 0.95, 0.8
+    FIRST_NOISE, MOMENTUM, MEMORY, DECAY, LARGEST_SHARE = 0.02, 0.7, 0.95, 0.8, 1
 
     def start(self, origins: Tensor, rows: Tensor, task: Task[Inaudible]) -> State:
         noise = [torch.randn(*task.space.room.shape[1:], 2, generator=own) for own in task.generators(rows)]
         shares = self.FIRST_NOISE * torch.stack(noise).to(origins)
-        return {"x": origins + task.space.shaped(shares), "shares": shares, "mean": 0 * shares, "square": 0 * shares}
+        x = origins + self._change(shares, task.space)
+        return {"x": x, "shares": shares, "mean": 0 * shares, "square": 0 * shares}
 
     def step(self, number: int, state: State, reading: Reading, task: Task[Inaudible]) -> State:
         with torch.enable_grad():
-            change = task.space.shaped(shares := state["shares"].detach().requires_grad_())
-        (slope,) = torch.autograd.grad(change, shares, reading.gradient(reading.gain))
+            change = self._change(shares := state["shares"].detach().requires_grad_(), task.space)
+            (slope,) = torch.autograd.grad(change, shares, reading.gradient(reading.gain), retain_graph=True)
+            slope, own = self._penalised(slope, change, shares, state, task.space)
         mean = state["mean"].lerp(slope, max(1 - self.MOMENTUM, 1 / (number + 1)))
         square = state["square"].lerp(slope.square().sum(dim=-1, keepdim=True), max(1 - self.MEMORY, 1 / (number + 1)))
-        # A bin that matters far less than the average one is left quiet.
-        floor = square.mean(dim=(1, 2, 3), keepdim=True) + torch.finfo(slope.dtype).tiny
-        shares = shares + self.rate * (1 - self.DECAY * number / self.steps) * mean / (square + floor).sqrt()
-        shares = shares / shares.norm(dim=-1, keepdim=True).clamp(min=1)
-        return {"x": state["origin"] + task.space.shaped(shares), "shares": shares, "mean": mean, "square": square}
+        rate = self.rate * (1 - self.DECAY * number / self.steps)
+        shares = state["shares"] + rate * mean / (square + self._floor(square)).sqrt()
+        shares = shares / (shares.norm(dim=-1, keepdim=True) / self.LARGEST_SHARE).clamp(min=1)
+        x = state["origin"] + self._change(shares, task.space)
+        return {"x": x, "shares": shares, "mean": mean, "square": square} | own
+
+    def _change(self, shares: Tensor, space: Inaudible) -> Tensor:
+        return space.shaped(shares)
+
+    def _penalised(
+        self, slope: Tensor, change: Tensor, shares: Tensor, state: State, space: Inaudible
+    ) -> tuple[Tensor, State]:
+        """Returns the slope to follow, and anything more that the next step needs."""
+        return slope, {}
+
+    def _floor(self, square: Tensor) -> Tensor | float:
+        """A bin that matters far less than the average one is left quiet."""
+        return square.mean(dim=(1, 2, 3), keepdim=True) + torch.finfo(square.dtype).tiny
+
+
+@dataclass(frozen=True)
+class PenalisedAdam(ShapedAdam):
+    """Goes right up to the threshold and `eps`, of which `ShapedAdam` keeps clear.
+
+    An augmented Lagrangian holds it there: each bin has a multiplier, which grows while the bin is too loud.
+    """
+
+    rate: float = 0.3
+
+    DECAY, LARGEST_SHARE, PENALTY, MULTIPLIER_RATE, FLOOR = 0.95, 5, 20, 0.1, 0.1
+
+    def _change(self, shares: Tensor, space: Inaudible) -> Tensor:
+        return space.saturated(shares)
+
+    def _penalised(
+        self, slope: Tensor, change: Tensor, shares: Tensor, state: State, space: Inaudible
+    ) -> tuple[Tensor, State]:
+        excess, multipliers = space.excess(change), state.get("multipliers", 0)
+        (penalty,) = torch.autograd.grad((excess + multipliers).relu().square().sum(), shares)
+        # On a log scale a few nearly silent bins have most of the slope. Its square root lets the others move too.
+        slope = slope / slope.norm(dim=-1, keepdim=True).clamp(min=torch.finfo(slope.dtype).tiny).sqrt()
+        # With a mean square of 1, the slope weighs the same against the penalty whatever the model.
+        slope = unit(slope) * math.sqrt(slope[0].numel()) - self.PENALTY * penalty
+        return slope, {"multipliers": (multipliers + self.MULTIPLIER_RATE * excess.detach()).relu()}
+
+    def _floor(self, square: Tensor) -> float:
+        return self.FLOOR

@@ -1,6 +1,5 @@
 """Attacks each file, judges it as it was saved, and keeps a record of it."""
 
-import json
 import statistics
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,15 +13,19 @@ from torch import Tensor
 
 from adv_policies.perturb.audio.figures import show
 from adv_policies.perturb.audio.files import read_sound, write_sound
-from adv_policies.perturb.audio.inaudible import ShapedAdam
 from adv_policies.perturb.audio.quality import quality
 from adv_policies.perturb.audio.windows import Listener, loudness, moved
 from adv_policies.perturb.explanations import Explanation, Shift
-from adv_policies.perturb.grad_cam import Explained
+from adv_policies.perturb.grad_cam import Explained, is_repeat
 from adv_policies.perturb.spaces import ROUNDING
+from adv_policies.runs.archive import Format
 from adv_policies.runs.files import replacing, write_json
+from adv_policies.runs.folder import read_json
 from adv_policies.runs.progress import Report, say
 
+RECORD = Format("sound record", 1)
+OUTPUTS = "original.wav", "adversarial.wav", "difference.wav", "original_map.npy", "adversarial_map.npy", "picture.png"
+"""What a sound that was attacked leaves beside its record."""
 SHORTEST_SECONDS = 0.1
 NO_MEMORY = "out of memory"
 MEASURES = ("cosine", "overlap", "linf", "pesq", "stoi", "visqol")
@@ -36,17 +39,41 @@ class Samples:
     classes: Sequence[str]
     is_whole: bool
     eps: float
-    search: ShapedAdam
+    steps: int
     halvings: int
     seed: int
+
+    def forget_if_stale(self, name: str) -> bool:
+        """Deletes a record that lacks one of its files, or that another model gave. Returns whether there is none."""
+        file = self.out / "samples" / name / "record.json"
+        if file.exists() and not self._is_current(name, file):
+            file.unlink(missing_ok=True)
+        return not file.exists()
+
+    def _is_current(self, name: str, file: Path) -> bool:
+        """The weights have a checksum, but a change to the model's code shows only in what it gives."""
+        if "original" not in (record := read_json(file, RECORD)):
+            return True
+        if (is_judged := "cosine" in record) and not all(file.with_name(output).exists() for output in OUTPUTS):
+            return False
+        clean = replace(self.listener, micro_batch=1).explain(self._sound(name))
+        then, now = (list(x["probabilities"].values()) for x in (record["original"], self._verdict(clean)))
+        return is_repeat(torch.tensor(then), torch.tensor(now)) and (
+            not is_judged
+            or is_repeat(torch.from_numpy(np.load(file.with_name("original_map.npy"))), clean.evidence.relu().cpu())
+        )
+
+    def _sound(self, name: str) -> Tensor:
+        listener = self.listener
+        return read_sound(self.data / name, listener.ear.sample_rate, None if self.is_whole else listener.width)
 
     def record(self, name: str, report: Report) -> dict[str, Any]:
         """It is also saved in the sample's folder."""
         (folder := self.out / "samples" / name).mkdir(parents=True, exist_ok=True)
-        if (file := folder / "record.json").exists() and not _lacked_memory(kept := json.loads(file.read_bytes())):
-            return dict(kept)
+        file, listener = folder / "record.json", self.listener
+        if file.exists() and not _lacked_memory(kept := read_json(file, RECORD)):
+            return {key: value for key, value in kept.items() if key != "version"}
         record: dict[str, Any] = {"file": name, "label": Path(name).parts[0], "attacked": False, "success": False}
-        listener = self.listener if self.is_whole else replace(self.listener, micro_batch=1)
         for halving in range(self.halvings + 1):
             try:
                 record |= self._attacked(listener, name, folder, report)
@@ -60,12 +87,11 @@ class Samples:
                 say(f"Skipped {name}: {record['skipped']}")
                 break
             listener = replace(listener, micro_batch=listener.micro_batch // 2)
-        write_json(file, record)
+        write_json(file, {"version": RECORD.version} | record)
         return record
 
     def _attacked(self, listener: Listener, name: str, folder: Path, report: Report) -> dict[str, Any]:
-        rate = listener.ear.sample_rate
-        sound = read_sound(self.data / name, rate, None if self.is_whole else listener.width)
+        rate, sound = listener.ear.sample_rate, self._sound(name)
         if len(sound) < SHORTEST_SECONDS * rate:
             return {"skipped": f"it is under {SHORTEST_SECONDS} s long"}
         if not sound.any():
@@ -77,7 +103,9 @@ class Samples:
         if not Explanation(listener.cam, clean).has_map.any():
             return found | {"attacked": True, "skipped": "its map is empty, so there is nothing to move"}
         start, file = time.perf_counter(), folder / "adversarial.wav"
-        write_sound(file, moved(listener, sound, clean, self.eps, self.search, self.seed, report), rate)
+        adversarial, found["steps"] = moved(listener, sound, clean, self.eps, self.steps, self.seed, report)
+        write_sound(file, adversarial, rate)
+        del adversarial  # It is read back to be judged, and may be hours long.
         found |= {"attacked": True, "micro_batch": listener.micro_batch, "seconds": time.perf_counter() - start}
         return found | self._judged(listener, name, folder, sound, clean)
 

@@ -6,20 +6,26 @@ blend, and the memory is that of one stretch.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from adv_policies.perturb.audio.hearing import Ear
-from adv_policies.perturb.audio.inaudible import Inaudible, ShapedAdam
+from adv_policies.perturb.audio.inaudible import Inaudible, PenalisedAdam, ShapedAdam
 from adv_policies.perturb.driver import Objective, Reading, attack
-from adv_policies.perturb.explanations import Explanation, Shift
+from adv_policies.perturb.explanations import FAR_ENOUGH, Explanation, Shift
 from adv_policies.perturb.grad_cam import Explained, GradCam
+from adv_policies.runs.devices import device_of
 from adv_policies.runs.progress import Report
 
 WINDOWS_IN_A_STRETCH = 8
+RESTARTS = 1, 3, 3
+"""The lengths of the louder searches, as multiples of `steps`, on a stretch that the quiet one could not move."""
+CLEAR_COSINE, WITHIN_REACH = 0.35, 0.55
+"""The cosine at which a louder search stops, and the one that the first must reach for the longer ones to be tried."""
+FIRST_SOFTNESS, LAST_SOFTNESS = 0.5, 0.02
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class Listener:
 
     @property
     def device(self) -> torch.device:
-        return next(self.cam.model.parameters()).device
+        return device_of(self.cam.model)
 
     def count(self, samples: int) -> int:
         return max(math.ceil((samples - self.width) / self.hop), 0) + 1
@@ -68,38 +74,47 @@ class _Stretch(NamedTuple):
     guards: tuple[int, int]
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Windowed(Objective):
     """Of one row: the new samples of a stretch, which follow `before`."""
 
     listener: Listener
     explanation: Explanation
     before: Tensor
+    annealing: int = 0
+    """Over this many steps, a softplus that stands in for the map's ReLU narrows towards it. With 0 there is none."""
+    steps: int = 0
+    """How many gradients it has given."""
     finishes = False
 
     def read(self, inputs: Tensor, rows: Tensor) -> Reading:
-        listener, total, shifts = self.listener, inputs.new_zeros(()), []
+        listener, explanation, shifts = self.listener, self.explanation, []
+        if self.annealing:
+            softness = FIRST_SOFTNESS * (LAST_SOFTNESS / FIRST_SOFTNESS) ** (self.steps / self.annealing)
+            explanation = replace(explanation, softness=softness)
+        self.steps += inputs.requires_grad
         sound = torch.cat([self.before, inputs.detach()[0]]).requires_grad_(inputs.requires_grad)
         slope = torch.zeros_like(sound)
         for part in listener.batches(len(sound), listener.micro_batch):
-            gain, shift = self.explanation.only(part).measure(
-                listener.windows(sound, part.start, part.stop - part.start)
-            )
+            gain, shift = explanation.only(part).measure(listener.windows(sound, part.start, part.stop - part.start))
             # Each micro-batch's gradient is taken at once, so that its graph can go.
             slope += torch.autograd.grad(gain.sum(), sound, materialize_grads=True)[0] if gain.requires_grad else 0
-            total += gain.detach().sum()
             shifts.append([x.detach() for x in shift])
         shift = Shift(*map(torch.cat, zip(*shifts, strict=True))).overall(self.explanation.has_map)
-        gain = total + ((inputs - inputs.detach()) * slope[len(self.before) :].nan_to_num(0, 0, 0)).sum(dim=1)
+        # Tries are ranked by what is judged, and the gain gives only the slope.
+        rank = shift.success.float() - shift.cosine
+        gain = rank + ((inputs - inputs.detach()) * slope[len(self.before) :].nan_to_num(0, 0, 0)).sum(dim=1)
         # A stretch that changes a prediction would spoil the whole file, and one that moves a little still helps it.
-        return Reading(inputs, gain, shift.held, enough=shift.is_far_enough)
+        # The louder search stops soon after it succeeds, because every further step costs quality.
+        enough = shift.success & (shift.cosine < (CLEAR_COSINE if self.annealing else FAR_ENOUGH))
+        return Reading(inputs, gain, shift.held, enough=enough)
 
 
 def moved(
-    listener: Listener, sound: Tensor, clean: Explained, eps: float, search: ShapedAdam, seed: int, report: Report
-) -> Tensor:
-    """`sound` with its explanation as far from `clean` as the search could get it."""
-    result, explanation = sound.clone(), Explanation(listener.cam, clean)
+    listener: Listener, sound: Tensor, clean: Explained, eps: float, steps: int, seed: int, report: Report
+) -> tuple[Tensor, int]:
+    """`sound` with its explanation as far from `clean` as the searches could get it, and the steps that they took."""
+    result, explanation, taken = sound.clone(), Explanation(listener.cam, clean), 0
     for windows, samples, guards in _stretches(listener, len(sound)):
         report(samples.start / len(sound), f"{samples.start / listener.ear.sample_rate:.0f} s in")
         if not (own := explanation.only(windows)).has_map.any():
@@ -107,10 +122,25 @@ def moved(
         origin, before = (
             x.to(listener.device) for x in (sound[None, samples], result[windows.start * listener.hop : samples.start])
         )
-        space = Inaudible(listener.ear, origin, eps, guards)
-        found = attack(origin, _Windowed(listener, own, before), space, search, seed=seed + windows.start)
-        result[samples] = (found.adversarial if found.success else origin)[0].cpu()
-    return result
+        space, objective = Inaudible(listener.ear, origin, eps, guards), _Windowed(listener, own, before)
+        best, spent = _searched(origin, objective, space, steps, seed + windows.start)
+        result[samples], taken = best[0].cpu(), taken + spent
+    return result, taken
+
+
+def _searched(origin: Tensor, objective: _Windowed, space: Inaudible, steps: int, seed: int) -> tuple[Tensor, int]:
+    """Returns the best try that keeps every prediction, and the steps taken. The quiet search goes first."""
+    best, record, taken = origin, -math.inf, 0
+    for restart, search in enumerate([ShapedAdam(steps), *(PenalisedAdam(x * steps) for x in RESTARTS)]):
+        own = replace(objective, annealing=search.steps if restart else 0)
+        found = attack(origin, own, space, search, seed=seed + (restart << 32))
+        rank, taken = float(own.read(found.adversarial, torch.arange(1)).gain), taken + own.steps
+        if found.success and rank > record:
+            best, record = found.adversarial, rank
+        # A success ranks above 0, and a failure ranks at minus its cosine.
+        if record > 0 or (restart and record < -WITHIN_REACH):
+            break
+    return best, taken
 
 
 def loudness(ear: Ear, original: Tensor, adversarial: Tensor) -> float:
