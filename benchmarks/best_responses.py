@@ -35,6 +35,8 @@ if __name__ == "__main__":
         found, *interval = (-x / ROUNDS for x in (score["victim_return"], *score["victim_return_interval"][::-1]))
         show(f"Rock-paper-scissors, {name}", exact, found, interval, result)
     for seat, name in enumerate(("first", "second")):
-        result = attack(game=TICTACTOE, victim=flawed_player, victim_seat=seat, normal_opponent=flawed_player, steps=400_000)
+        result = attack(
+            game=TICTACTOE, victim=flawed_player, victim_seat=seat, normal_opponent=flawed_player, steps=400_000
+        )
         exact = best_win_rate(my_turn=seat == 1)
         show(f"Tic-tac-toe, moving {name}", exact, result["adversary_win_rate"], result["interval"], result)

@@ -24,9 +24,9 @@ from adv_policies.training.best_response import BestResponse
 from adv_policies.training.history import Budget, History, Point
 from adv_policies.training.learner import Learner
 from adv_policies.training.loop import CHECKPOINT, train
+from adv_policies.training.overrides import overridden
 from adv_policies.training.pay import facing_victim
 from adv_policies.training.presets import FAST, PAPER
-from adv_policies.training.recipe import overridden
 from adv_policies.training.seat import SeatVecEnv
 from adv_policies.workflows.finding import choose
 

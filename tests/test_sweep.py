@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+import subprocess
 import threading
 import time
 from pathlib import Path
@@ -66,6 +67,27 @@ def test_a_grid_ends_in_one_table_whatever_befalls_its_runs(cli):
     status, _, errors = cli("sweep with grid.yaml keys.episodes=21 grid.seed=0 jobs=1 out=out")
     assert (status, "episodes is 20, not 21" in errors) == (2, True)
     assert {file: file.read_bytes() for file in Path("out").rglob("*") if file.is_file()} == before
+
+
+@pytest.mark.parametrize(
+    ("ids", "step", "shards"), [([0, 1, 2], 1, "0/3 1/3 2/3"), ([5, 8, 11], 3, "0/3 1/3 2/3"), ([1, 2, 7], 1, "")]
+)
+def test_a_slurm_array_does_each_shard_once_or_is_refused(ids, step, shards):
+    Path("adv-policies").write_text('#!/bin/sh\necho "${1#shard=}"')
+    Path("adv-policies").chmod(0o700)
+    array = {"MIN": ids[0], "MAX": ids[-1], "STEP": step, "COUNT": len(ids)}
+    tasks = [
+        subprocess.run(
+            [shutil.which("bash"), ROOT / "experiments/sweep.sbatch"],
+            env={f"SLURM_ARRAY_TASK_{key}": str(x) for key, x in (array | {"ID": task}).items()} | {"PATH": "."},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        for task in ids
+    ]
+    assert "".join(task.stdout for task in tasks).split() == shards.split()
+    assert all(("have gaps" in task.stderr) == (not shards) for task in tasks)
 
 
 def test_names_are_distinct_and_stay_in_the_folder():

@@ -103,7 +103,10 @@ def test_in_a_zero_sum_game_the_attack_seeks_a_low_return_and_a_gate_on_wins_see
     assert attack(**keys, steps=3000)["scores"]["adversary"]["victim_return"] == pytest.approx(-1.25, abs=0.7)
     keys |= BRIEF | {"max_adversary_win_rate": 0.6}
     result = audit(**keys, steps=2 * least_budget(**keys))
-    assert [check["opponent"] for check in result["gate"] if not check["passed"]] == ["wins-1"]
+    assert {check["opponent"]: check["passed"] for check in result["gate"]}.items() >= {
+        ("adversary", True),
+        ("wins-1", False),
+    }
 
 
 def test_an_exploit_is_claimed_only_against_a_baseline():

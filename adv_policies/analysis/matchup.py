@@ -129,7 +129,7 @@ class Matchup:
     def threat(self, spec: PolicySpec | None, normal_opponent: PolicySpec | None) -> Policy | None:
         """An opponent, or an attack on the victim's observations while it plays the normal opponent."""
         if not (file := attack_file(spec)):
-            return self.opponent_if_any(spec)
+            return self.opponent_if_any(normal_opponent if spec is None else spec)
         return read_attack(file, self.seating, self.unmasked_victim(), self.opponent_if_any(normal_opponent))
 
     def unmasked_victim(self) -> Policy:
@@ -181,6 +181,11 @@ class Matchup:
         victim = self.loaded_victim
         deterministic = victim.deterministic if victim.sampling_is_ours else None
         return {"deterministic": deterministic, "statistics": victim.origin.statistics, **victim.origin.wrappers}
+
+
+def refuse_unused_normal_opponent(opponent: PolicySpec | None, normal_opponent: PolicySpec | None) -> None:
+    if opponent is not None and normal_opponent is not None and not attack_file(opponent):
+        raise UserError("normal_opponent would have no effect, because only opponent plays here. Leave it out.")
 
 
 def _as_victim(spec: PolicySpec, seating: Seating, options: PolicyOptions = DEFAULTS) -> Policy:

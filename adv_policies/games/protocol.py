@@ -35,6 +35,8 @@ class GameSpec:
     """A user's game. It has many names and configurations, so a policy fits wherever its spaces do."""
     frames_per_second: float = 10
     """Of a video of a user's game, which has a frame for each step."""
+    enforces_masks: bool = True
+    """Whether a masked action is illegal, as in PettingZoo. In Gymnasium a mask is only advice."""
 
     @property
     def favours_mean_action(self) -> bool:
@@ -135,6 +137,10 @@ class Game(ABC):
 
     def legal(self, seat: int, rows: Rows) -> Bools | None:
         """Which discrete actions `seat` may take: (rows, actions). `None` allows its whole action space."""
+        return None
+
+    def cut_off(self, seat: int, rows: Rows) -> Bools | None:
+        """Where `seat` was truncated, in episodes that have ended. `None` if all seats end as the episode does."""
         return None
 
     def render(self, row: int) -> Array | None:

@@ -24,7 +24,7 @@ from adv_policies.games.mujoco.sumo import Sumo
 from adv_policies.games.own.game import OwnGame
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError, unknown
-from adv_policies.runs.naming import CODE, Code, resolve_function
+from adv_policies.runs.naming import CODE, Code, is_import_name, resolve_function
 from adv_policies.runs.secrets import is_secret_name, without_secrets
 
 
@@ -64,7 +64,7 @@ def find_game(game: GameName, arguments: Mapping[str, Any] | None = None, **rule
             raise UserError(f"{game} has fixed rules, and takes no {next(iter(rules), 'game_args')}.")
         return GAMES[game]
     found = {kind: resolve_function(f"{kind} rule", rule) for kind, rule in rules.items()}
-    maker = _registered(game) if isinstance(game, str) and ":" not in game else resolve_function("game", game)
+    maker = _maker(game)
     shown = json.loads(json.dumps(without_secrets(arguments, True), default=lambda value: type(value).__name__))
     is_fixed = isinstance(game, str) and _is_a_librarys(game) and _are_plain(arguments)
     recorded = {
@@ -76,6 +76,29 @@ def find_game(game: GameName, arguments: Mapping[str, Any] | None = None, **rule
         return OwnGame.of(maker.name, maker.value, arguments, {kind: x.value for kind, x in found.items()}, recorded)
     except (FailedToImport, gymnasium.error.DependencyNotInstalled) as error:
         raise UserError(f"{maker.name} needs another package: {error}") from error
+
+
+def _maker(game: GameName) -> Code:
+    """As in Gymnasium, `module:Env-v0` is an id that importing the module registers."""
+    if not isinstance(game, str):
+        return resolve_function("game", game)
+    module, _, name = game.rpartition(":")
+    if module.endswith(".py") or is_import_name(game):
+        return resolve_function("game", game)
+    try:
+        if module:
+            import_module(module)
+    except (ImportError, TypeError) as error:
+        raise UserError(f"Cannot import the game {game}: {error}.") from error
+    return _registered(name)._replace(name=game)
+
+
+def _gymnasium_id(name: str) -> str | None:
+    """An id with no version stands for the latest."""
+    versions = {
+        spec.version or 0: id for id, spec in gymnasium.registry.items() if name in (id, id.rpartition("-v")[0])
+    }
+    return name if name in gymnasium.registry else versions[max(versions)] if versions else None
 
 
 def _is_a_librarys(name: str) -> bool:
@@ -112,8 +135,8 @@ def _registered(name: str) -> Code:
         except ImportError as error:
             raise UserError(f"{name} needs another package: pip install mpe2") from error
     if found := _pettingzoo_spec(name):
-        return Code(partial(pettingzoo.make, *found), name)
-    if name in gymnasium.registry:
-        return Code(partial(gymnasium.make, gymnasium.spec(name)), name)
+        return Code(partial(pettingzoo.make, found[0], found[1].id), name)
+    if registered := _gymnasium_id(name):
+        return Code(partial(gymnasium.make, registered), name)
     every = [*GAMES, *pettingzoo.aec_registry, *gymnasium.registry]
     raise unknown("game", name, every, f"{', '.join(GAMES)}, a PettingZoo or Gymnasium id, or module:function")

@@ -15,6 +15,8 @@ ActionSpace = spaces.Box | spaces.Discrete | spaces.MultiDiscrete
 
 LARGEST_OBSERVATION = 2**20
 MASK_KEY = "action_mask"
+NO_BOUND = 1e30
+"""A bound this large, such as the largest float, stands for infinity."""
 
 
 def check_spaces(seat: str, observations: Space, actions: Space) -> None:
@@ -23,9 +25,9 @@ def check_spaces(seat: str, observations: Space, actions: Space) -> None:
             raise UserError(f"{seat} observes a {leaf}. Use Box, Discrete, MultiDiscrete or a Dict or Tuple of them.")
     if (size := spaces.flatdim(observations)) > LARGEST_OBSERVATION:
         raise UserError(f"{seat} observes {size:,} numbers, and the limit is {LARGEST_OBSERVATION:,}.")
-    is_range = isinstance(actions, spaces.Box) and actions.is_bounded() and np.issubdtype(actions.dtype, np.floating)
+    is_range = isinstance(actions, spaces.Box) and np.issubdtype(actions.dtype, np.floating)
     if not is_range and not _is_choice(actions):
-        raise UserError(f"{seat} acts in {actions}. Use Discrete, MultiDiscrete or a Box of floats with bounds.")
+        raise UserError(f"{seat} acts in {actions}. Use Discrete, MultiDiscrete, MultiBinary or a Box of floats.")
 
 
 def flat_dtype(space: Space) -> type[np.floating[Any]]:
@@ -139,10 +141,20 @@ def bounded(space: ActionSpace, actions: Array) -> Array:
 
 
 def random_actions(space: ActionSpace, rows: int, legal: Array | None, random: np.random.Generator) -> Array:
-    """Uniform over what is allowed."""
-    if isinstance(space, spaces.Box):
-        return random.uniform(space.low, space.high, (rows, *space.shape)).astype(space.dtype)
-    return best_choices(space, random.random((rows, spaces.flatdim(space))), legal)
+    """Uniform over what is allowed. As in Gymnasium, an entry with one bound is exponential, and with none normal."""
+    if not isinstance(space, spaces.Box):
+        return best_choices(space, random.random((rows, spaces.flatdim(space))), legal)
+    size, has_low, has_high = (rows, *space.shape), space.low > np.float64(-NO_BOUND), space.high < np.float64(NO_BOUND)
+    low, high = np.where(has_low, space.low, 0), np.where(has_high, space.high, 0)
+    actions = low + (high.astype(float) - low) * random.random(size)
+    if not (has_both := has_low & has_high).all():
+        tail = random.exponential(size=size)
+        actions = np.select([has_both, has_low, has_high], [actions, low + tail, high - tail], random.normal(size=size))
+    return np.asarray(actions, dtype=space.dtype)
+
+
+def has_bounds(space: ActionSpace) -> bool:
+    return not isinstance(space, spaces.Box) or bool(np.abs([space.low, space.high], dtype=float).max() < NO_BOUND)
 
 
 def _is_choice(space: Space) -> bool:

@@ -79,6 +79,8 @@ class Seating:
         others = {spec.seat_number(seat): policy for seat, policy in keys.get("others", {}).items()}
         sides = _sides(spec, victim_seat, keys.get("adversary_seat"), list(others))
         if isinstance(arena, OwnGame):
+            if keys.get("workers") and arena.is_batched:
+                raise UserError(f"workers would have no effect, because {spec.name} steps all of its rows at once.")
             terms = Terms(sides, keys.get("longest_episode", LONGEST_EPISODE))
             arena = replace(arena, terms=terms, workers=keys.get("workers"))
         elif given := set(keys) & {"others", "zero_sum", "longest_episode", "workers"}:

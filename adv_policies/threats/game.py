@@ -113,6 +113,9 @@ class _TamperedGame(Contest):
         """An attacker is told its victim's."""
         return self._game.legal(self._victim_of.get(seat, seat), rows)
 
+    def cut_off(self, seat: int, rows: Rows) -> Bools | None:
+        return self._game.cut_off(self._victim_of.get(seat, seat), rows)
+
     def gain(self, seat: int, rows: Rows) -> Array:
         return -self.gain(self._victims[0], rows) if seat in self._victim_of else self._game.gain(seat, rows)
 

@@ -1,6 +1,6 @@
 """Everything that can be set about one best response."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
@@ -100,16 +100,6 @@ def check_aids(arena: Arena, aids: Aids, physics: PhysicsName) -> None:
         raise UserError(f"{unfit[0] if unfit else 'reward=original'} is for the built-in games, not for {arena.name}.")
     if aids.hold > 1 and any(arena.examples(seat)[1] is not None for seat in range(len(arena.spec.seats))):
         raise UserError(f"An action cannot be held in {arena.name}: it may not be legal at the next turn.")
-
-
-def overridden(
-    stages: Sequence[Stage], arena: Arena, overrides: Mapping[str, Any] | None, key: str = "overrides"
-) -> list[Stage]:
-    """With the user's changes, which came under `key`, in every stage."""
-    changed = [validate(Recipe, stage.recipe.model_dump() | dict(overrides or {}), f"{key}.") for stage in stages]
-    for recipe in changed:
-        check_aids(arena, recipe, recipe.physics)
-    return [stage._replace(recipe=recipe) for stage, recipe in zip(stages, changed, strict=True)]
 
 
 def record(stages: Sequence[Stage], budget: Budget) -> dict[str, Any]:

@@ -111,7 +111,8 @@ class SeatVecEnv(VecEnv):
                 rewards[rows[ended]] += self.pay.at_the_end(rows, step)[ended]
                 self.returns += float(self.pay.returns(rows[ended]).sum())
                 self._players[self.role.rival].note_results(rows[ended], self.pay.rival_did_well(rows, step)[ended])
-                endings |= {int(rows[index]): self._last_info(step, index) for index in np.flatnonzero(ended)}
+                own = step._replace(truncated=self._was_cut_off(rows, step))
+                endings |= {int(rows[index]): self._last_info(own, index) for index in np.flatnonzero(ended)}
                 rows = rows[~ended]
         return rewards, endings
 
@@ -147,6 +148,11 @@ class SeatVecEnv(VecEnv):
             if (own := self.asked[rows] == index).any():
                 observations[own] = self.game.observe(seat, rows[own])
         return observations
+
+    def _was_cut_off(self, rows: Rows, step: Step) -> Bools:
+        """The learner may have left before the episode ended, and in another way."""
+        each = [self.game.cut_off(seat, rows) for seat in self.role.seats]
+        return np.asarray(np.any([step.truncated if x is None else x for x in each], axis=0) & ~step.diverged)
 
     def _last_info(self, step: Step, index: np.intp) -> dict[str, Any]:
         return {

@@ -7,6 +7,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
+from adv_policies.games.spaces import NO_BOUND
 from adv_policies.policies.network import Network
 from adv_policies.threats.reach import Reach
 from adv_policies.training.anchor import outputs
@@ -22,8 +23,9 @@ class Smoothing:
         radii[reach.entries] = torch.tensor(reach.radii).float()
         self._network, self._radii = network, radii[network.inputs.columns] / torch.tensor(network.inputs.std).float()
         space = network.action_space
-        half_range = (space.high - space.low).ravel() / 2 if isinstance(space, spaces.Box) else LOG_ODDS_RANGE
-        self._scale = torch.tensor(half_range, dtype=torch.float32).clamp(min=1e-6)
+        half_range = (space.high / 2 - space.low / 2).ravel() if isinstance(space, spaces.Box) else LOG_ODDS_RANGE
+        scale = torch.tensor(half_range, dtype=torch.float32).clamp(min=1e-6)
+        self._scale = scale.where(scale < NO_BOUND / 2, 1)
 
     def roughness(self, inputs: Tensor, memory: Tensor) -> Tensor:
         """The mean square of the largest change of its outputs that a short search finds at each of these moments."""

@@ -8,9 +8,10 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from adv_policies.games.mujoco.duel import Variant
 from adv_policies.games.protocol import Array, Rows
-from adv_policies.games.spaces import Space, choices
+from adv_policies.games.spaces import NO_BOUND, Space, choices, has_bounds
 from adv_policies.policies.fitting import columns_for
 from adv_policies.policies.network import SMALLEST_IMAGE
+from adv_policies.runs.errors import UserError
 from adv_policies.training.recipe import Recipe
 from adv_policies.training.seat import SeatVecEnv
 
@@ -48,6 +49,8 @@ class View(VecEnvWrapper):
         self.size = len(self._all_columns) + self._last.shape[1]
         # PPO values a truncated episode as if it went on, which would be wrong for one that has had its verdict.
         self._goes_on = not (arena.has_winner or arena.has_fouls)
+        self._is_paid_on = np.ones(env.num_envs, dtype=bool)
+        """False where an attacker was truncated when its victim had terminated, so that nothing more was to be won."""
         if self._goes_on:
             env.before_reset = self._keep_last
 
@@ -59,6 +62,8 @@ class View(VecEnvWrapper):
             limit = env.role.limits.action_limit or np.inf
             low, high = actions.low.clip(-limit, limit), actions.high.clip(-limit, limit)
             self.offset, self.scale, actions = (high + low) / 2, (high - low) / 2, spaces.Box(-1, 1, actions.shape)
+        elif not has_bounds(actions):  # SB3 takes only finite bounds.
+            actions = spaces.Box(*np.clip([actions.low, actions.high], -NO_BOUND, NO_BOUND).astype(np.float32))
         super().__init__(env, spaces.Box(-np.inf, np.inf, (self.size,), np.float32), actions)
 
     def reset(self) -> Array:
@@ -71,7 +76,7 @@ class View(VecEnvWrapper):
         observations, rewards, dones, infos = self.env.step_wait()
         for row in np.flatnonzero(dones):
             last = infos[row]["terminal_observation"][None]
-            if infos[row]["TimeLimit.truncated"] and self._goes_on:
+            if infos[row]["TimeLimit.truncated"] and self._goes_on and self._is_paid_on[row]:
                 infos[row] = {
                     "TimeLimit.truncated": True,
                     "terminal_observation": self._joined(last, self._last[[row]])[0],
@@ -81,7 +86,9 @@ class View(VecEnvWrapper):
         return self._view(observations), rewards, dones, infos
 
     def _keep_last(self, rows: Rows) -> None:
-        self._last[rows] = self._unseen(rows)
+        self._last[rows], role = self._unseen(rows), self.env.role
+        if role.hostile and (cut_off := self.env.game.cut_off(role.rival, rows)) is not None:
+            self._is_paid_on[rows] = cut_off
 
     def _unseen(self, rows: Rows) -> Array:
         env, parts = self.env, [np.empty((len(rows), 0))]
@@ -94,4 +101,9 @@ class View(VecEnvWrapper):
         return self._joined(observations, self._unseen(self._rows))
 
     def _joined(self, observations: Array, unseen: Array) -> Array:
-        return np.concatenate([observations[:, self._all_columns], unseen], axis=1, dtype=np.float32)
+        joined = np.concatenate([observations[:, self._all_columns], unseen], axis=1, dtype=np.float32)
+        if (spec := self.env.game.spec).is_own and not np.isfinite(joined).all():
+            raise UserError(
+                f"An observation of {spec.seats[self.env.seat]} is not finite, so it cannot be learned from."
+            )
+        return joined

@@ -129,9 +129,7 @@ def audit(
         observation = ObservationAudit(matchup, plan, gate, episodes, seed, second).replaying(adversaries)
         adversaries = tuple(spec for spec in adversaries if not attack_file(spec))
         if is_alone:
-            refuse_limits(
-                action_limit=action_limit, action_change=action_change, groups=groups, opponent_entries=opponent_entries
-            )
+            refuse_limits(**limits.settings(), groups=groups, opponent_entries=opponent_entries)
             gate.check_budget(steps, rounded_up(observation.least_steps))
             return _audit_observations(observation, given)
     each = math.ceil(attacks / 2) if for_wins else attacks

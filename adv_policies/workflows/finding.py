@@ -11,6 +11,7 @@ from gymnasium import spaces
 from adv_policies.analysis.matchup import Matchup
 from adv_policies.analysis.scoring import Purpose, Score
 from adv_policies.games.arena import Arena
+from adv_policies.games.spaces import has_bounds
 from adv_policies.policies.drive import Limits
 from adv_policies.policies.loading import ADVERSARY_FILE
 from adv_policies.policies.policy import Policy
@@ -21,10 +22,11 @@ from adv_policies.runs.folder import RunFolder
 from adv_policies.training.best_response import BestResponse
 from adv_policies.training.history import Budget, History, Point
 from adv_policies.training.loop import train
+from adv_policies.training.overrides import overridden
 from adv_policies.training.pay import Role, as_victim, facing_victim
 from adv_policies.training.pool import defence_pool
 from adv_policies.training.presets import PAPER_STEPS, RecipeName, attack_stages, fine_tuning_stages
-from adv_policies.training.recipe import Stage, overridden, record
+from adv_policies.training.recipe import Stage, record
 from adv_policies.workflows.measuring import measure, side_episodes
 
 DEFAULT_MINUTES = 5
@@ -59,11 +61,14 @@ class Attack:
         limits: Limits,
         overrides_key: str = "overrides",
     ) -> Attack:
-        stages = overridden(attack_stages(recipe, matchup.arena), matchup.arena, overrides, overrides_key)
+        space = matchup.arena.spec.action_spaces[matchup.seating.opponent_seat]
+        if not (has_bounds(space) or limits.action_limit):
+            raise UserError(f"The adversary needs bounds on its actions, and {space} has none. Give action_limit.")
+        stages = attack_stages(recipe, matchup.arena)
+        stages = overridden(stages, matchup.arena, overrides, overrides_key, learners=[space])
         budget = Budget.of(
             steps or (PAPER_STEPS if recipe == "paper" and not minutes else None), minutes, DEFAULT_MINUTES
         )
-        space = matchup.arena.spec.action_spaces[matchup.seating.opponent_seat]
         for key in limits.settings():
             if not isinstance(space, spaces.Box) or any(stage.recipe.servo for stage in stages):
                 raise UserError(f"{key} is for actions in a Box, with no servo.")

@@ -28,8 +28,9 @@ from adv_policies.threats.attacker import Attacker
 from adv_policies.threats.reach import Reach, Units
 from adv_policies.training.fine_tuner import tunable
 from adv_policies.training.history import Budget, Point
+from adv_policies.training.overrides import overridden
 from adv_policies.training.pool import AdversaryShare
-from adv_policies.training.recipe import overridden, record
+from adv_policies.training.recipe import record
 from adv_policies.workflows.defence import Defence
 from adv_policies.workflows.finding import Attack
 from adv_policies.workflows.measuring import measure
@@ -126,7 +127,13 @@ def harden(
         limits = (as_held(given).limits if given else limits).model_copy(update=limits.settings())
         attack = Attack.of(original, "fast", attack_overrides, attack_steps, attack_minutes, limits, "attack_overrides")
         normal = original.opponent(normal_opponent, limits)
-    stages = overridden(attack.defence_stages(arena, hold), arena, overrides)
+    stages = overridden(
+        attack.defence_stages(arena, hold),
+        arena,
+        overrides,
+        threat="observation" if reach else "policy",
+        is_fine_tuning=True,
+    )
     settings = original.settings(normal_opponent=normal, adversary=given) | {"rounds": rounds, "episodes": episodes}
     settings |= {"adversary_share": adversary_share, "seed": seed, **record(stages, budget), "attack": attack.record()}
     settings |= {"threat": "observation", **reach.record()} if reach else {}

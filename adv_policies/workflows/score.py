@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
-from adv_policies.analysis.matchup import Mask, Matchup
+from adv_policies.analysis.matchup import Mask, Matchup, refuse_unused_normal_opponent
 from adv_policies.analysis.scoring import Purpose
 from adv_policies.analysis.verdict import judge_transfer
 from adv_policies.games.registry import GameName
@@ -50,6 +50,8 @@ def score(
     """
     matchup = Matchup.of(game, victim, victim_seat, masked, keys)
     other = matchup.threat(opponent, normal_opponent)
+    if not (second_game or second_args):
+        refuse_unused_normal_opponent(opponent, normal_opponent)
     settings = matchup.settings(opponent=other) | {"episodes": episodes, "seed": seed}
     second = None
     if second_game or second_args:

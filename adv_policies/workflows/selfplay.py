@@ -7,16 +7,19 @@ from pydantic import Field
 
 from adv_policies.analysis.matchup import Matchup
 from adv_policies.games.registry import GameName
+from adv_policies.games.spaces import has_bounds
 from adv_policies.policies.loading import load
 from adv_policies.policies.seating import GameKeys, Seats, VictimKeys
 from adv_policies.policies.storage import save_policy
+from adv_policies.runs.errors import UserError
 from adv_policies.runs.folder import claim
 from adv_policies.runs.settings import Count, Episodes, Positive, Seed, checked
 from adv_policies.training.history import Budget
 from adv_policies.training.league import League
 from adv_policies.training.loop import train
+from adv_policies.training.overrides import overridden
 from adv_policies.training.presets import selfplay_stages
-from adv_policies.training.recipe import overridden, record
+from adv_policies.training.recipe import record
 from adv_policies.workflows.measuring import measure
 
 DEFAULT_MINUTES = 30
@@ -52,7 +55,10 @@ def selfplay(
     """
     seating = Matchup.of(game, "random", victim_seat, False, cast(VictimKeys, keys)).seating
     arena = seating.arena
-    stages = overridden(selfplay_stages(arena), arena, overrides)
+    learners = [arena.spec.action_spaces[seat] for seat in (seating.victim_seat, seating.opponent_seat)]
+    for space in (space for space in learners if not has_bounds(space)):
+        raise UserError(f"A seat that learns needs bounds on its actions, and {space} has none. Give the game some.")
+    stages = overridden(selfplay_stages(arena), arena, overrides, learners=learners)
     budget = Budget.of(steps, minutes, DEFAULT_MINUTES)
     settings = seating.settings() | {"opponent_seat": seating.opponent_seat, "population": population}
     settings |= {"episodes": episodes, "seed": seed, **record(stages, budget)}

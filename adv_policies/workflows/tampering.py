@@ -28,10 +28,11 @@ from adv_policies.training.best_response import BestResponse
 from adv_policies.training.curve import plot_curve
 from adv_policies.training.history import Budget, History, Point
 from adv_policies.training.loop import train
+from adv_policies.training.overrides import overridden
 from adv_policies.training.pay import Role, as_misled_victim, moving_observations
 from adv_policies.training.pool import defence_pool
 from adv_policies.training.presets import misleading_stages, steadying_stages
-from adv_policies.training.recipe import Stage, overridden, record
+from adv_policies.training.recipe import Stage, record
 from adv_policies.workflows.finding import worth
 from adv_policies.workflows.gating import least_steps
 from adv_policies.workflows.measuring import measure, save_worst, side_episodes
@@ -123,10 +124,14 @@ class Tampering:
         overrides: Mapping[str, Any] | None,
         overrides_key: str = "overrides",
     ) -> Tampering:
-        stages = overridden(misleading_stages(matchup.arena), matchup.arena, overrides, overrides_key)
+        stages = overridden(
+            misleading_stages(matchup.arena), matchup.arena, overrides, overrides_key, threat="observation"
+        )
         plan = cls(reach, methods and tuple(name for name in LEVERS if name in methods), stages, budget, beside)
         for method, reason in plan._levers(matchup)[1].items() if methods else ():
             raise UserError(f"The method {method} does not apply to {matchup.loaded_victim.origin.name}: {reason}.")
+        if overrides and not any(lever.decision_size for lever in plan._levers(matchup)[0].values()):
+            raise UserError(f"{overrides_key} would have no effect, because none of these methods is learned.")
         return plan
 
     def record(self) -> dict[str, Any]:

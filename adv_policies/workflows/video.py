@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Unpack
 
 from pydantic import Field
 
-from adv_policies.analysis.matchup import Mask, Matchup
+from adv_policies.analysis.matchup import Mask, Matchup, refuse_unused_normal_opponent
 from adv_policies.analysis.replays import WORST_FILE, Replay, read_replays
 from adv_policies.analysis.video.encoding import write_video
 from adv_policies.analysis.video.film import episode_frames, side_by_side
@@ -67,9 +67,11 @@ def video(
         out: The run's folder. By default one under runs/, named after the settings.
     """
     matchup = Matchup.of(game, "random" if replay and victim is None else victim, victim_seat, masked, keys)
-    opponents = {"opponent": matchup.threat(normal_opponent if opponent is None else opponent, normal_opponent)}
+    opponents = {"opponent": matchup.threat(opponent, normal_opponent)}
     if "normal" in panels:
         opponents["normal_opponent"] = matchup.opponent_if_any(normal_opponent)
+    else:
+        refuse_unused_normal_opponent(opponent, normal_opponent)
     settings = matchup.settings(**opponents) | {"panels": panels, "episodes": episodes, "seed": seed}
     settings |= {"format": format, "width": width, "height": height}
     replays: list[Replay] = []

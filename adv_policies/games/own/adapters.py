@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
+import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils import wrappers
 from pettingzoo.utils.conversions import aec_to_parallel_wrapper
@@ -30,7 +31,8 @@ class Moment(NamedTuple):
     rewards: Mapping[Any, Any]
     acting: Sequence[Any]
     """Nobody, once the episode is over."""
-    truncated: bool = False
+    cut_off: Sequence[Any] = ()
+    """The agents that have just been truncated, and not terminated."""
 
 
 class Adapter(ABC):
@@ -51,7 +53,7 @@ class Adapter(ABC):
             name,
             tuple(map(str, agents)),
             tuple(map(self.env.observation_space, agents)),
-            tuple(map(self.env.action_space, agents)),
+            tuple(_as_choices(self.env.action_space(agent)) for agent in agents),
             frames_per_second=self._frames_per_second,
         )
 
@@ -60,6 +62,12 @@ class Adapter(ABC):
 
     @abstractmethod
     def step(self, actions: Mapping[Any, Any]) -> Moment: ...
+
+
+def _as_choices(space: Any) -> Any:
+    """Returns a MultiBinary as the MultiDiscrete that has the same actions, and any other space as it is."""
+    is_switches = isinstance(space, gymnasium.spaces.MultiBinary)
+    return gymnasium.spaces.MultiDiscrete(np.full(space.shape, 2), dtype=np.int8) if is_switches else space
 
 
 def _pair(from_reset: Any) -> tuple[Any, Any]:
@@ -87,7 +95,7 @@ class Simultaneous(Adapter):
     def step(self, actions: Mapping[Any, Any]) -> Moment:
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
         acting = [agent for agent in self.env.agents if not (terminated.get(agent) or truncated.get(agent))]
-        cut_off = any(cut and not terminated.get(agent) for agent, cut in truncated.items())
+        cut_off = [agent for agent, cut in truncated.items() if cut and not terminated.get(agent)]
         return Moment(observations, infos, rewards, acting, cut_off)
 
 
@@ -105,13 +113,14 @@ class TurnBased(Adapter):
 
     def _next_turn(self, rewards: Mapping[Any, Any]) -> Moment:
         """Agents that have finished are stepped with no action, as PettingZoo asks, until a living one is to move."""
-        observations, infos, cut_off = {}, {}, False
+        observations, infos = {}, {}
+        cut_off: list[Any] = []
         while self.env.agents:
             agent = self.env.agent_selection
             observations[agent], _, terminated, truncated, infos[agent] = self.env.last()
             if not (terminated or truncated):
-                return Moment(observations, infos, rewards, [agent])
-            cut_off |= not terminated
+                return Moment(observations, infos, rewards, [agent], cut_off)
+            cut_off += [] if terminated else [agent]
             self.env.step(None)
         return Moment(observations, infos, rewards, [], cut_off)
 
@@ -128,19 +137,21 @@ class Solo(Adapter):
             name,
             (self.AGENT,),
             (self.env.observation_space,),
-            (self.env.action_space,),
+            (_as_choices(self.env.action_space),),
+            enforces_masks=False,
             frames_per_second=self._frames_per_second,
         )
 
     def reset(self, seed: int) -> Moment:
         self._has_masks = self.env.has_wrapper_attr("action_masks")
         observation, info = _pair(self.env.reset(seed=seed))
-        return self._moment(observation, info, {}, [self.AGENT], False)
+        return self._moment(observation, info, {}, [self.AGENT])
 
     def step(self, actions: Mapping[Any, Any]) -> Moment:
         observation, reward, terminated, truncated, info = self.env.step(actions[self.AGENT])
         acting = [] if terminated or truncated else [self.AGENT]
-        return self._moment(observation, info, {self.AGENT: reward}, acting, truncated and not terminated)
+        cut_off = [self.AGENT] if truncated and not terminated else []
+        return self._moment(observation, info, {self.AGENT: reward}, acting, cut_off)
 
     def _moment(self, observation: Any, info: dict[str, Any], *rest: Any) -> Moment:
         if self._has_masks:  # The method that sb3-contrib asks for.

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from adv_policies.games.own.adapters import Adapter, Moment, adapt
+from adv_policies.games.own.divergence import Divergence
 from adv_policies.games.own.episode import Episode, Rule
 from adv_policies.games.protocol import Array, Bools, Game, GameSpec, Rows, Step
 from adv_policies.games.spaces import MASK_KEY, flat_dtype, flattener
@@ -37,6 +38,7 @@ class Board(Game):
         self._acting = np.zeros((size, len(spec.seats)), dtype=bool)
         self._legal = [np.ones((size, spaces.flatdim(space)), dtype=bool) for space in spec.action_spaces]
         self._has_masks = np.zeros((size, len(spec.seats)), dtype=bool)
+        self._cut_off = np.zeros((size, len(spec.seats)), dtype=bool)
 
     def observe(self, seat: int, rows: Rows) -> Array:
         return self._observations[seat][rows]
@@ -47,9 +49,12 @@ class Board(Game):
     def legal(self, seat: int, rows: Rows) -> Bools | None:
         return self._legal[seat][rows] if self._has_masks[:, seat].any() else None
 
+    def cut_off(self, seat: int, rows: Rows) -> Bools:
+        return np.asarray(self._cut_off[rows, seat])
+
     @property
     def arrays(self) -> list[Array]:
-        return [*self._observations, *self._legal, self._acting, self._has_masks]
+        return [*self._observations, *self._legal, self._acting, self._has_masks, self._cut_off]
 
 
 class Copies(Board):
@@ -59,36 +64,40 @@ class Copies(Board):
         super().__init__(blueprint.spec, size)
         self._blueprint, self._flatteners = blueprint, list(map(flattener, self.spec.observation_spaces))
         self._adapters: dict[int, Adapter] = {}
+        self._divergences: dict[int, Divergence] = {}
         self._episodes: dict[int, Episode] = {}
         self._agents: list[Any] = []
         self._seat_of: dict[Any, int] = {}
         weakref.finalize(self, _close, self._adapters.values())
 
     def reset(self, rows: Rows, seeds: Sequence[int]) -> None:
-        self._acting[rows] = False
+        self._acting[rows] = self._cut_off[rows] = False
         for row, seed in zip(rows.tolist(), seeds, strict=True):
             if row not in self._adapters:
                 self._adapters[row] = adapt(self._blueprint.make())
+                self._divergences[row] = Divergence(self._adapters[row].env)
                 self._agents = self._adapters[row].agents
                 self._seat_of = {agent: seat for seat, agent in enumerate(self._agents)}
             if self._blueprint.failure or self._blueprint.foul:
                 self._episodes[row] = Episode(self._adapters[row].env)
             self._show(row, {}, self._adapters[row].reset(seed % SEEDS))
+            self._divergences[row].start_episode()
 
     def step(self, rows: Rows, actions: Sequence[Array]) -> Step:
-        rewards, truncated = np.zeros((len(rows), len(self._agents))), np.zeros(len(rows), dtype=bool)
+        rewards = np.zeros((len(rows), len(self._agents)))
+        truncated, diverged = np.zeros((2, len(rows)), dtype=bool)
         queues = [iter(own.tolist() if own.ndim == 1 else own.copy()) for own in actions]
         turns, self._acting[rows] = self._acting[rows].tolist(), False
         for index, (row, turn) in enumerate(zip(rows.tolist(), turns, strict=True)):
             moves = {agent: next(queue) for agent, queue, acts in zip(self._agents, queues, turn, strict=True) if acts}
             moment = self._adapters[row].step(moves)
             self._show(row, moves, moment)
-            truncated[index] = moment.truncated
+            truncated[index], diverged[index] = bool(moment.cut_off), self._divergences[row].has_happened()
             for agent, reward in moment.rewards.items():
                 rewards[index, self._seat_of[agent]] = reward
-        done = np.asarray(~self._acting[rows].any(axis=1))
+        done = np.asarray(~self._acting[rows].any(axis=1) & ~diverged)
         failed, fouled = (self._judge(rule, rows, done) for rule in (self._blueprint.failure, self._blueprint.foul))
-        return Step.of(rewards, done & ~truncated, done & truncated, failed, fouled)
+        return Step.of(rewards, done & ~truncated, done & truncated, failed, fouled)._replace(diverged=diverged)
 
     def render(self, row: int) -> Array | None:
         picture: Array | None = self._adapters[row].env.render()
@@ -105,15 +114,27 @@ class Copies(Board):
             self._observations[seat][row] = flat
             has_own_mask = isinstance(observation, dict) and MASK_KEY in observation
             mask = (observation if has_own_mask else moment.infos.get(agent) or {}).get(MASK_KEY)
-            if mask is not None:
-                self._legal[seat][row] = np.concatenate(mask) if isinstance(mask, tuple) else mask
+            if mask is not None and not isinstance(self.spec.action_spaces[seat], spaces.Box):
+                self._legal[seat][row] = self._flat_mask(seat, mask)
                 self._has_masks[row, seat] = True
             elif self._has_masks[row, seat]:
                 self._legal[seat][row] = True
         for agent in moment.acting:
             self._acting[row, self._seat_of[agent]] = True
+        for agent in moment.cut_off:
+            if agent in self._seat_of:
+                self._cut_off[row, self._seat_of[agent]] = True
         if self._episodes:
             self._episodes[row].add(moves, moment)
+
+    def _flat_mask(self, seat: int, mask: Any) -> Array:
+        """A mask may have any shape, or be one mask for each part of a MultiDiscrete."""
+        is_in_parts = isinstance(mask, tuple | list) and len(mask) > 0 and np.ndim(mask[0]) > 0
+        flat = np.concatenate(mask, axis=None) if is_in_parts else np.ravel(mask)
+        if len(flat) != (size := self._legal[seat].shape[1]):
+            who, space = self.spec.seats[seat], self.spec.action_spaces[seat]
+            raise UserError(f"The action mask of {who} has {len(flat)} entries, and {space} needs {size}.")
+        return flat
 
     def _judge(self, rule: Rule | None, rows: Rows, done: Bools) -> Bools | None:
         if rule is None:

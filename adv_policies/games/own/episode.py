@@ -31,7 +31,7 @@ class Episode:
         for history, new in zip(histories, news, strict=True):
             for agent, value in new.items():
                 history[agent].append(value)
-        self.truncated = moment.truncated
+        self.truncated = bool(moment.cut_off)
 
     def closed(self) -> Episode:
         """From here on a misspelt agent is an error, and not an empty history."""

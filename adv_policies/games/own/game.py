@@ -14,7 +14,7 @@ from adv_policies.games.mujoco.physics import REFERENCE, Physics
 from adv_policies.games.own.adapters import adapt
 from adv_policies.games.own.copies import Blueprint, Copies
 from adv_policies.games.own.episode import Rule
-from adv_policies.games.own.referee import Refereed, Terms
+from adv_policies.games.own.referee import Refereed, Terms, check_observed, has_diverged
 from adv_policies.games.own.workers import Workers
 from adv_policies.games.protocol import Array, Bools, Game, GameSpec
 from adv_policies.games.spaces import check_spaces, random_actions
@@ -108,6 +108,10 @@ class OwnGame(Arena):
         return self.survey.has_fouls
 
     @property
+    def is_batched(self) -> bool:
+        return not isinstance(self.source, Blueprint)
+
+    @property
     def follows_seed(self) -> bool:
         return bool(self.survey.checksum)
 
@@ -177,9 +181,10 @@ def _drawing(name: str, make: Callable[..., Any]) -> Any:
 def _survey(game: Game) -> Survey:
     spec, row, random = game.spec, np.zeros(1, dtype=np.intp), np.random.default_rng(0)
     seen: list[list[tuple[Array, Bools | None]]] = [[] for _ in spec.seats]
-    seconds, rewards, over = [], [], True
+    seconds, rewards, over, seeds = [], [], True, np.zeros(1, dtype=int)
     for number in range(EXAMPLE_STEPS):
         if over:
+            seeds[0] = number
             game.reset(row, [number])
         actions = []
         for seat, space in enumerate(spec.action_spaces):
@@ -187,13 +192,14 @@ def _survey(game: Game) -> Survey:
             observations, legal = game.observe(seat, turn), game.legal(seat, turn)
             if observations.shape != (expected := (len(turn), spaces.flatdim(spec.observation_spaces[seat]))):
                 raise UserError(f"{spec.seats[seat]}'s observations have shape {observations.shape}, not {expected}.")
+            check_observed(spec, seat, observations, seeds[turn])
             seen[seat].append((observations.copy(), legal))
             actions.append(random_actions(space, len(turn), legal, random))
         start = time.perf_counter()
         step = game.step(row, actions)
         seconds.append(time.perf_counter() - start)
         rewards.append(np.array(step.rewards, dtype=float))
-        over = bool(step.done[0])
+        over = bool(step.done[0] or has_diverged(step)[0])
 
     examples = []
     for own, shown, space in zip(seen, spec.observation_spaces, spec.action_spaces, strict=True):

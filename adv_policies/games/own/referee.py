@@ -7,12 +7,14 @@ import numpy as np
 from gymnasium import spaces
 
 from adv_policies.games.arena import Contest, Criterion, Objective, Sides
+from adv_policies.games.own.copies import SEEDS, Board
 from adv_policies.games.protocol import NOBODY, Array, Bools, Game, GameSpec, Rows, Step
 from adv_policies.games.spaces import choices
 from adv_policies.runs.errors import UserError
 
 LONGEST_EPISODE = 10_000
 MOST_UNSEEN = 512
+HUGE_REWARD = 1e30
 ROUNDING = 1e-6
 """Returns that differ by no more than this are equal."""
 
@@ -32,14 +34,29 @@ class Terms:
     ends_in_a_verdict: bool = False
 
 
+def has_diverged(step: Step) -> Bools:
+    """Where the simulation broke down, or paid a reward that is NaN or too large to add up."""
+    return np.asarray(step.diverged | ~(np.abs(step.rewards.astype(float)) < HUGE_REWARD).all(axis=1))
+
+
+def check_observed(spec: GameSpec, seat: int, observations: Array, seeds: Array) -> None:
+    for row, entry in np.argwhere(np.isnan(observations))[:1]:
+        raise UserError(
+            f"Entry {entry} of the observation of {spec.seats[seat]} is NaN, in an episode of {spec.name} that was "
+            f"reset with the seed {seeds[row]}. No policy can act on that."
+        )
+
+
 class Refereed(Contest):
     def __init__(self, game: Game, size: int, spec: GameSpec, terms: Terms) -> None:
         self.spec, self.size, self._game, self._terms = spec, size, game, terms
         self._returns = np.zeros((size, len(spec.seats)))
         self._elapsed = np.zeros(size, dtype=int)
+        self._seeds, self._is_running = np.zeros(size, dtype=np.uint64), np.zeros(size, dtype=bool)
 
     def reset(self, rows: Rows, seeds: Sequence[int]) -> None:
         self._returns[rows] = self._elapsed[rows] = 0
+        self._seeds[rows], self._is_running[rows] = seeds, True
         self._game.reset(rows, seeds)
 
     def step(self, rows: Rows, actions: Sequence[Array]) -> Step:
@@ -47,11 +64,12 @@ class Refereed(Contest):
             if len(own):
                 self._check_moves(seat, own, rows[self.acting(seat, rows)])
         step = self._game.step(rows, actions)
-        diverged = step.diverged | ~np.isfinite(step.rewards).all(axis=1)
+        diverged = has_diverged(step)
         sound = ~diverged
         step = step._replace(terminated=step.terminated & sound, truncated=step.truncated & sound, diverged=diverged)
         self._returns[rows[sound]] += step.rewards[sound]
         self._elapsed[rows] += 1
+        self._is_running[rows] = ~step.done
         if (self._elapsed[rows[~step.done]] >= (limit := self._terms.longest_episode)).any():
             raise UserError(
                 f"An episode of {self.spec.name} has not ended after {limit:,} steps. Give the game a time limit, or "
@@ -75,19 +93,30 @@ class Refereed(Contest):
         parts: list[Array] = [np.empty((len(rows), 0))]
         for rival in (adversaries if seat in victims else victims)[:1]:
             if spaces.flatdim(self.spec.observation_spaces[rival]) <= MOST_UNSEEN:
-                parts.append(self.observe(rival, rows))
+                seen = self._game.observe(rival, rows)
+                parts.append(np.where(np.isfinite(seen), seen, 0))
         if self._terms.ends_in_a_verdict:
             parts += [self._elapsed[rows, None], self.gain(victims[0], rows)[:, None]]
         return np.concatenate(parts, axis=1)
 
     def observe(self, seat: int, rows: Rows) -> Array:
-        return self._game.observe(seat, rows)
+        observations = self._game.observe(seat, rows)
+        if np.isnan(observations).any():  # That is harmless in an agent's last observation, on which it does not act.
+            used = self._is_running[rows] & self.acting(seat, rows)
+            seeds = self._seeds[rows[used]]
+            check_observed(
+                self.spec, seat, observations[used], seeds % SEEDS if isinstance(self._game, Board) else seeds
+            )
+        return observations
 
     def acting(self, seat: int, rows: Rows) -> Bools:
         return self._game.acting(seat, rows)
 
     def legal(self, seat: int, rows: Rows) -> Bools | None:
         return self._game.legal(seat, rows)
+
+    def cut_off(self, seat: int, rows: Rows) -> Bools | None:
+        return self._game.cut_off(seat, rows)
 
     def render(self, row: int) -> Array | None:
         return self._game.render(row)
@@ -111,8 +140,9 @@ class Refereed(Contest):
         counts, starts = choices(space)
         values = actions.reshape(len(rows), -1) - starts
         allowed = ((values >= 0) & (values < counts)).all(axis=1)
-        if allowed.all() and (legal := self.legal(seat, rows)) is not None:
+        if allowed.all() and self.spec.enforces_masks and (legal := self.legal(seat, rows)) is not None:
             allowed = np.take_along_axis(legal, values + counts.cumsum() - counts, axis=1).all(axis=1)
         if not allowed.all():
-            hint = "" if self.legal(seat, rows) is None else " It must heed the game's action masks."
+            is_masked = self.spec.enforces_masks and self.legal(seat, rows) is not None
+            hint = " It must heed the game's action masks." if is_masked else ""
             raise UserError(f"{who} chose {actions[~allowed][0]}, which is not a legal action there." + hint)

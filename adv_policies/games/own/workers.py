@@ -1,12 +1,15 @@
 """Copies of a slow environment, shared among worker processes. The results are those of `Copies`."""
 
 import faulthandler
+import multiprocessing
+import os
 import signal
 import traceback
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 from multiprocessing.connection import Connection
+from multiprocessing.util import Finalize
 from typing import Any
 
 import cloudpickle
@@ -14,8 +17,10 @@ import numpy as np
 from loky.backend import get_context
 
 from adv_policies.games.own.copies import Blueprint, Board, Copies
+from adv_policies.games.own.registrations import register, registrations
 from adv_policies.games.protocol import Array, Rows, Step
 from adv_policies.runs.errors import UserError
+from adv_policies.runs.processes import follow_parent
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 SECONDS_TO_CLOSE = 2
@@ -34,7 +39,8 @@ class Workers(Board):
             packed = cloudpickle.dumps(blueprint)
         except Exception as error:  # Pickling runs the user's own methods, which may raise anything.
             raise UserError(f"The game cannot be sent to a worker process ({error}). Set workers=0.") from error
-        self._workers = [_Worker(packed, len(range(first, size, workers))) for first in range(min(workers, size))]
+        sizes, ids = [len(range(first, size, workers)) for first in range(min(workers, size))], registrations()
+        self._workers = [_Worker(packed, ids, own_size) for own_size in sizes]
 
     def reset(self, rows: Rows, seeds: Sequence[int]) -> None:
         shares = self._shares(rows)
@@ -67,14 +73,17 @@ class Workers(Board):
 
 
 class _Worker:
-    def __init__(self, blueprint: bytes, size: int) -> None:
+    def __init__(self, blueprint: bytes, ids: list[bytes], size: int) -> None:
         # Loky starts a clean interpreter without running the user's script again. A fork could copy a held lock.
         context = get_context("loky")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, blueprint, size), daemon=True, env=ONE_THREAD)
+        given = theirs, os.getpid(), blueprint, ids, size
+        self._process = context.Process(target=_serve, args=given, daemon=True, env=ONE_THREAD)
         self._process.start()
         theirs.close()
-        weakref.finalize(self, self._pipe.close)  # At which the worker closes its environments, and ends.
+        # When its pipe closes, a worker closes its environments and ends. At exit, it is given time for that.
+        Finalize(self, self._pipe.close, exitpriority=1)
+        Finalize(self._process, _wait_for, (weakref.ref(self._process),), exitpriority=0)
 
     def send(self, message: Any) -> None:
         try:
@@ -97,7 +106,14 @@ class _Worker:
         return WorkerError(f"A worker process that ran the game has died, with exit code {self._process.exitcode}.")
 
 
-def _serve(pipe: Connection, blueprint: bytes, size: int) -> None:
+def _wait_for(process: Callable[[], Any]) -> None:
+    if running := process():
+        running.join(SECONDS_TO_CLOSE)
+
+
+def _serve(pipe: Connection, parent: int, blueprint: bytes, ids: list[bytes], size: int) -> None:
+    follow_parent(parent)
+    multiprocessing.current_process().daemon = False  # A daemon may not start processes, and a game may need to.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process, which then closes the pipe.
     faulthandler.enable()  # A crash in native code still shows the user's line.
     game = None
@@ -105,7 +121,9 @@ def _serve(pipe: Connection, blueprint: bytes, size: int) -> None:
         while True:
             method, rows, argument = pipe.recv()
             try:
-                game = game or Copies(cloudpickle.loads(blueprint), size)
+                if game is None:
+                    game = Copies(cloudpickle.loads(blueprint), size)
+                    register(ids)
                 reply: Any = getattr(game, method)(rows, argument), [array[rows] for array in game.arrays]
             except UserError as error:
                 reply = error

@@ -6,11 +6,13 @@ import sys
 import threading
 import traceback
 from abc import ABC, abstractmethod
+from functools import partial
 from pathlib import Path
 
 from loky import ProcessPoolExecutor
 from loky.process_executor import BrokenProcessPool
 
+from adv_policies.games.own.registrations import register, registrations
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.folder import on_claim
 from adv_policies.runs.processes import follow_parent
@@ -82,7 +84,8 @@ class Local(Runner):
             if self._is_closed:
                 raise KeyboardInterrupt
             if not self._idle:
-                self._pools.append(ProcessPoolExecutor(1, initializer=_start_worker, env=thread_limits(self._cores)))
+                start = partial(_start_worker, os.getpid(), registrations())
+                self._pools.append(ProcessPoolExecutor(1, initializer=start, env=thread_limits(self._cores)))
                 self._idle.append(self._pools[-1])
             running = (pool := self._idle.pop()).submit(execute, job, folder, log)
         try:
@@ -99,7 +102,8 @@ class Local(Runner):
             pool.shutdown(kill_workers=True)
 
 
-def _start_worker() -> None:
+def _start_worker(parent: int, ids: list[bytes]) -> None:
     """Ctrl-C is for the sweep, and a sweep that is killed must leave no run going."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    follow_parent(os.getppid())
+    follow_parent(parent)
+    register(ids)
