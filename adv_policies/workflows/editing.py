@@ -12,7 +12,7 @@ from adv_policies.perturb.discrete.problem import RANKINGS, MaxEdits, Method, Pr
 from adv_policies.perturb.discrete.records import Records
 from adv_policies.perturb.tables.findings import RECORDS_FILE, Findings
 from adv_policies.perturb.tables.models import load_model
-from adv_policies.perturb.tables.reading import Table
+from adv_policies.perturb.tables.table import Table
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError, unknown
 from adv_policies.runs.folder import claim
@@ -80,8 +80,7 @@ def run_edits(
     given: dict[str, Any] = {key: value for key, value in keys.items() if key in Settings.model_fields}
     names, checksums = _load_code_and_files(given)
     settings, labels = validate(Settings, given), table.frame[described["label"]]
-    if labels.isna().any():
-        raise UserError(f"Line {table.lines[labels.isna().argmax()]} of the data has no label.")
+    lines = table.lines(min(keys.get("rows", len(labels)), len(labels)))
     problem = Problem.of(model[0], records, labels.tolist(), settings, keys.get("rows"), table.storable)
     clean = problem.goal.clean
     say(f"Clean accuracy: {problem.goal.correct.double().mean():.1%} of {len(clean):,} rows")
@@ -94,7 +93,9 @@ def run_edits(
     if outcome := idle(keys.get("shard"), math.ceil(len(problem.records) / problem.part_size)):
         return outcome
     with claim(keys.get("out"), command, recorded, shared=True) as run:
-        return run.finished(RECORDS_FILE) or Findings(run, table, problem, columns).work(keys.get("shard"), recorded)
+        return run.finished(RECORDS_FILE) or Findings(run, table, problem, columns, lines).work(
+            keys.get("shard"), recorded
+        )
 
 
 def _load_code_and_files(given: dict[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
@@ -110,7 +111,9 @@ def _load_code_and_files(given: dict[str, Any]) -> tuple[dict[str, str], dict[st
     if (wanted := given.get("target_features")) is not None and str(wanted) != "gradient":
         is_file = isinstance(wanted, str | Path)
         try:
-            array = np.asarray(np.load(Path(wanted).expanduser()) if is_file else wanted, dtype=float)
+            array = np.array(
+                np.lib.format.open_memmap(Path(wanted).expanduser(), "r") if is_file else wanted, dtype=float
+            )
         except (OSError, ValueError, TypeError, EOFError) as error:
             raise UserError(f"target_features must be gradient, or a .npy file of numbers: {error}") from error
         given["target_features"], names["target_features"] = array, str(wanted) if is_file else "an array"

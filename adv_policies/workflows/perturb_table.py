@@ -8,9 +8,11 @@ from pydantic import Field
 
 from adv_policies.perturb.discrete.kinds import Kind
 from adv_policies.perturb.discrete.records import Rows
-from adv_policies.perturb.tables.columns import Column, formula_of, kind_of
+from adv_policies.perturb.tables.columns import Column, kind_of
+from adv_policies.perturb.tables.formulas import formula_of
 from adv_policies.perturb.tables.models import load_model
-from adv_policies.perturb.tables.reading import Decimal, read_table, spelled
+from adv_policies.perturb.tables.reading import read_table
+from adv_policies.perturb.tables.table import Decimal, spelled
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.naming import CODE, is_import_name
 from adv_policies.runs.settings import CommaSeparated, checked, validate
@@ -28,6 +30,8 @@ def perturb_table(
     derived: dict[str, Any] | None = None,
     as_text: Annotated[tuple[str, ...], CommaSeparated] | None = None,
     decimal: Decimal | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
     **keys: Unpack[EditKeys],
 ) -> dict[str, Any]:
     """Edit a few cells in each row of a table, until a classifier gets it wrong.
@@ -35,7 +39,7 @@ def perturb_table(
     Args:
         model: A .skops or .onnx file, or module:attribute: anything with predict_proba, or a function. It is given a
             DataFrame of the columns other than label.
-        data: A CSV file.
+        data: A CSV, Excel or Parquet file.
         editable: The columns that may change, and the groups of columns named group=value. All others are fixed.
         label: The column of classes.
         columns: How each is edited, such as columns.income.steps=10 columns.age.direction=up. By default it is read
@@ -43,11 +47,16 @@ def perturb_table(
         derived: Columns that follow from others, such as derived.ratio=debt/income, or a module:function of the frame.
         as_text: Columns to give the model as they are written, such as codes like 007 or a category named None.
         decimal: The decimal mark, for a file that leaves it in doubt.
+        encoding: Of a text file, such as cp1250. By default UTF-8, and for other files it is guessed.
+        sheet: The name of the sheet in an Excel workbook. By default the first.
     """
-    table, loaded = read_table(data.expanduser(), label, decimal, as_text or ()), load_model("model", model)
+    loaded = load_model("model", model)
+    names = [str(name) for name in getattr(loaded[0], "feature_names_in_", ())]
+    how: dict[str, Any] = {"encoding": encoding, "sheet": sheet, "keeps_spaces": any(x != x.strip() for x in names)}
+    table = read_table(data.expanduser(), label, decimal, as_text or (), **how)
     label = table.column(label)
     # The model may have been fitted on the same columns in another order, or another letter case.
-    own = {str(name).casefold(): str(name) for name in getattr(loaded[0], "feature_names_in_", ())}
+    own = {name.casefold(): name for name in names}
     places = {own.get(name.casefold(), name): n for n, name in enumerate(map(str, table.frame)) if name != label}
     if set(own.values()) == set(places) and "features" not in keys:
         places = {name: places[name] for name in own.values()}
@@ -68,6 +77,7 @@ def perturb_table(
         "data": str(data),
         "label": label,
         "as_text": as_text,
+        **({"encoding": encoding} if encoding else {}),
         "editable": {name: _described(kind) for name, kind in kinds.items()},
         "derived": {name: x if isinstance(x, str) else "a function" for name, x in (derived or {}).items()},
         "checksums": {

@@ -62,7 +62,8 @@ class Number(Kind):
         )
 
     def apply(self, value: float, option: float) -> float | None:
-        moved = float(Decimal(str(value)) + Decimal(str(option)))  # In floats, 0.1 + 0.2 is not 0.3.
+        exact = Decimal(str(value)) + Decimal(str(option))  # In floats, 0.1 + 0.2 is not 0.3.
+        moved = int(exact) if isinstance(value, int) and option % 1 == 0 else float(exact)
         kept = min(max(moved, self.min), self.max)
         # A value that is out of bounds already must not be pulled back by more than a step, or against it.
         return kept if min(value, moved) <= kept <= max(value, moved) else None

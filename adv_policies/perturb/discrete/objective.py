@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from adv_policies.perturb.class_order import class_order
 from adv_policies.perturb.classifiers import Classification
 from adv_policies.perturb.discrete.edits import Edits
-from adv_policies.perturb.discrete.kinds import shown
+from adv_policies.perturb.discrete.labels import class_name, one_spelling_each, respelled
 from adv_policies.perturb.discrete.records import Array
 from adv_policies.perturb.driver import Objective, Reading
 from adv_policies.runs.errors import UserError
@@ -34,20 +34,24 @@ class Classifier:
         """`labels` are those of all the data, and `example` is a few inputs."""
         if isinstance(model, type) or not (hasattr(model, "predict_proba") or callable(model)):
             raise UserError(f"The model must have predict_proba or be a function, and it is a {type(model).__name__}.")
-        names = list(map(class_name, pd.unique(np.asarray(labels, dtype=object))))
+        names = list(map(class_name, pd.Series(np.asarray(labels, dtype=object)).value_counts().index))
         answers = (unnamed := cls(model, extractor, ()))._answers(unnamed.features(example))
         known = getattr(model, "classes_", None) if classes is None else classes
         if known is None and _are_verdicts(answers):
-            known = sorted({*names, *map(class_name, answers)} | ({"0", "1"} if set(names) <= {"0", "1"} else set()))
+            known = sorted(
+                one_spelling_each([*map(class_name, answers), *names, *(["0", "1"] * (set(names) <= {"0", "1"}))])
+            )
         given = None if known is None else list(map(class_name, known))
+        names = [respelled(name, given or one_spelling_each(names)) for name in names]
         count = len(given or ()) if _are_verdicts(answers) else max(answers[0].size, 2)
         return cls(model, extractor, class_order(names, given, count, are_folders=False))
 
     def numbers(self, labels: Any) -> Tensor:
         codes, distinct = pd.factorize(np.asarray(labels, dtype=object), use_na_sentinel=False)
-        for name in (name for name in map(class_name, distinct) if name not in self.classes):
+        names = [respelled(class_name(label), self.classes) for label in distinct]
+        for name in (name for name in names if name not in self.classes):
             raise UserError(f"Unknown class {name!r}. It is not among {', '.join(self.classes[:20])}: give classes.")
-        return torch.tensor([self.classes.index(class_name(label)) for label in distinct])[codes]
+        return torch.tensor(list(map(self.classes.index, names)))[codes]
 
     def features(self, inputs: Any) -> Any:
         return self.extractor(inputs) if self.extractor else inputs
@@ -69,15 +73,6 @@ class Classifier:
 
 def _are_verdicts(answers: Array) -> bool:
     return answers.ndim == 1 and answers.dtype.kind != "f"
-
-
-def class_name(label: object) -> str:
-    """The same for 1, 1.0, "1" and True."""
-    text = str(int(label) if isinstance(label, bool | np.bool_) else label).strip()
-    try:
-        return shown(float({"true": "1", "false": "0"}.get(text.lower(), text)))
-    except ValueError:
-        return text
 
 
 def as_tensor(features: Any) -> Tensor:

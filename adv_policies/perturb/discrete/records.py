@@ -102,7 +102,8 @@ class Rows(Records):
 
     def originals(self, name: str) -> list[Any]:
         if not isinstance(kind := self.kinds[name], OneHot):
-            return self.frame[name].tolist()
+            # Unlike NaN, pandas' NA cannot be compared.
+            return [np.nan if x is pd.NA else x for x in self.frame[name].tolist()]
         flags = self.frame[list(kind.values)].to_numpy(dtype=bool)
         return objects([*kind.values, ""])[np.where(flags.any(axis=1), flags.argmax(axis=1), -1)].tolist()  # type: ignore[no-any-return]
 
@@ -172,10 +173,22 @@ def _like(dtype: Any, cells: Any) -> Any:
     """In the column's own type, unless that would change a value."""
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
         exact = np.asarray(cells)
+        if dtype.kind in "iu" and exact.dtype.kind == "f" and (np.abs(exact) > 2**53).any() and not (exact % 1).any():
+            exact = np.array(list(map(int, cells)))  # One float among them would round the other long numbers.
         with np.errstate(invalid="ignore"):
             typed = exact.astype(dtype)
         return typed if dtype.kind == "f" or (typed == exact).all() else exact
+    if isinstance(dtype, pd.CategoricalDtype):
+        return pd.array(cells, dtype=with_values(dtype, cells))
+    if dtype.kind in "iu" and any(pd.notna(cell) and cell % 1 for cell in cells):
+        dtype = pd.Float64Dtype()
     return objects(cells) if isinstance(dtype, np.dtype) else pd.array(cells, dtype=dtype)
+
+
+def with_values(dtype: pd.CategoricalDtype, cells: Any) -> pd.CategoricalDtype:
+    """Returns the type with any new values after its own categories, which keep their codes."""
+    new = pd.Index(list(pd.Series(cells).dropna().unique())).difference(dtype.categories)
+    return pd.CategoricalDtype(dtype.categories.append(new), dtype.ordered) if len(new) else dtype
 
 
 def _agree(stored: pd.Series[Any], computed: Array) -> bool:

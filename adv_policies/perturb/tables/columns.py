@@ -1,33 +1,27 @@
 """From a column's name and settings to the kind of edit that it takes. What is not said is read off the data."""
 
-import ast
-import re
+import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Annotated, Any
-from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel, Field
 
 from adv_policies.perturb.discrete.kinds import Category, Direction, Kind, Number, OneHot, Operation, Text
-from adv_policies.perturb.discrete.objective import class_name
-from adv_policies.perturb.discrete.records import Formula
-from adv_policies.perturb.tables.reading import spelled
+from adv_policies.perturb.discrete.labels import class_name, folded
+from adv_policies.perturb.tables.oddities import MOST_CATEGORIES, text_among_numbers, twins
+from adv_policies.perturb.tables.table import spelled
 from adv_policies.runs.errors import UserError
-from adv_policies.runs.naming import is_import_name, resolve, resolve_function
+from adv_policies.runs.naming import is_import_name, resolve
 from adv_policies.runs.settings import CommaSeparated, Count, Positive, Real
 
-MOST_CATEGORIES = 1000
 KEYS = {
     "number": {"steps", "min", "max", "direction", "max_edits"},
     "category": {"values", "direction"},
     "one_hot": {"values", "direction"},
     "text": {"alphabet", "operations", "max_edits"},
 }
-ARITHMETIC = ast.Expression, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Name, ast.Constant
-SIGNS = ast.operator, ast.unaryop, ast.cmpop, ast.Load
 
 
 class Column(BaseModel):
@@ -81,26 +75,6 @@ def own_kind(given: Any) -> Kind:
     return kind
 
 
-def formula_of(column: str, given: Any) -> Formula:
-    """A function of the frame, or arithmetic on its columns."""
-    if not isinstance(given, str) or is_import_name(given):
-        return resolve_function("formula", given).value  # type: ignore[no-any-return]
-    try:
-        nodes = ast.walk(ast.parse(re.sub(r"`[^`]*`", "column", given.strip()), mode="eval"))
-        if all(isinstance(node, ARITHMETIC + SIGNS) for node in nodes):
-            return partial(_evaluated, given)
-    except SyntaxError, RecursionError:
-        pass
-    raise UserError(f"derived.{column} must be arithmetic on columns, such as debt / `net income`, or module:function.")
-
-
-def _evaluated(formula: str, frame: pd.DataFrame) -> Any:
-    try:
-        return frame.eval(formula, engine="python", local_dict={}, global_dict={})
-    except (NameError, TypeError) as error:
-        raise UserError(f"Cannot work out {formula}: {error}.") from error
-
-
 def _groups(frame: pd.DataFrame) -> dict[str, list[str]]:
     """Columns of 0 and 1 that are named group=value."""
     groups: dict[str, list[str]] = {}
@@ -113,6 +87,10 @@ def _groups(frame: pd.DataFrame) -> dict[str, list[str]]:
 def _usual_kind(cells: pd.Series[Any], given: dict[str, Any]) -> str:
     if given.keys() & {"alphabet", "operations"}:
         return "text"
+    if "values" not in given and (odd := text_among_numbers(cells)) is not None:
+        raise UserError(
+            f"{cells.name} has {odd!r} among its numbers. Save its numbers plain, such as -1250.5, or give its kind."
+        )
     is_quantity = cells.dtype.kind in "iuf" and (cells.nunique() > 2 or given.keys() & {"steps", "min", "max"})
     return "number" if is_quantity and "values" not in given else "category"
 
@@ -121,10 +99,9 @@ def _categories(name: str, cells: pd.Series[Any], given: Sequence[Any] | None) -
     seen = sorted(cells.unique().tolist())
     if given is None and len(seen) > MOST_CATEGORIES:
         raise UserError(f"{name} has {len(seen):,} different values. Give its values, or for free text kind=text.")
-    spellings: dict[str, Any] = {}
-    for value in seen if given is None else ():
-        if (twin := spellings.setdefault(normalize("NFKC", str(value)).casefold().strip(), value)) != value:
-            raise UserError(f"{name} has both {twin!r} and {value!r}. Spell them alike, or give its values.")
+    for first, second, *_ in twins(seen, folded) if given is None else ():
+        raise UserError(f"{name} has both {first!r} and {second!r}. Spell them alike, or give its values.")
+    cells = pd.Series(seen)  # The type of the values themselves, whether they are kept as objects or as categories.
     if given is None or cells.dtype.kind not in "biuf":
         return seen if given is None else list(map(str, given))
     try:
@@ -139,7 +116,8 @@ def _number(name: str, cells: pd.Series[Any], given: dict[str, Any]) -> Number:
         raise UserError(f"{name} has no numbers to edit.")
     step = float(f"{np.ptp(cells.quantile([0.01, 0.99])) / 10 or np.ptp(cells) / 10 or 1:.1g}")
     is_whole = bool((cells % 1 == 0).all()) and all(size % 1 == 0 for size in given.get("steps", ()))
-    low, high = given.get("min", float(cells.min())), given.get("max", float(cells.max()))
-    bounds = {"min": float(np.ceil(low)), "max": float(np.floor(high))} if is_whole else {"min": low, "max": high}
+    low, high = given.get("min", cells.min().item()), given.get("max", cells.max().item())
+    bounds = {"min": math.ceil(low), "max": math.floor(high)} if is_whole else {"min": low, "max": high}
+    bounds = {key: float(x) if float(x) == x else x for key, x in bounds.items()}  # A float would round a long number.
     settings: dict[str, Any] = {"steps": max(step, 1) if is_whole else step} | given | bounds
     return Number(**settings)

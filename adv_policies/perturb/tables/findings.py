@@ -2,9 +2,10 @@
 
 import csv
 import json
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,24 +13,26 @@ import pandas as pd
 
 from adv_policies.perturb.discrete.problem import Problem
 from adv_policies.perturb.discrete.records import Array
-from adv_policies.perturb.tables.reading import Table
+from adv_policies.perturb.tables.table import Table
+from adv_policies.runs.archive import Format
 from adv_policies.runs.files import replacing
 from adv_policies.runs.folder import RunFolder
 from adv_policies.runs.progress import Report
 from adv_policies.runs.shards import Parts, Shard
 
 ROWS_FILE, RECORDS_FILE = "adversarial.csv", "rows.jsonl"
+RECORD = Format("row record", 1)
+"""A record with no version was written before the format had one, and is version 1."""
 MOST_EDITS_LISTED = 20
 
 
-def new_cells(edited: Any, originals: Any) -> dict[str, tuple[Array, list[Any]]]:
-    """For each column with any, the rows that have changed and what they hold. A list is one column with no name."""
+def new_cells(edited: Any, originals: Any) -> Iterator[tuple[int, str, Any]]:
+    """Yields the row, column and value of each cell that has changed. A list is one column with no name."""
     if not isinstance(edited, pd.DataFrame):
         edited, originals = (pd.DataFrame({"": texts}, dtype=object) for texts in (edited, originals))
-    rows, columns = np.nonzero(~((edited == originals) | (edited.isna() & originals.isna())).to_numpy(dtype=bool))
-    return {
-        str(edited.columns[n]): (rows[columns == n], edited.iloc[rows[columns == n], n].tolist()) for n in set(columns)
-    }
+    for name in (name for name in edited if not edited[name].equals(originals[name])):
+        new, old = (frame[name].to_numpy(dtype=object, na_value=None) for frame in (edited, originals))
+        yield from ((row, name, new[row]) for row in np.flatnonzero(new != old).tolist())
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Findings:
     problem: Problem
     columns: Mapping[str, int]
     """Where each of the model's columns is in the table."""
+    lines: Array
+    """The line of the file on which each row starts."""
 
     def work(self, shard: Shard | None, settings: Mapping[str, Any]) -> dict[str, Any]:
         size, count = self.problem.part_size, len(self.problem.records)
@@ -51,26 +56,26 @@ class Findings:
         (inputs, found), rows = problem.attack(part, report), np.arange(len(problem.records))[part]
         labels, attacked = problem.goal.labels[part].tolist(), problem.goal.worth_attacking[part].tolist()
         records = [
-            {"row": row, "line": table.lines[row], "label": problem.classifier.classes[label], "attacked": is_attacked}
+            {"row": row, "line": int(self.lines[row])}
+            | {"label": problem.classifier.classes[label], "attacked": is_attacked}
             | own._asdict()
             for row, label, is_attacked, own in zip(rows.tolist(), labels, attacked, found, strict=True)
         ]
         cells = [
-            (int(row), self.columns[column], table.text(value, self.columns[column]))
-            for column, (where, values) in new_cells(inputs, problem.records.inputs(rows, {})).items()
-            for row, value in zip(rows[where], values, strict=True)
+            (int(rows[row]), self.columns[column], table.text(value, self.columns[column]))
+            for row, column, value in new_cells(inputs, problem.records.inputs(rows, {}))
         ]
         return {"records": records, "cells": cells, "ranker_queries": problem.ranker_queries}
 
     def _gathered(self, parts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-        table, goal, path = self.table, self.problem.goal, self.run.path
-        cells, queries, ranker_queries = table.cells[: len(goal.labels)].copy(), 0, 0
+        goal, path = self.problem.goal, self.run.path
+        changes, queries, ranker_queries = defaultdict[int, dict[int, str]](dict), 0, 0
         samples, successes, lengths, gists, fields = (Counter[Any]() for _ in range(5))
         with replacing(path / RECORDS_FILE) as partial, partial.open("w", encoding="utf-8") as file:
             for part in parts:
                 ranker_queries = part["ranker_queries"]
                 for row, column, text in part["cells"]:
-                    cells[row, column] = text
+                    changes[row][column] = text
                 for record in part["records"]:
                     gists.update(dict.fromkeys(record.pop("gists"), 1))
                     fields.update(dict.fromkeys(filter(None, record.pop("fields")), 1))
@@ -78,11 +83,10 @@ class Findings:
                     successes[record["label"]] += record["success"]
                     lengths[len(record["edits"])] += 1
                     queries += record["queries"]
-                    print(json.dumps(record, ensure_ascii=False), file=file)
-        with replacing(path / ROWS_FILE) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file, delimiter=table.separator).writerows([table.header, *cells.tolist()])
+                    print(json.dumps({"version": RECORD.version, **record}, ensure_ascii=False), file=file)
+        self._write_rows(changes)
         return {
-            "rows": len(cells),
+            "rows": len(self.lines),
             "clean_accuracy": float(goal.correct.double().mean()),
             "samples": samples.total(),
             "successes": successes.total(),
@@ -94,3 +98,12 @@ class Findings:
             "adversarial": ROWS_FILE,
             "records": RECORDS_FILE,
         }
+
+    def _write_rows(self, changes: Mapping[int, Mapping[int, str]]) -> None:
+        with replacing(self.run.path / ROWS_FILE) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, **self.table.style.dialect)
+            writer.writerow(self.table.header)
+            for number, row in enumerate(islice(self.table.rows(), len(self.lines))):
+                for column, text in changes.get(number, {}).items():
+                    row.cells[column] = text
+                writer.writerow(row.cells)

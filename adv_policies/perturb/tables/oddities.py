@@ -1,0 +1,43 @@
+"""Finds cells that were probably mistyped: a category spelled in two ways, or text in a column of numbers."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import pandas as pd
+
+from adv_policies.perturb.discrete.labels import folded
+from adv_policies.perturb.tables.layout import is_number
+from adv_policies.perturb.tables.table import SAMPLE_ROWS
+
+MOST_CATEGORIES = 1000
+DRESSED_NUMBER = re.compile(r"[(+\u2212$€£\s-]*\d+([\s',.]\d{3})*([.,\uff0e]\d+)?[)%$€£\s-]*")
+"""A number with a currency, a sign or a separator that pandas does not read, such as (7.75) or 1 250."""
+
+
+def two_spellings(cells: pd.Series[Any]) -> list[str] | None:
+    """Returns two values in a column of categories that look alike, such as "rent" and "Rent "."""
+    if not isinstance(cells.dtype, pd.StringDtype) or cells.iloc[:SAMPLE_ROWS].nunique() > MOST_CATEGORIES:
+        return None
+    return next((group[:2] for group in twins(cells.drop_duplicates().dropna().tolist(), folded)), None)
+
+
+def twins(values: Iterable[Any], key: Callable[[str], str]) -> list[list[Any]]:
+    """Returns the groups of values that have the same `key`."""
+    groups: dict[str, list[Any]] = {}
+    for value in values:
+        groups.setdefault(key(str(value)), []).append(value)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def text_among_numbers(cells: pd.Series[Any]) -> str | None:
+    """Returns a cell that has made pandas read a column of numbers as text, such as #DIV/0! or $1,250."""
+    if not isinstance(cells.dtype, pd.StringDtype):
+        return None
+    sample = cells.iloc[:SAMPLE_ROWS].dropna().unique().tolist()
+    others = [value for value in sample if not is_number(value)]
+    numbers = len(sample) - len(others)
+    if not numbers or (numbers <= 3 * len(others) and not all(map(DRESSED_NUMBER.fullmatch, others))):
+        return None
+    distinct = cells.dropna().drop_duplicates()
+    return next(iter(others or distinct[pd.to_numeric(distinct, errors="coerce").isna()]), None)
