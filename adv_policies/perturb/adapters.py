@@ -62,14 +62,16 @@ class Estimator(Adapter):
         self.estimator, self.classes = estimator, np.asarray(estimator.classes_).tolist()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        chosen = np.asarray(self.estimator.predict(self._features(inputs))).reshape(len(inputs), 1) == np.asarray(
-            self.classes
-        )
-        scores = self._scores(self._features(inputs), chosen)
+        return self.log_scores(lambda: self._features(inputs)).to(inputs.device)
+
+    def log_scores(self, features: Callable[[], Any]) -> Tensor:
+        """`features` returns a new copy of the batch each time."""
+        chosen = np.asarray(self.estimator.predict(features())).reshape(-1, 1) == np.asarray(self.classes)
+        scores = self._scores(features(), chosen)
         # `predict` is not always the top score: there are ties, tuned thresholds, and an SVC's separate calibration.
         rival = np.where(chosen, -np.inf, scores).max(axis=1, keepdims=True)
         scores = np.where(chosen, np.maximum(scores, rival + 2 * CLEAR_LEAD), scores)
-        return torch.from_numpy(scores).log_softmax(dim=1).to(inputs.device)
+        return torch.from_numpy(scores).log_softmax(dim=1)
 
     def _features(self, inputs: Tensor) -> Any:
         features = inputs.numpy(force=True).copy()  # A step of a pipeline may work in place.

@@ -5,7 +5,9 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from adv_policies.perturb.adapters import CLEAR_LEAD
@@ -81,6 +83,9 @@ class RandomClassification(Classification):
         """A row that is right now and then cannot be a success, but an attack on it still lowers the accuracy."""
         is_ever_right = self.clean_accuracy > 0
         return is_ever_right if self.targets is None else is_ever_right & (self.targets != self.labels)
+
+    def only(self, rows: NDArray[np.intp]) -> Classification:
+        return Classification.only(replace(self, clean_shares=self.clean_shares[rows]), rows)
 
     def accuracy(self, inputs: Tensor, rows: Tensor) -> Tensor:
         """Returns how often the model is right about each of these inputs, in fresh queries."""
