@@ -14,6 +14,7 @@ from adv_policies.perturb.tables.findings import RECORDS_FILE, Findings
 from adv_policies.perturb.tables.models import load_model
 from adv_policies.perturb.tables.table import Table
 from adv_policies.runs.archive import sha256
+from adv_policies.runs.devices import Device
 from adv_policies.runs.errors import UserError, unknown
 from adv_policies.runs.folder import claim
 from adv_policies.runs.naming import CODE, resolve_function
@@ -41,6 +42,10 @@ class EditKeys(TypedDict, total=False):
         constraint: module:function that is given the edited inputs and their originals, and says which are allowed.
         classes: The labels, in the model's order. By default its classes_, or the labels sorted.
         outputs: logits, for a model whose one output is a logit and always from 0 to 1.
+        random: Whether the model's answers vary, so that it is judged over repeated queries. By default it is tested.
+        batch_size: The most inputs in one call of the model. For texts, by default 32 for a torch or transformers
+            model, 1,024 for scikit-learn and 128 for any other. For rows, 1,024 for torch and 16,384 for any other.
+        device: Where a torch or transformers model runs, such as cpu or cuda:1. By default where its weights are.
         rows: Attack only so many, from the top.
         shard: i/n. Do only this share of the work, beside other jobs with the same out.
         seed: The same seed gives the same result, unless annealing runs out of time. By default 0.
@@ -61,6 +66,9 @@ class EditKeys(TypedDict, total=False):
     constraint: Any
     classes: Annotated[tuple[Any, ...], CommaSeparated]
     outputs: Outputs
+    random: bool
+    batch_size: Count
+    device: Device
     rows: Count
     shard: Shard
     seed: Seed
@@ -82,13 +90,13 @@ def run_edits(
     settings, labels = validate(Settings, given), table.frame[described["label"]]
     lines = table.lines(min(keys.get("rows", len(labels)), len(labels)))
     problem = Problem.of(model[0], records, labels.tolist(), settings, keys.get("rows"), table.storable)
-    clean = problem.goal.clean
-    say(f"Clean accuracy: {problem.goal.correct.double().mean():.1%} of {len(clean):,} rows")
+    say(f"Clean accuracy: {problem.clean_accuracy:.1%} of {len(lines):,} rows")
 
-    # Coarse, because another machine rounds differently.
-    behaviour = f"{sha256(clean.argmax(dim=1).numpy().tobytes())} {clean.softmax(dim=1).square().mean():.3g}"
-    checksums |= {"data": table.checksum, "model": f"{model[2]} {behaviour}"}
-    recorded = {"model": model[1], "threat": "input", **described, **dict(settings), **names, "rows": len(clean)}
+    checksums |= {"data": table.checksum, "model": f"{model[2]} {_behaviour(problem)}"}
+    # A run can resume with a smaller batch or on another device.
+    chosen = {key: value for key, value in settings if key not in ("random", "batch_size", "device")}
+    recorded = {"model": model[1], "threat": "input", **described, **chosen, **names, "rows": len(lines)}
+    recorded |= {"random": True} if problem.is_random else {}
     recorded["checksums"] = described.get("checksums", {}) | checksums
     if outcome := idle(keys.get("shard"), math.ceil(len(problem.records) / problem.part_size)):
         return outcome
@@ -96,6 +104,14 @@ def run_edits(
         return run.finished(RECORDS_FILE) or Findings(run, table, problem, columns, lines).work(
             keys.get("shard"), recorded
         )
+
+
+def _behaviour(problem: Problem) -> str:
+    """Returns a checksum of the model's answers. It is coarse, because another machine rounds differently."""
+    if problem.is_random:
+        return "random"
+    clean = problem.goal.clean
+    return f"{sha256(clean.argmax(dim=1).numpy().tobytes())} {clean.softmax(dim=1).square().mean():.3g}"
 
 
 def _load_code_and_files(given: dict[str, Any]) -> tuple[dict[str, str], dict[str, str]]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Unpack
 from pydantic import Field
 
 from adv_policies.perturb.discrete.kinds import Kind
+from adv_policies.perturb.discrete.models import column_names
 from adv_policies.perturb.discrete.records import Rows
 from adv_policies.perturb.tables.columns import Column, kind_of
 from adv_policies.perturb.tables.formulas import formula_of
@@ -14,6 +15,7 @@ from adv_policies.perturb.tables.models import load_model
 from adv_policies.perturb.tables.reading import read_table
 from adv_policies.perturb.tables.table import Decimal, spelled
 from adv_policies.runs.errors import UserError
+from adv_policies.runs.files import check_writable
 from adv_policies.runs.naming import CODE, is_import_name
 from adv_policies.runs.settings import CommaSeparated, checked, validate
 from adv_policies.workflows.editing import EditKeys, run_edits
@@ -37,8 +39,8 @@ def perturb_table(
     """Edit a few cells in each row of a table, until a classifier gets it wrong.
 
     Args:
-        model: A .skops or .onnx file, or module:attribute: anything with predict_proba, or a function. It is given a
-            DataFrame of the columns other than label.
+        model: A .skops or .onnx file, or module:attribute: a scikit-learn, LightGBM or XGBoost model, a torch module,
+            or a function. It is given a DataFrame of the columns other than label.
         data: A CSV, Excel or Parquet file.
         editable: The columns that may change, and the groups of columns named group=value. All others are fixed.
         label: The column of classes.
@@ -50,8 +52,9 @@ def perturb_table(
         encoding: Of a text file, such as cp1250. By default UTF-8, and for other files it is guessed.
         sheet: The name of the sheet in an Excel workbook. By default the first.
     """
+    check_writable(keys.get("out"))
     loaded = load_model("model", model)
-    names = [str(name) for name in getattr(loaded[0], "feature_names_in_", ())]
+    names = column_names(loaded[0])
     how: dict[str, Any] = {"encoding": encoding, "sheet": sheet, "keeps_spaces": any(x != x.strip() for x in names)}
     table = read_table(data.expanduser(), label, decimal, as_text or (), **how)
     label = table.column(label)

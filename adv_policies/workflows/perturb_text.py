@@ -10,6 +10,7 @@ from adv_policies.perturb.discrete.records import Items, objects
 from adv_policies.perturb.tables.models import load_model
 from adv_policies.perturb.tables.reading import read_table, read_texts
 from adv_policies.runs.errors import UserError
+from adv_policies.runs.files import check_writable
 from adv_policies.runs.settings import CommaSeparated, checked
 from adv_policies.workflows.editing import EditKeys, run_edits
 
@@ -30,8 +31,8 @@ def perturb_text(
     """Edit a few characters of each text, until a classifier gets it wrong.
 
     Args:
-        model: A .skops or .onnx file, or module:attribute: anything with predict_proba, or a function. It is given a
-            list of strings.
+        model: A .skops or .onnx file, or module:attribute: a transformers model or pipeline, a scikit-learn pipeline,
+            or a function. It is given a list of strings.
         data: A CSV, Excel or Parquet file, or a folder of class folders of .txt files.
         label: The column of classes.
         column: That of the texts. By default the one named text, or the only other one.
@@ -40,6 +41,7 @@ def perturb_text(
         encoding: Of a text file, such as cp1250. By default UTF-8, and for other files it is guessed.
         sheet: The name of the sheet in an Excel workbook. By default the first.
     """
+    check_writable(keys.get("out"))
     if (path := data.expanduser()).is_dir():
         table = read_texts(path, label, encoding, sheet)
     else:

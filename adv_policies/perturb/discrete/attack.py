@@ -1,10 +1,12 @@
 """The attack on discrete inputs, as a function."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from adv_policies.perturb.discrete.kinds import Kind
 from adv_policies.perturb.discrete.problem import Problem, Settings
@@ -18,7 +20,7 @@ class Edited(NamedTuple):
     """Row for row."""
 
     adversarial: Any
-    """A DataFrame or a list, as was given. A row with no success is the original."""
+    """A DataFrame, a matrix or a list, as was given. A row with no success is the original."""
     success: Array
     attacked: Array
     edits: list[list[str]]
@@ -27,13 +29,23 @@ class Edited(NamedTuple):
 
 def edit(
     model: Any,
-    x: pd.DataFrame | Sequence[Any],
+    x: pd.DataFrame | Array | Tensor | Sequence[Any],
     y: Any,
-    kinds: Mapping[str, Kind] | Kind,
-    derived: Mapping[str, Formula] | None = None,
+    kinds: Mapping[Any, Kind] | Kind,
+    derived: Mapping[Any, Formula] | None = None,
     **settings: Any,
 ) -> Edited:
-    """Edit rows of a DataFrame, with a kind for each editable column, or values of one kind, to fool a model."""
+    """Edit rows, with a kind for each editable column, or values of one kind, to fool a model.
+
+    The columns of a numpy array or a tensor are named by their numbers.
+    """
+    y = y.tolist() if isinstance(y, Tensor) else y
+    if isinstance(x, np.ndarray | Tensor):
+        if x.ndim == 2 and not isinstance(kinds, Kind):
+            return _edit_matrix(model, x, y, kinds, derived or {}, settings)
+        if x.ndim != 1:
+            raise UserError(f"x has the shape {tuple(x.shape)}. A matrix needs a kind for each editable column.")
+        x = x.tolist()
     records: Records
     if isinstance(x, pd.DataFrame) and not isinstance(kinds, Kind):
         (records := Rows(x, kinds, derived or {})).check()
@@ -47,3 +59,31 @@ def edit(
     success, queries = (np.array([getattr(row, name) for row in found]) for name in ("success", "queries"))
     adversarial = inputs.set_axis(x.index) if isinstance(x, pd.DataFrame) else inputs
     return Edited(adversarial, success, problem.goal.worth_attacking.numpy(), [row.edits for row in found], queries)
+
+
+def _edit_matrix(
+    model: Any,
+    x: Array | Tensor,
+    y: Any,
+    kinds: Mapping[Any, Kind],
+    derived: Mapping[Any, Formula],
+    settings: dict[str, Any],
+) -> Edited:
+    """The search works on a frame, and the user's functions are given what they gave."""
+
+    def matrix(frame: pd.DataFrame) -> Any:
+        values = frame.to_numpy(copy=True)
+        return torch.from_numpy(values).to(x.device) if isinstance(x, Tensor) else values
+
+    def of_frames(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*frames: pd.DataFrame) -> Any:
+            found = function(*map(matrix, frames))
+            return found.cpu() if isinstance(found, Tensor) else found
+
+        return call
+
+    settings = settings | {key: of_frames(own) for key in ("features", "constraint") if (own := settings.get(key))}
+    frame = pd.DataFrame(x.numpy(force=True) if isinstance(x, Tensor) else x)
+    formulas = {column: of_frames(formula) for column, formula in derived.items()}
+    found = edit(model, frame, y, kinds, formulas, **settings | {"features": settings.get("features") or matrix})
+    return found._replace(adversarial=matrix(found.adversarial))

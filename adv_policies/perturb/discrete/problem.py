@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -16,13 +16,18 @@ from pydantic import BaseModel, Field
 from torch import Tensor, nn
 
 from adv_policies.perturb.classifiers import Classification, Outputs
+from adv_policies.perturb.discrete.classifier import Classifier
 from adv_policies.perturb.discrete.edits import NONE, Constraint, Edits
-from adv_policies.perturb.discrete.objective import QUERIES_IN_A_CALL, Classifier, Queried, as_tensor
+from adv_policies.perturb.discrete.goals import goal_of
+from adv_policies.perturb.discrete.models import dense_tensor, refusal
+from adv_policies.perturb.discrete.objective import Queried
 from adv_policies.perturb.discrete.rankers import AtRandom, Learned, Lessons, Lookup, Surrogate
 from adv_policies.perturb.discrete.records import Array, Records, Rows, Storable
 from adv_policies.perturb.discrete.searches import Annealing, Beam, Ranker, neighbours
-from adv_policies.perturb.driver import Search, attack
+from adv_policies.perturb.driver import Search, attack, mixed_seed
 from adv_policies.perturb.presets import deepfool
+from adv_policies.perturb.random_models import RandomClassification
+from adv_policies.runs.devices import AUTO, Device, full_precision, seeded
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.progress import Report
 from adv_policies.runs.settings import Count, Positive, Seed
@@ -54,6 +59,9 @@ class Settings(BaseModel):
     constraint: Constraint | None = None
     classes: Sequence[Any] | None = None
     outputs: Outputs = "probabilities"
+    random: bool | None = None
+    batch_size: Count | None = None
+    device: Device = AUTO
     seed: Seed = 0
 
 
@@ -70,14 +78,17 @@ class Found(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
+    model: Any
     records: Records
     classifier: Classifier
     goal: Classification
-    """Of the model's outputs."""
     settings: Settings
     storable: Storable
+    surrogate: tuple[Classifier, Classification] | None
+    """The cheaper model that ranks the candidates, if there is one, and its goal."""
 
     @classmethod
+    @full_precision()
     def of(
         cls,
         model: Any,
@@ -95,25 +106,39 @@ class Problem:
             raise UserError(f"ranking cannot be {settings.ranking!r}. It is {', '.join(RANKINGS)} or a model.")
         if settings.method != "beam" and (settings.width or settings.ranking != "brute_force"):
             raise UserError(f"width and ranking are for method=beam, not {settings.method}.")
-        with _trying_the_model():
-            example = records.inputs(np.arange(min(len(records), 2)), {})
-            classifier = Classifier.of(model, settings.features, settings.classes, labels, example)
-            records, labels = records.only(slice(rows)), classifier.numbers(labels)[:rows]
-            problem = cls(records, classifier, _goal(classifier, records, labels, settings), settings, storable)
-        accuracy, chance = float(problem.goal.correct.double().mean()), 1 / len(classifier.classes)
-        if settings.classes is None and not hasattr(model, "classes_") and len(records) >= 10 and accuracy < chance / 2:
+        with _trying_the_model(), seeded(mixed_seed(settings.seed, 0)):
+            classifier, goal = _classified(model, records, labels, rows, settings)
+            surrogate = None
+            if not isinstance(settings.ranking, str):
+                surrogate = _classified(settings.ranking, records, labels, rows, settings, is_surrogate=True)
+        problem = cls(model, records.only(slice(rows)), classifier, goal, settings, storable, surrogate)
+        uses_torch = classifier.caller.uses_torch or (surrogate and surrogate[0].caller.uses_torch)
+        if settings.device not in (AUTO, "cpu") and not uses_torch:
+            raise UserError("device is for a torch module or a transformers model, and has no effect on this one.")
+        accuracy, chance = problem.clean_accuracy, 1 / len(classifier.classes)
+        is_guess = settings.classes is None and classifier.caller.classes is None
+        if is_guess and len(problem.records) >= 10 and accuracy < chance / 2:
             raise UserError(
-                f"The model gets {accuracy:.0%} right if its classes are {', '.join(classifier.classes[:20])}. Give "
+                f"The model gets {accuracy:.0%} right if its classes are {classifier.listed}. Give "
                 "classes in its own order, and see that the columns are in that too."
             )
         _ = problem._wanted, problem._batch_size  # Their mistakes are named before long work.
         return problem
 
     @property
+    def is_random(self) -> bool:
+        return isinstance(self.goal, RandomClassification)
+
+    @property
+    def clean_accuracy(self) -> float:
+        return self.goal.correct_count / len(self.records)
+
+    @property
     def part_size(self) -> int:
         """Whole batches, and enough of them that keeping their results costs little."""
         return self._batch_size * math.ceil(SMALLEST_PART / self._batch_size)
 
+    @full_precision()
     def attack(self, part: slice, report: Report) -> tuple[Any, list[Found]]:
         """The adversarial inputs of these records, and what became of each."""
         every, batches, found = np.arange(len(self.records))[part], [], []
@@ -123,20 +148,17 @@ class Problem:
             space, objective = self._within(rows)
             origins, among = torch.from_numpy(space.origins), self.goal.worth_attacking[rows]
             how = {"among": among, "seed": self.settings.seed + int(rows[0]), "batch_size": len(rows)}
-            result = attack(origins, objective, space, self._search(rows), **how)  # type: ignore[arg-type]
-            points = result.adversarial.where(result.success[:, None], origins).numpy()
-            batches.append(inputs := space.inputs(points))
-            guesses = self.goal.classes_of(self.classifier.outputs(self.classifier.features(inputs))).tolist()
+            with seeded(mixed_seed(self.settings.seed, 1, int(rows[0]))):
+                result = attack(origins, objective, space, self._search(rows), **how)  # type: ignore[arg-type]
+                points = result.adversarial.where(result.success[:, None], origins).numpy()
+                batches.append(inputs := space.inputs(points))
+                guesses = self.classifier.names(objective.predictions(result.adversarial, result.success), inputs)
             for path, queries, guess in zip(
                 points[:, space.path].tolist(), objective.queries.tolist(), guesses, strict=True
             ):
                 edits = [edit for edit in path if edit != NONE]
                 words, gists = ([space.in_words(edit, gist) for edit in edits] for gist in (False, True))
-                found.append(
-                    Found(
-                        bool(edits), queries, self.classifier.classes[guess], words, gists, [*map(space.field, edits)]
-                    )
-                )
+                found.append(Found(bool(edits), queries, guess, words, gists, [*map(space.field, edits)]))
         is_table = isinstance(self.records, Rows)
         return pd.concat(batches, ignore_index=True) if is_table else [x for batch in batches for x in batch], found
 
@@ -151,9 +173,10 @@ class Problem:
         random, attacked = np.random.default_rng(self.settings.seed), np.flatnonzero(self.goal.worth_attacking)
         space, objective = self._within(rows := np.sort(random.permutation(attacked)[:LESSON_RECORDS]))
         points, parents = neighbours(space, space.origins, LESSON_QUERIES // len(rows), random)
-        before, after = (
-            objective.read(x, x[:, 0]).gain.numpy() for x in map(torch.from_numpy, (space.origins, points))
-        )
+        with seeded(mixed_seed(self.settings.seed, 2)):
+            before, after = (
+                objective.read(x, x[:, 0]).gain.numpy() for x in map(torch.from_numpy, (space.origins, points))
+            )
         known, queries = np.isfinite(after) & np.isfinite(before[parents]), int(objective.queries.sum())
         if not known.any():
             return None, queries
@@ -172,8 +195,8 @@ class Problem:
         if settings.method == "exhaustive":
             return Beam(settings.max_edits, MOST_CANDIDATES, MOST_CANDIDATES, is_exhaustive=True)
         ranker: Ranker | None = None
-        if not isinstance(settings.ranking, str):
-            ranker = Surrogate(replace(self.classifier, model=settings.ranking), self.goal.only(rows))
+        if self.surrogate:
+            ranker = Surrogate(self.surrogate[0], self.surrogate[1].only(rows))
         elif settings.ranking == "random":
             ranker = AtRandom(settings.seed)
         elif settings.ranking != "brute_force" and attacked and (taught := self._taught[0]):
@@ -208,18 +231,17 @@ class Problem:
         if wanted is None:
             return None
         count = len(self.records)
-        features = as_tensor(
-            classifier.features(self.records.inputs(np.arange(count if isinstance(wanted, str) else 1), {}))
-        )
+        features = classifier.features(self.records.inputs(np.arange(count if isinstance(wanted, str) else 1), {}))
         shape = count, *features.shape[1:]
         if isinstance(wanted, str):
-            if wanted != "gradient" or not isinstance(classifier.model, nn.Module):
+            if wanted != "gradient" or not isinstance(self.model, nn.Module):
                 raise UserError("target_features is an array, or for a model that is a torch module, gradient.")
-            x = features.to(next(classifier.model.parameters()))
-            options = {"box": None, "target": self.goal.targets, "outputs": self.goal.outputs}
+            x = features.to(next(self.model.parameters()))
+            options: dict[str, Any] = {"box": None, "target": self.goal.targets, "outputs": self.goal.outputs}
+            options |= {"device": self.settings.device, "batch_size": classifier.batch_size}
             # Twice as far as the boundary, because edits will only get near.
-            wanted = deepfool(classifier.model, x, self.goal.labels, overshoot=1, **options).adversarial.cpu()  # type: ignore[arg-type]
-        if (wanted := as_tensor(wanted)).shape not in (shape, shape[1:]):
+            wanted = deepfool(self.model, x, self.goal.labels, overshoot=1, **options).adversarial.cpu()
+        if (wanted := dense_tensor(wanted)).shape not in (shape, shape[1:]):
             raise UserError(f"target_features has shape {tuple(wanted.shape)}, and the features {shape}.")
         return wanted.expand(shape)
 
@@ -230,15 +252,17 @@ def _trying_the_model() -> Iterator[None]:
         yield
     except UserError:
         raise
-    except (ValueError, TypeError, LookupError, RuntimeError) as error:
-        raise UserError(f"The model cannot take the inputs: {' '.join(str(error).split())[:500]}") from error
+    except (ValueError, TypeError, LookupError, RuntimeError, AttributeError) as error:
+        raise refusal(error) from error
 
 
-def _goal(classifier: Classifier, records: Records, labels: Tensor, settings: Settings) -> Classification:
-    batches = np.array_split(np.arange(len(records)), math.ceil(len(records) / QUERIES_IN_A_CALL))
-    outputs = torch.cat([classifier.outputs(classifier.features(records.inputs(rows, {}))) for rows in batches])
-    if len(outputs) != len(records):
-        raise UserError(f"For {len(records)} inputs the model returned {len(outputs)} rows.")
+def _classified(
+    model: Any, records: Records, labels: Any, rows: int | None, settings: Settings, is_surrogate: bool = False
+) -> tuple[Classifier, Classification]:
+    """The classes come from all the records, and the goal is for the first `rows`."""
+    how = settings.features, settings.classes, settings.batch_size, settings.device
+    classifier = Classifier.of(model, records, labels, *how)
     target = None if settings.target is None else int(classifier.numbers([settings.target]))
-    goal = Classification.of(nn.Identity(), outputs, labels, target, settings.outputs, len(records))
-    return replace(goal, loss="margin", clear_lead=0)
+    first, numbers = records.only(slice(rows)), classifier.numbers(labels)[:rows]
+    random = False if is_surrogate else settings.random
+    return classifier, goal_of(classifier, first, numbers, target, settings.outputs, random, settings.seed)

@@ -8,8 +8,9 @@ import pandas as pd
 import torch
 
 from adv_policies.perturb.classifiers import Classification
+from adv_policies.perturb.discrete.classifier import Classifier
 from adv_policies.perturb.discrete.edits import Edits
-from adv_policies.perturb.discrete.objective import Classifier, Queried
+from adv_policies.perturb.discrete.objective import Queried
 from adv_policies.perturb.discrete.records import Array, objects
 
 

@@ -68,7 +68,7 @@ class Findings:
         return {"records": records, "cells": cells, "ranker_queries": problem.ranker_queries}
 
     def _gathered(self, parts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-        goal, path = self.problem.goal, self.run.path
+        path = self.run.path
         changes, queries, ranker_queries = defaultdict[int, dict[int, str]](dict), 0, 0
         samples, successes, lengths, gists, fields = (Counter[Any]() for _ in range(5))
         with replacing(path / RECORDS_FILE) as partial, partial.open("w", encoding="utf-8") as file:
@@ -87,7 +87,7 @@ class Findings:
         self._write_rows(changes)
         return {
             "rows": len(self.lines),
-            "clean_accuracy": float(goal.correct.double().mean()),
+            "clean_accuracy": self.problem.clean_accuracy,
             "samples": samples.total(),
             "successes": successes.total(),
             "model_queries": queries + ranker_queries,
