@@ -33,3 +33,10 @@ def cli(capfd):
         return status, *capfd.readouterr()
 
     return run
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes most of a small attack on pictures."""
+    for plot in ("plot_accuracy", "plot_examples"):
+        monkeypatch.setattr(f"adv_policies.perturb.images.sweep.{plot}", lambda path, *_: path.touch())

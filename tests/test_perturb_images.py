@@ -1,16 +1,19 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from conftest import ROOT
 from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from adv_policies import UserError, perturb_images
-from adv_policies.perturb.images import subject, sweep
+from adv_policies.perturb.images import demonstration, subject, sweep
 from adv_policies.perturb.images.pictures import as_shown
 from adv_policies.perturb.images.reading import open_pictures
+from adv_policies.perturb.images.records import read_records
 from adv_policies.workflows.perturb_images import METHODS_THAT_USE
 
 GREYS = {"dark": (100, 115, 125, 140), "light": (131, 200)}
@@ -33,6 +36,7 @@ def records(out="out"):
     return [json.loads(line) for line in Path(out, "images.jsonl").read_text().splitlines()]
 
 
+@pytest.mark.usefixtures("no_figures")
 @pytest.mark.parametrize("method", ["ensemble", "fgsm", "pgd", "apgd", "deepfool", "square", "transfer"])
 def test_the_sweep_is_the_one_worked_by_hand(method):
     every = {"steps": 10, "queries": 150, "surrogate": brightness}
@@ -73,6 +77,7 @@ def test_masked_gradients_are_reported():
     assert result["masked_gradients"][-1].startswith("With no limit")
 
 
+@pytest.mark.usefixtures("no_figures")
 @pytest.mark.parametrize("layout", ["hw", "hwc", "chw", "float"])
 def test_an_array_file_gives_the_folders_result(layout):
     greys = np.array([100, 115, 125, 140, 131, 200], np.uint8)
@@ -127,6 +132,9 @@ def test_classes_set_the_order_and_size_crops():
         ({"target": "ligth"}, "Did you mean 'light'"),
         ({"eps": "8/0"}, "eps cannot be"),
         ({"method": "transfer"}, "needs a surrogate"),
+        ({"method": "fgsm", "steps": 5}, "steps has no effect"),
+        ({"device": "cuda:99"}, "Give auto, cpu, or a GPU"),
+        ({"out": "data/dark/100.png/out"}, "Cannot use .* as out: Not a directory"),
     ],
 )
 def test_a_mistake_is_named_before_any_work(keys, message):
@@ -137,7 +145,7 @@ def test_a_mistake_is_named_before_any_work(keys, message):
     Path("broken/0/1.png").write_text("no picture")
     Image.new("L", (5, 5)).save("numbered/10/1.png")
     with pytest.raises(UserError, match=message):
-        perturb_images(**folder() | keys, out="out")
+        perturb_images(**folder() | {"out": "out"} | keys)
     assert not Path("out").exists()
 
 
@@ -157,6 +165,64 @@ def test_an_interrupted_run_keeps_its_finished_parts(monkeypatch):
         perturb_images(**keys, out="out")
     assert (perturb_images(**keys, out="out"), records()) == (whole, records("whole"))
     assert attacked == [0, 2, 2, 4]
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_result_for_the_users_model_is_computed_again_and_the_earlier_one_is_kept():
+    def model(x):
+        """It is the same on the originals, so no checksum can see the change."""
+        return (
+            brightness(x)
+            if is_weak
+            else brightness(greys[(x.mean(dim=(1, 2, 3))[:, None] - greys.ravel()).abs().argmin(1)])
+        )
+
+    greys = torch.tensor([100, 200]).reshape(2, 1, 1, 1) / 255
+    keys, found = folder({"dark": [100], "light": [200]}) | {"model": model, "eps": "40/255", "queries": 50}, []
+    for is_weak in (False, True):  # noqa: B007
+        found.append(perturb_images(**keys, steps=2, out="out"))
+    assert [result["successes"] for result in found] == [0, 1]
+    assert json.loads(Path("out/earlier/1/result.json").read_text()) == found[0]
+
+
+@pytest.mark.usefixtures("no_figures")
+@pytest.mark.parametrize("noise", [0, 0.5])
+@pytest.mark.parametrize(("shift", "kept"), [(0, True), (0.02, False)])
+def test_a_finished_part_is_kept_only_while_the_model_is_the_same(monkeypatch, capfd, noise, shift, kept):
+    def shifted(by):
+        return lambda x: brightness(x - by) + noise * torch.randn(len(x))
+
+    monkeypatch.setattr(subject, "LARGEST_PART", 2)
+    keys = folder({"dark": [100, 110, 120], "light": [131 if noise else 140]}) | {"method": "fgsm", "eps": "13/255"}
+    perturb_images(**keys | {"model": shifted(0)}, shard="1/2", out="out")
+    result = perturb_images(**keys | {"model": shifted(shift)}, out="out")
+    assert ("attacked again" not in capfd.readouterr().err) == kept
+    assert result == perturb_images(**keys | {"model": shifted(shift)}, out="fresh")
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_missing_output_is_made_again(monkeypatch, capfd):
+    keys = folder() | {"method": "fgsm", "eps": "13/255", "out": "out"}
+    monkeypatch.setattr(demonstration, "demonstration", lambda: (brightness, open_pictures(Path("data"))))
+    del keys["model"], keys["data"]
+    result = perturb_images(**keys)
+    assert (perturb_images(**keys), "has finished already" in capfd.readouterr().err) == (result, True)
+    for name in ("images.jsonl", "accuracy.png", "examples.png", "images/dark/125.png.png"):
+        before = Path("out", name).read_bytes()
+        Path("out", name).unlink()
+        assert (perturb_images(**keys), Path("out", name).read_bytes()) == (result, before)
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_records_have_a_version_and_those_from_before_it_still_open():
+    shutil.unpack_archive(ROOT / "tests/data/releases/0.5.0-images.tar.xz")
+    stored, opened = records(), list(read_records(Path("out")))
+    perturb_images(model=brightness, data="data", method="square", queries=150, eps="13/255", out="out")
+    assert records() == opened == [{"version": 1, **record} for record in stored]
+    assert records("out/earlier/1") == stored
+    Path("out/images.jsonl").write_text('{"version": 2}')
+    with pytest.raises(UserError, match="version 2"):
+        list(read_records(Path("out")))
 
 
 def test_deepfool_with_no_eps_gives_each_pictures_own_limit():

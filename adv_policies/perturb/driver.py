@@ -89,6 +89,8 @@ class Task[S: Space]:
 class Search[S: Space](ABC):
     steps: int
     needs_gradient = True
+    start_is_a_try = False
+    """Whether a start that fails may be the best try. If so for the original, one bad step would return that."""
 
     @abstractmethod
     def start(self, origins: Tensor, rows: Tensor, task: Task[S]) -> State: ...
@@ -190,8 +192,8 @@ def _search(best: Tensor, rows: Tensor, search: Search[Any], task: Task[Any]) ->
             reading = task.objective.read(tried.detach().requires_grad_(differentiate), rows)
         success, finished = reading.success, reading.success & task.objective.finishes
         finished = finished if reading.enough is None else finished | reading.enough
-        # A start that fails is no try, or one step that lost ground would return the original.
-        gains_ground = (reading.gain > state["record"]) & (success == state["won"]) & (success | (number > 0))
+        is_a_try = success | (number > 0 or search.start_is_a_try)
+        gains_ground = (reading.gain > state["record"]) & (success == state["won"]) & is_a_try
         better = gains_ground | (success & ~state["won"]) | finished
         best[rows[better]] = tried[better]
         state |= {"record": reading.gain.where(better, state["record"]), "won": state["won"] | success}

@@ -136,6 +136,7 @@ class Problem:
         # A success that only just fools the surrogate would seldom carry over.
         return replace(found, finishes=False)
 
+    @full_precision()
     def transferred(self, stand_in: Classification, steps: int, among: Tensor | None = None) -> Result:
         among, search = self.objective.worth_searching if among is None else among, self.usual_pgd(steps)
         with self.fresh_noise():

@@ -29,6 +29,7 @@ class Square(Search[Ball]):
     gives_up: bool = False
     """On a row whose gain is rising far too slowly to reach 0 in the queries that are left."""
     needs_gradient = False
+    start_is_a_try = True
 
     FIRST_REVIEW, HOPE = 250, 3
 
@@ -42,7 +43,8 @@ class Square(Search[Ball]):
 
     def step(self, number: int, state: State, reading: Reading, task: Task[Ball]) -> State:
         origins, random = state["origin"], np.random.default_rng([task.seed, number])  # The same for every batch.
-        best = state["x"].where(per_row(reading.gain > state["best gain"], origins), state["best x"])
+        # A tie is kept, so that the search can cross the flat parts of a model such as a forest.
+        best = state["x"].where(per_row(reading.gain >= state["best gain"], origins), state["best x"])
         change = _pictures(best - origins)
         area = self.first_area / 2 ** bisect_left(HALVINGS, number / self.steps)
         window, signs = (

@@ -15,7 +15,7 @@ from adv_policies.perturb.images.published import Published, published
 from adv_policies.perturb.images.reading import open_pictures
 from adv_policies.perturb.images.records import RECORDS_FILE, read_records, saved_pictures
 from adv_policies.perturb.images.subject import Subject
-from adv_policies.perturb.images.sweep import Method, Plan, Sweep
+from adv_policies.perturb.images.sweep import Method, Plan, Sweep, margins_of
 from adv_policies.perturb.models import wrapped
 from adv_policies.perturb.pipelines import ImagePipeline, with_its_processor
 from adv_policies.perturb.problem import NEED_NO_GRADIENT, NO_GRADIENT, Options
@@ -218,8 +218,8 @@ def _clean_pass(subject: Subject) -> _CleanPass:
     with progress("Classifying") as report:
         for part in subject.parts():
             report(part.first / total, f"{part.first:,} pictures")
-            found = subject.unattacked(part).objective
-            correct, margins[part.first] = correct + found.correct_count, found.margins.tolist()
+            found = (problem := subject.unattacked(part)).objective
+            correct, margins[part.first] = correct + found.correct_count, margins_of(problem)
             if not subject.is_random:
                 answers = sha256(answers.encode() + found.predictions.numpy(force=True).tobytes())
     return _CleanPass(correct / total, answers, margins)

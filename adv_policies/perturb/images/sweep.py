@@ -29,6 +29,13 @@ Method = Literal["ensemble", "fgsm", "pgd", "apgd", "deepfool", "square", "trans
 EXAMPLES = 6
 SAME_MARGINS = 0.01
 """As a share of the largest margin. Another device rounds otherwise, and that is no change to the model."""
+SAME_ACCURACY = 0.4
+"""For one picture and a random model. Two measurements of it differ by so much less than once in ten million."""
+
+
+def margins_of(problem: Problem) -> list[float]:
+    """Returns a number for each original that shows a change in the model. For a random one, it is the accuracy."""
+    return (problem.objective.clean_accuracy if problem.is_random else problem.objective.margins).tolist()
 
 
 @dataclass(frozen=True)
@@ -56,7 +63,7 @@ class Sweep:
     limits: Sequence[float]
     surrogate: Model | None
     margins: Mapping[int, list[float]]
-    """For the part that starts at each picture, the model's margins on the originals."""
+    """For the part that starts at each picture, what `margins_of` gives."""
 
     def work(self, shard: Shard | None, settings: Mapping[str, Any]) -> dict[str, Any]:
         parts = Parts(self.run, [f"pictures from {first}" for first in self.subject.firsts])
@@ -73,10 +80,12 @@ class Sweep:
         for name in saved_pictures(found["records"]):
             if not (self.run.path / name).exists():
                 return f"{self.run.path / name} is missing"
-        if not self.run.uses_code or (self.subject.is_random and "losses" in found):
+        if not self.run.uses_code:
             return None
-        now, then = np.array(self.margins[first]), found.get("margins", np.nan)
-        return None if np.allclose(then, now, 0, SAME_MARGINS * np.abs(now).max()) else "the model may have changed"
+        now, then, is_random = np.array(self.margins[first]), found.get("margins", np.nan), self.subject.is_random
+        tolerance = SAME_ACCURACY if is_random else SAME_MARGINS * np.abs(now).max()
+        is_same = is_random == ("losses" in found) and np.allclose(then, now, 0, tolerance)
+        return None if is_same else "the model may have changed"
 
     def _gathered(self, parts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
         path, total, pictures = self.run.path, len(self.subject.pictures.names), self.subject.parts()
@@ -155,7 +164,7 @@ class Sweep:
             accuracy[left], unbroken[left[success]] = now, False
             left = left[now > 0]
         found = {"records": records, "counts": {**counts, "correct": clean.correct_count}}
-        return found | ({"losses": losses} if subject.is_random else {"margins": self.margins[first]})
+        return found | {"margins": self.margins[first]} | ({"losses": losses} if subject.is_random else {})
 
     def _file_of(self, name: str) -> str:
         return f"images/{name}.{'png' if self.plan.levels else 'npy'}"
