@@ -1,12 +1,14 @@
 """Ties a child process to its parent, and keeps the user's code from choosing the exit status."""
 
 import mmap
+import multiprocessing
 import os
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 SECONDS_BETWEEN_LOOKS = 0.2
 UNSET = 255
@@ -21,6 +23,19 @@ def follow_parent(parent: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def worker_setup() -> Callable[[], None]:
+    """Returns a function for a worker process to call first, so that the user's code runs there as it does here."""
+    return partial(_become_worker, os.getpid(), multiprocessing.get_start_method(allow_none=True))
+
+
+def _become_worker(parent: int, start_method: str | None) -> None:
+    follow_parent(parent)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends its workers.
+    # A game may start processes. A daemon cannot, and loky's own start method fails on a plain `Process`.
+    multiprocessing.current_process().daemon = False
+    multiprocessing.set_start_method(start_method, force=True)
 
 
 def supervised(work: Callable[[], int], status_if_lost: int) -> int:

@@ -1,9 +1,6 @@
 """Copies of a slow environment, shared among worker processes. The results are those of `Copies`."""
 
 import faulthandler
-import multiprocessing
-import os
-import signal
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
@@ -20,7 +17,7 @@ from adv_policies.games.own.copies import Blueprint, Board, Copies
 from adv_policies.games.own.registrations import register, registrations
 from adv_policies.games.protocol import Array, Rows, Step
 from adv_policies.runs.errors import UserError
-from adv_policies.runs.processes import follow_parent
+from adv_policies.runs.processes import worker_setup
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 SECONDS_TO_CLOSE = 2
@@ -77,7 +74,7 @@ class _Worker:
         # Loky starts a clean interpreter without running the user's script again. A fork could copy a held lock.
         context = get_context("loky")
         self._pipe, theirs = context.Pipe()
-        given = theirs, os.getpid(), blueprint, ids, size
+        given = theirs, worker_setup(), blueprint, ids, size
         self._process = context.Process(target=_serve, args=given, daemon=True, env=ONE_THREAD)
         self._process.start()
         theirs.close()
@@ -111,10 +108,8 @@ def _wait_for(process: Callable[[], Any]) -> None:
         running.join(SECONDS_TO_CLOSE)
 
 
-def _serve(pipe: Connection, parent: int, blueprint: bytes, ids: list[bytes], size: int) -> None:
-    follow_parent(parent)
-    multiprocessing.current_process().daemon = False  # A daemon may not start processes, and a game may need to.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process, which then closes the pipe.
+def _serve(pipe: Connection, set_up: Callable[[], None], blueprint: bytes, ids: list[bytes], size: int) -> None:
+    set_up()
     faulthandler.enable()  # A crash in native code still shows the user's line.
     game = None
     try:

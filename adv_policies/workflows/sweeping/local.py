@@ -1,11 +1,11 @@
 """Runs jobs in processes on this machine, which divide its cores and keep their imports from one job to the next."""
 
 import os
-import signal
 import sys
 import threading
 import traceback
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from loky.process_executor import BrokenProcessPool
 from adv_policies.games.own.registrations import register, registrations
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.folder import on_claim
-from adv_policies.runs.processes import follow_parent
+from adv_policies.runs.processes import worker_setup
 from adv_policies.runs.secrets import scrubbed
 from adv_policies.workflows.by_name import function_of
 from adv_policies.workflows.sweeping.grid import Job
@@ -84,7 +84,7 @@ class Local(Runner):
             if self._is_closed:
                 raise KeyboardInterrupt
             if not self._idle:
-                start = partial(_start_worker, os.getpid(), registrations())
+                start = partial(_start_worker, worker_setup(), registrations())
                 self._pools.append(ProcessPoolExecutor(1, initializer=start, env=thread_limits(self._cores)))
                 self._idle.append(self._pools[-1])
             running = (pool := self._idle.pop()).submit(execute, job, folder, log)
@@ -102,8 +102,6 @@ class Local(Runner):
             pool.shutdown(kill_workers=True)
 
 
-def _start_worker(parent: int, ids: list[bytes]) -> None:
-    """Ctrl-C is for the sweep, and a sweep that is killed must leave no run going."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    follow_parent(parent)
+def _start_worker(set_up: Callable[[], None], ids: list[bytes]) -> None:
+    set_up()
     register(ids)
