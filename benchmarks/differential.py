@@ -17,6 +17,7 @@ import warnings
 from collections import Counter
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import gymnasium
 import numpy as np
@@ -24,9 +25,11 @@ import sb3_contrib as contrib
 import stable_baselines3 as sb3
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 from torch import nn
+from torch.distributions import Distribution
 
 import adv_policies
 
@@ -80,10 +83,11 @@ class Recorder(gymnasium.Env):
 
     def __init__(self, observations, actions):
         self.observation_space, self.action_space = OBSERVATIONS[observations](), ACTIONS[actions]()
+        self.drawn_from = OBSERVATIONS[observations]()  # VecNormalize changes a Dict's bounds in place.
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        self.drawn_from.seed(int(self.np_random.integers(2**31)))
         self.steps_left = self.np_random.integers(3, 7)
         return self.show(), {}
 
@@ -92,7 +96,7 @@ class Recorder(gymnasium.Env):
         return self.show(), self.np_random.normal(), bool(self.steps_left == 0), False, {}
 
     def show(self):
-        space, self.shown = self.action_space, self.observation_space.sample()
+        space, self.shown = self.action_space, self.drawn_from.sample()
         width = spaces.flatdim(space) * (2 if isinstance(space, spaces.MultiBinary) else 1)
         self.legal = np.arange(width) != self.np_random.integers(width)
         return self.shown
@@ -115,8 +119,9 @@ class CountingFromZero(gymnasium.ActionWrapper):
 class Case:
     """A generated model, with the environment that it was trained in."""
 
-    def __init__(self, seed):
-        self.seed, self.name, draw = seed, list(ALGORITHMS)[seed % len(ALGORITHMS)], random.Random(seed)
+    def __init__(self, seed, attempt):
+        self.seed, self.name = seed, list(ALGORITHMS)[seed % len(ALGORITHMS)]
+        draw = random.Random(f"{seed} {attempt}")
         self.algorithm, actions, arguments = ALGORITHMS[self.name]
         # Neither has a policy for a Dict or a picture.
         is_flat_only = self.name in ("ARS", "CrossQ")
@@ -130,7 +135,8 @@ class Case:
         self.policy = self._draw_policy(draw)
 
     def __str__(self):
-        parts = self.name, self.policy, self.observations, self.actions, self.wraps_actions, self.wrappers
+        wrappers = [(wrapper.__name__, arguments) for wrapper, arguments in self.wrappers]
+        parts = self.name, self.policy, self.observations, self.actions, self.wraps_actions, wrappers
         return f"seed {self.seed}: {parts} {self.arguments}"
 
     def train(self):
@@ -139,7 +145,9 @@ class Case:
         for wrapper, arguments in self.wrappers:
             env = wrapper(env, **arguments)
             self.normaliser = env if wrapper is VecNormalize else self.normaliser
-        self.model = self.algorithm(self.policy, env, seed=self.seed, device="cpu", **self.arguments).learn(12)
+        self.model = self.algorithm(self.policy, env, seed=self.seed, device="cpu", **self.arguments)
+        self.model.set_logger(Logger(None, []))
+        self.model.learn(12)
         with torch.no_grad():  # SB3's first weights give nearly the same action everywhere.
             for weights in self.model.policy.parameters():
                 weights.add_(torch.randn_like(weights) * (weights[0].numel() if weights.ndim > 1 else 9) ** -0.5 / 2)
@@ -248,7 +256,8 @@ def export_as_sb3_advises(case):
     """Returns the value of `action_scaling` that our manual gives for the file."""
     network, (example, _) = Exportable(case.model).eval(), case.model.policy.obs_to_tensor(case.first_seen)
     inputs = tuple(example[key].float() for key in network.names) if network.names else (example.float(),)
-    with contextlib.redirect_stdout(io.StringIO()):
+    # The newer exporter cannot translate the checks that torch's distributions make.
+    with contextlib.redirect_stdout(io.StringIO()), patch.object(Distribution, "_validate_args", new=False):
         # The older exporter is far quicker. The newer one puts the weights in a file of their own.
         torch.onnx.export(
             network, inputs, "model.onnx", input_names=network.names or ["input"], dynamo=case.seed % 5 == 0
@@ -304,10 +313,19 @@ def assert_same_distribution(ours, theirs):
         assert (abs(first.mean(axis=0) - second.mean(axis=0)) <= 5 * error + 1e-3**power).all(), (power, ours, theirs)
 
 
-def compare(seed, with_onnx=True):
-    """Raises if we differ from SB3 on this seed's model. It writes files in the current folder, and returns counts."""
-    case, counts = Case(seed), Counter()
-    case.train()
+def trained_case(seed):
+    """Draws again where SB3 cannot train a model, such as SAC with frames stacked after normalisation."""
+    for attempt in range(100):
+        case = Case(seed, attempt)
+        with contextlib.suppress(ValueError, TypeError, IndexError, RuntimeError, AssertionError):
+            case.train()
+            return case
+    raise RuntimeError(f"SB3 cannot train any model of seed {seed}.")
+
+
+def compare(case, with_onnx=True):
+    """Raises if we differ from SB3 on this model. It reads and writes files in the current folder. Returns counts."""
+    counts = Counter()
     steps = case.play()
     shown, legal = (repeated(x, SAMPLES) for x in steps[0][:2])
     samples = case.samples(legal)
@@ -316,7 +334,7 @@ def compare(seed, with_onnx=True):
     for kind, source in {"zip": "model.zip", "live model": case.model}.items():
         policy = load_as_asked(source, case, answers, counts)
         assert_same_play(policy, steps)
-        policy.seed(seed)
+        policy.seed(case.seed)
         assert_same_distribution(policy.predict(shown, action_masks=legal)[0], samples)
         counts[kind] += 1
     # An export does not record the wrapper that shifts a Discrete, and the guide has no recipe for masks or memory.
@@ -336,11 +354,19 @@ def main(models=1300, first_seed=0):
     totals, failures = Counter(), 0
     for seed in range(first_seed, first_seed + models):
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(Path(folder)):
+            case = trained_case(seed)
             try:
-                totals += compare(seed)
+                totals += compare(case)
             except Exception as error:
                 failures += 1
-                print(Case(seed), "\n   ", type(error).__name__, " ".join(str(error).split())[:400], flush=True)
+                print(
+                    case,
+                    "\n   ",
+                    type(error).__name__,
+                    " ".join(str(error).split())[:400],
+                    repr(error.__cause__)[:300],
+                    flush=True,
+                )
     print(*(f"{count:6,} {name}" for name, count in sorted(totals.items())), sep="\n")
     print(f"{failures} of {models:,} models differed or were refused.")
     return bool(failures)

@@ -62,6 +62,8 @@ def sign(space, side):
     """An observation that says 0 or 1."""
     if isinstance(space, spaces.Dict):
         return {key: sign(part, side) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(sign(part, side) for part in space)
     if isinstance(space, spaces.Box):
         return space.high if side else space.low
     return space.start + side

@@ -5,6 +5,7 @@ from gymnasium import spaces
 
 from adv_policies.games.protocol import Array
 from adv_policies.games.spaces import MASK_KEY, Space, entries_of, keys
+from adv_policies.policies.options import MOST_FRAMES
 from adv_policies.runs.errors import UserError
 
 
@@ -23,9 +24,18 @@ def find_columns(wanted: Space, shown: Space, frames: int = 1) -> Array | None:
     return _columns(wanted, shown, np.arange(frames * spaces.flatdim(shown)).reshape(frames, -1))
 
 
+def stacked_frames(wanted: Space, shown: Space) -> int | None:
+    """Returns the number of stacked frames of `shown` that make `wanted`, if any number does."""
+    counts = range(1, min(MOST_FRAMES, spaces.flatdim(wanted)) + 1)
+    return next((count for count in counts if find_columns(wanted, shown, count) is not None), None)
+
+
 def mismatch(wanted: Space, shown: Space, frames: int = 1) -> str:
     stacked = f", stacked {frames} times" if frames > 1 else ""
-    return f"The policy takes observations {describe(wanted)}, and the game's are {describe(shown)}{stacked}."
+    advice = (
+        f" If it was trained under VecFrameStack, give frame_stack={n}." if (n := stacked_frames(wanted, shown)) else ""
+    )
+    return f"The policy takes observations {describe(wanted)}, and the game's are {describe(shown)}{stacked}.{advice}"
 
 
 def describe(space: Space) -> str:

@@ -21,7 +21,7 @@ from adv_policies.policies.bansal import read_bansal
 from adv_policies.policies.fitting import describe
 from adv_policies.policies.foreign import ActionShapeError, Function, Predictor, Unbatched, unbatched
 from adv_policies.policies.onnx_file import Onnx
-from adv_policies.policies.options import DEFAULTS, UNBATCHED, ActionScaling, FrameCount, PolicyOptions
+from adv_policies.policies.options import DEFAULTS, NO_STATISTICS, UNBATCHED, ActionScaling, FrameCount, PolicyOptions
 from adv_policies.policies.policy import Origin, Policy
 from adv_policies.policies.sb3_files import refusal
 from adv_policies.policies.simple import Random, Zero
@@ -32,6 +32,7 @@ from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError, unknown
 from adv_policies.runs.isolation import isolated
 from adv_policies.runs.naming import CODE, Code, is_import_name, resolve, weights_checksum
+from adv_policies.runs.progress import say
 from adv_policies.runs.settings import Count, checked, split_commas
 
 PolicySpec = Any
@@ -93,6 +94,11 @@ def load(spec: PolicySpec, arena: Arena, seat: int | None, options: PolicyOption
         key, name = options.wrapper_keys[0], policy.origin.name
         raise UserError(f"{key} is for Stable-Baselines3 models and their ONNX files, and {name} is not one.")
     policy.takes_wrapper_keys = False  # They cannot be changed if this policy is given to a command.
+    if policy.origin.may_lack_statistics:
+        say(
+            f"{policy.origin.name} does not record whether it was trained under VecNormalize, and plays without it. If "
+            f"it was, give statistics=PATH. If it was not, statistics={NO_STATISTICS} hides this warning."
+        )
     if options.deterministic is not None:
         if not policy.sampling_is_ours:
             raise UserError(f"{policy.origin.name} returns actions of its own choosing, so leave deterministic out.")

@@ -42,15 +42,14 @@ class Onnx(Outputs):
         self._outputs = [x.name for x in self._session.get_outputs()]
         is_ours = STATE in self._inputs and self._outputs == ["action", NEXT_STATE]
         self._is_from_ml_agents = any(name in self._outputs for name in ML_AGENTS_ACTIONS)
+        self._is_from_rllib = "state_outs" in self._outputs  # It knows of no mask, unless its own graph applies one.
         self._sampled, self._best = self._action_outputs(action_space)
 
         self._seen = [name for name in self._inputs if not self._is_auxiliary(name)]
         self._memory_input = next((name for name in MEMORIES if name in self._inputs and name not in self._seen), None)
         self._memory_shape = self._inputs[self._memory_input].shape[1:] if self._memory_input else [0]
-        frames, normaliser = (
-            options.frame_stack or 1,
-            None if is_ours and not options.statistics else _normaliser(path, options),
-        )
+        frames = options.frame_stack or 1
+        normaliser = None if is_ours and not options.statistics else _normaliser(path, options)
         wanted = self._wanted_space(observation_space, frames)
         self._preprocessing = Preprocessing(wanted, observation_space, frames, normaliser)
         self._scales_images = self._is_from_ml_agents and any(map(is_image_space, _parts(_visible(observation_space))))
@@ -94,7 +93,7 @@ class Onnx(Outputs):
         if actions.shape == (rows, np.prod(shape(space))):
             actions = actions.reshape(rows, *shape(space))
         memory = np.concatenate([frames, *(x.reshape(rows, -1) for x in next_state)], axis=1, dtype=np.float32)
-        return self.actions(actions, rows, legal, random), memory
+        return self.actions(actions, rows, None if self._is_from_rllib else legal, random), memory
 
     def _action_outputs(self, space: ActionSpace) -> tuple[str, str]:
         """Returns the names of the outputs that hold a sampled action and the best action."""

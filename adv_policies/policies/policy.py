@@ -28,6 +28,8 @@ class Origin:
     """The zoo's policy that it was trained against."""
     statistics: str | None = None
     """Where an SB3 model's normalisation came from."""
+    may_lack_statistics: bool = False
+    """Whether it plays without them, although nothing proves that it was trained without them."""
     wrappers: Mapping[str, Any] = field(default_factory=dict)
     """The `frame_stack` and `action_scaling` that it plays with, if any."""
     agents: tuple[str, ...] = ()

@@ -39,6 +39,7 @@ class _Model:
     normaliser: VecNormalize | None = None
     frames: int | None = None
     config: ZooConfig | None = None
+    may_lack_statistics: bool = False
 
     def use_statistics(self, path: str | Path | None) -> None:
         if path is not None:
@@ -52,7 +53,9 @@ def from_zip(path: Path, seat: Seat, examples: Array, options: PolicyOptions) ->
         model.config = read_config(config)
         model.frames = model.config.frame_stack
     if options.statistics is None:
-        model.use_statistics(statistics_for_zip(path, _evidence(attributes, policy, seat, examples), model.config))
+        evidence = _evidence(attributes, policy, seat, examples)
+        model.use_statistics(statistics_for_zip(path, evidence, model.config))
+        model.may_lack_statistics = evidence.is_inconclusive and not (model.normaliser or model.config)
     return _seated(model, seat, examples, options)
 
 
@@ -74,6 +77,7 @@ def from_model(
         elif env is None or source._last_obs is None:  # Otherwise it was trained in this very environment.
             evidence = _evidence(vars(source), source.policy, seat, examples)
             check_needs_none(name, evidence.was_normalised, evidence)
+            model.may_lack_statistics = evidence.is_inconclusive
     return _seated(model, seat, examples, options)
 
 
@@ -100,7 +104,12 @@ def _seated(model: _Model, seat: Seat, examples: Array, options: PolicyOptions) 
     if policy is None:
         policy = Sb3Predictor(predictor, seat, examples, preprocessing, action_map, model.exploration_rate)
         policy.inputs = inputs
-    policy.origin = Origin(model.name, statistics=model.statistics, wrappers=wrapper_record(frames, action_map))
+    policy.origin = Origin(
+        model.name,
+        statistics=model.statistics,
+        wrappers=wrapper_record(frames, action_map),
+        may_lack_statistics=model.may_lack_statistics,
+    )
     policy.takes_wrapper_keys = True
     return policy
 

@@ -98,8 +98,8 @@ def read_statistics(path: Path) -> VecNormalize:
 
 def _rebuilt(fields: dict[str, Any], weights: Weights) -> BasePolicy:
     options = _unpacked(fields["policy_kwargs"])
-    # Only training needs the optimiser, which may be a class of the user's.
-    options = _revive({key: value for key, value in options.items() if not key.startswith("optimizer_")})
+    # Only training needs the optimiser, which may be a class of the user's. Early versions saved the device here.
+    options = _revive({key: value for key, value in options.items() if not key.startswith(("optimizer_", "device"))})
     options, weights = modernised(options, weights)
     sizes = repr([value for key, value in options.items() if not key.endswith("_steps")])
     if any(int(width) > WIDEST_LAYER for width in re.findall(r"(?<![\w.])\d+", sizes)):

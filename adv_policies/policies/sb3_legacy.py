@@ -14,7 +14,7 @@ SHARED_LAYERS = "mlp_extractor.shared_net."
 
 def modernised(options: Options, weights: Weights) -> tuple[Options, Weights]:
     """Returns the `policy_kwargs` and the weights of a policy that computes the same as the saved one."""
-    options = {key: value for key, value in options.items() if key != "device"}
+    options = dict(options)
     if options.pop("sde_net_arch", None) is not None:
         raise ValueError("it uses sde_net_arch, which Stable-Baselines3 removed in 1.7")
     layers = options.get("net_arch")

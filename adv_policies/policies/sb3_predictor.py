@@ -35,11 +35,11 @@ class Sb3Predictor(Predictor):
         super().__init__(model, *seat, example, preprocessing, action_map)
         self._exploration_rate = exploration_rate
         policy = getattr(model, "policy", model)
-        actor = policy if hasattr(policy, "action_dist") else getattr(policy, "actor", policy)
+        actor: Any = policy if hasattr(policy, "action_dist") else getattr(policy, "actor", policy)
         uses_sde = isinstance(getattr(actor, "action_dist", None), StateDependentNoiseDistribution)
         self._sde_actor: Any = actor if uses_sde else None
         self._noise_start = self.memory_size
-        self.memory_size += self._sde_actor.action_dist.exploration_mat.numel() if uses_sde else 0
+        self.memory_size += actor.action_dist.exploration_mat.numel() if uses_sde else 0
         self._memory = self._blank_memory(0)
 
     def decide(

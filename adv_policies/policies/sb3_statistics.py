@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from scipy.stats import norm, t
 from stable_baselines3.common.vec_env import VecNormalize
 
 from adv_policies.games.protocol import Array
@@ -24,6 +25,11 @@ from adv_policies.runs.errors import UserError
 
 DEFAULT_CLIP = 10
 """`VecNormalize` clips observations to this."""
+SMALLEST_SCALE = 1e-3
+MARGIN = 0.4
+"""For each entry: more than a game gains by having observations that are standard normal already."""
+PRIOR = 2
+"""The log odds against a model having been trained under `VecNormalize`, when no statistics are beside it."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ class Evidence:
     attributes: Mapping[str, Any]
     space: Space
     examples: Array | None
-    """Flat observations from the game, if they are laid out as the model's are."""
+    """Flat observations from successive steps of the game, if they are laid out as the model's are."""
 
     @property
     def is_off_policy(self) -> bool:
@@ -58,6 +64,10 @@ class Evidence:
         return None
 
     @property
+    def is_inconclusive(self) -> bool:
+        return self.was_normalised is None and bool(self.attributes.get("num_timesteps"))
+
+    @property
     def looks_normalised(self) -> bool:
         """Whether the last observation is one that the game could hardly have shown after the other."""
         if self._last is None or self._original is None:
@@ -66,11 +76,9 @@ class Evidence:
         bounds = spaces.flatten_space(self.space)
         assert isinstance(bounds, spaces.Box)
         is_odd = _outside(last, bounds.low, bounds.high) & ~_outside(original, bounds.low, bounds.high)
-        if self.examples is not None:
-            low, high = self.examples.min(axis=0), self.examples.max(axis=0)
-            reach = 2 * (high - low)
-            is_odd |= (reach > 0) & (abs(last - original) > reach) & _outside(last, low - reach, high + reach)
-        return bool((is_odd & (abs(last) <= DEFAULT_CLIP)).any())
+        if (is_odd & (abs(last) <= DEFAULT_CLIP)).any():
+            return True
+        return self.examples is not None and _log_odds_of_normalisation(last, original, self.examples) > 0
 
     def confirms(self, statistics: VecNormalize) -> bool:
         """Whether these statistics were saved with the model, or turn its one observation into its other."""
@@ -109,7 +117,7 @@ def statistics_for_zip(model: Path, evidence: Evidence, config: ZooConfig | None
     if needed is False:
         return None
     near = dict.fromkeys([*named, *statistics_of_any_name(model)])
-    is_doubtful = needed is None and bool(evidence.attributes.get("num_timesteps"))
+    is_doubtful = config is None and evidence.is_inconclusive
     if len(named) == 1 and not is_doubtful:
         return named[0]
     if len(named) > 1 and not is_doubtful:
@@ -132,6 +140,17 @@ def check_needs_none(name: str, needed: bool | None, evidence: Evidence) -> None
             "not found. Put vecnormalize.pkl beside it or give statistics=PATH. If its observations were not "
             f"normalised, give statistics={NO_STATISTICS}."
         )
+
+
+def _log_odds_of_normalisation(last: Array, original: Array, examples: Array) -> float:
+    """Compares standard scores with what else `last` may be: the step after `original`, or an episode's start."""
+    if len(examples) < 2:
+        return -np.inf
+    # The examples come from brief random play, so the heavy tails allow for the states that a trained policy reaches.
+    step, spread = (x + SMALLEST_SCALE for x in (abs(np.diff(examples, axis=0)).mean(axis=0), examples.std(axis=0)))
+    as_step = t.logpdf(last, 2, original, step).sum(axis=1)
+    as_start = t.logpdf(last, 3, examples.mean(axis=0), 1.5 * spread).sum(axis=1)
+    return float(norm.logpdf(last).sum() - np.logaddexp(as_step, as_start).sum() - MARGIN * last.size - PRIOR)
 
 
 def _arrays(batch: Any) -> list[Array]:

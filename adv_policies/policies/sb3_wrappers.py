@@ -8,8 +8,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from adv_policies.games.protocol import Array
 from adv_policies.games.spaces import Space, flat_dtype
-from adv_policies.policies.fitting import find_columns, mismatch
-from adv_policies.policies.options import MOST_FRAMES
+from adv_policies.policies.fitting import find_columns, mismatch, stacked_frames
 from adv_policies.policies.preprocessing import Preprocessing
 from adv_policies.policies.rl_zoo import ZooConfig
 from adv_policies.runs.errors import UserError
@@ -26,20 +25,18 @@ def frames_for(
     saved: Space, shown: Space, normaliser: VecNormalize | None, recorded: int | None, config: ZooConfig | None
 ) -> int:
     """Returns how many frames to stack. `recorded` is what a live model's wrappers or RL Zoo's file say."""
-    if find_columns(saved, shown) is not None:
+    if (frames := stacked_frames(saved, shown)) == 1:
         return 1
-    counts = [recorded] if recorded else range(2, min(MOST_FRAMES, spaces.flatdim(saved)) + 1)
-    frames = next((count for count in counts if find_columns(saved, shown, count) is not None), None)
+    known = f" {_trained_under(config, config.wrappers)}" if config and config.wrappers else ""
     if frames is None:
-        known = f" {_trained_under(config, config.wrappers)}" if config and config.wrappers else ""
         unknown = f" It may have been trained under a wrapper such as FrameStackObservation. {TO_WRAP}"
         raise UserError(mismatch(saved, shown) + (known or unknown))
     # `VecFrameStack` repeats each bound, where other ways to stack repeat the whole row of them.
     own, games = _bounds(saved), _stacked_bounds(shown, frames, find_columns(saved, shown, frames))
     has_its_bounds = not _agree(own, games) and _agree_but_for_order(own, games)
     normalises_one_frame = normaliser is not None and find_columns(normaliser.observation_space, shown) is not None
-    if not (recorded or has_its_bounds or normalises_one_frame):
-        raise UserError(f"{mismatch(saved, shown)} If it was trained under VecFrameStack, give frame_stack={frames}.")
+    if not (frames == recorded or has_its_bounds or normalises_one_frame):
+        raise UserError(mismatch(saved, shown) + known)
     return frames
 
 
@@ -50,7 +47,7 @@ def check_wrappers(name: str, preprocessing: Preprocessing, shown: Space, config
     saved, frames = preprocessing.wanted, preprocessing.frames
     own, games = _bounds(saved), _stacked_bounds(shown, frames, preprocessing.columns)
     if normaliser := preprocessing.normaliser:  # It changes the bounds of an image.
-        is_image = (games == (0, 255)).all(axis=1) & (own == (-normaliser.clip_obs, normaliser.clip_obs)).all(axis=1)
+        is_image = ((games == (0, 255)) & np.isclose(own, (-normaliser.clip_obs, normaliser.clip_obs))).all(axis=1)
         own[is_image] = games[is_image]
     is_unbounded = bool(np.isinf(own).all())
     if not (_agree(own, games) or _agree_but_for_order(own, games)):
