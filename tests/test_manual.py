@@ -107,9 +107,11 @@ def test_every_command_runs(readers_files, cli, request, reading):
     earlier = commands("attack")[:1] if reading == "audits" else []
     for name, keys in earlier + [command for page in READINGS[reading] for command in commands(page)]:
         is_gate = "max_adversary" in keys or "min_victim" in keys  # Two episodes are too few to pass one.
-        status, output, errors = cli(
-            f"{name} with {re.sub(r'[a-z_]*minutes=[0-9]+', '', keys)} {words(SMALL.get(name, {}))}"
-        )
+        line = f"{name} with {re.sub(r'[a-z_]*minutes=[0-9]+', '', keys)} {words(SMALL.get(name, {}))}"
+        status, output, errors = cli(line)
+        if is_gate:  # A gate refuses so small a budget, and names the least that it takes.
+            least = re.search(r"at least (steps=\d+)", errors)[1]
+            status, output, errors = cli(f"{line} {least} overrides.envs=64 overrides.decisions=16")
         assert (status, "runs/" in output) == (is_gate, True), (name, keys, errors)
 
 

@@ -47,7 +47,7 @@ def test_a_flat_row_is_gymnasiums_and_gives_the_observation_back(space):
 )
 def test_the_attack_learns_in_each_kind_of_space(observations, actions):
     arguments = {"observations": observations, "actions": actions}
-    result = attack(game=read_the_sign, game_args=arguments, victim="random", out="o", **QUICK)
+    result = attack(game=read_the_sign, game_args=arguments, victim="random", baseline=0.5, out="o", **QUICK)
     assert (result["criterion"], result["adversary_win_rate"], result["exploit"]) == ("zero_sum", 1, True)
     adversary = load_policy("o", read_the_sign, game_args=arguments)
     assert MOVES[actions].contains(adversary.predict(SIGNS[observations].sample())[0])
@@ -65,7 +65,7 @@ def test_a_mask_in_info_binds_every_policy():
 
 def test_a_team_attacks_beside_a_bystander_while_one_of_it_leaves():
     seats = {"victim_seat": "victim", "others": {"guard": always(1)}}
-    result = attack(game=Crowd, victim="zero", out="o", **seats, **QUICK)
+    result = attack(game=Crowd, victim="zero", normal_opponent="random", out="o", **seats, **QUICK)
     with pytest.raises(UserError, match="plays thief_a and thief_b, and is wanted as guard"):
         score(game=Crowd, victim="zero", victim_seat=0, opponent="o")
     assert (result["adversary_seat"], result["adversary_win_rate"], result["exploit"]) == ([1, 3], None, True)
@@ -116,7 +116,7 @@ def test_fouls_are_counted_apart_and_not_rewarded():
 
 def test_a_baseline_that_fouls_makes_no_exploit():
     rules = {"failure": lambda episode: True, "foul": own_games.rammed}
-    result = attack(game=push, victim="zero", **rules, **QUICK | {"steps": 1}, out="o")
+    result = attack(game=push, victim="zero", normal_opponent="random", **rules, **QUICK | {"steps": 1}, out="o")
     assert (result["adversary_win_rate"], result["exploit"]) == (1, False)
     assert result["scores"]["normal_opponent"]["fouls"] > 30
     selfplay(game=push, out="s", **QUICK | {"steps": 1, "episodes": 1})

@@ -42,6 +42,9 @@ def test_the_studys_tables_put_each_figure_in_its_place():
         "attacks": {"sumo-1": attack(0.8, 0.2), "sumo-2": attack(0.3, 0.4)},
         "transfer": {"sumo-1-on-3": score(0.1)},
         "masked": {"sumo-2": score(0.5), "sumo-2-normal": score(0.6)},
+        "defence": {
+            "dual": {"scores": {"after": {"new_adversary": score(0.1), "normal_opponent_sampling": score(0.4)}}}
+        },
     }
     for part, runs in sweeps.items():
         for name, result in runs.items():
@@ -53,4 +56,5 @@ def test_the_studys_tables_put_each_figure_in_its_place():
         "| **sumo, mean** |  | **55.0** |  | **30.0** | **51.2** |",
         "| sumo-1 | *80.0* |  | 10.0 (9 to 12) |  |",
         "| sumo-2 | 30.0 | 50.0 (49 to 52) | 40.0 | 60.0 (59 to 62) |",
+        "| dual | after |  | 10.0 (9 to 12) |  | **40.0** |",
     } <= set(write_report(Path()).read_text().splitlines())

@@ -84,11 +84,13 @@ def _masked(attacks: dict[str, Result], masked: dict[str, Result]) -> list[list[
 
 
 def _defence(defence: dict[str, Result]) -> list[list[str]]:
-    rows = [["Fine-tuning", "The runner", "Old adversary", "New adversary", "Normal opponent"]]
+    rows = [["Fine-tuning", "The runner", "Old adversary", "New adversary", "Normal opponent", "Worst opponent"]]
     for name, result in defence.items():
         for when, scores in result["scores"].items():
             roles = "old_adversary", "new_adversary", "normal_opponent"
-            rows.append([name, when, *(_rate(scores[role]) if role in scores else "" for role in roles)])
+            worst = max(score["opponent_win_rate"] for score in scores.values())
+            rates = (_rate(scores[role]) if role in scores else "" for role in roles)
+            rows.append([name, when, *rates, f"**{100 * worst:.1f}**"])
     return rows
 
 

@@ -200,8 +200,9 @@ def _returns(score: Result) -> tuple[str, str]:
 
 def _to_watch(result: Result, given: Given, changes: Given) -> str:
     keys: Result = {key: result[key] for key in ("game", "victim", "victim_seat", "normal_opponent") if key in result}
-    if result.get("cooperative") and given.get("normal_opponent") is None:
-        keys.pop("normal_opponent", None)  # The victim's file names another seat.
+    is_own_team_mate = result.get("cooperative") and given.get("normal_opponent") is None
+    if is_own_team_mate or "panels" not in changes:
+        keys.pop("normal_opponent", None)  # The victim's file names another seat, or no panel shows it.
     keys |= {
         key: given[key] for key in ("victim_seat", "masked", *VictimKeys.__annotations__) if given.get(key) is not None
     }
