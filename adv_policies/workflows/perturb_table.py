@@ -50,7 +50,7 @@ def perturb_table(
         as_text: Columns to give the model as they are written, such as codes like 007 or a category named None.
         decimal: The decimal mark, for a file that leaves it in doubt.
         encoding: Of a text file, such as cp1250. By default UTF-8, and for other files it is guessed.
-        sheet: The name of the sheet in an Excel workbook. By default the first.
+        sheet: The name of the sheet in an Excel workbook. By default the first that has the label column.
     """
     check_writable(keys.get("out"))
     loaded = load_model("model", model)

@@ -39,7 +39,7 @@ def perturb_text(
         alphabet: The characters to insert and substitute. By default a to z and 0 to 9.
         operations: Any of insert, delete and substitute. By default all.
         encoding: Of a text file, such as cp1250. By default UTF-8, and for other files it is guessed.
-        sheet: The name of the sheet in an Excel workbook. By default the first.
+        sheet: The name of the sheet in an Excel workbook. By default the first that has the label column.
     """
     check_writable(keys.get("out"))
     if (path := data.expanduser()).is_dir():

@@ -19,8 +19,8 @@ def class_name(label: object) -> str:
 
 
 def folded(text: str) -> str:
-    """Returns the same for texts that differ only in letter case, surrounding spaces or Unicode form."""
-    return normalize("NFKC", text).casefold().strip()
+    """Returns the same for texts that differ only in letter case, surrounding spaces, a full stop or Unicode form."""
+    return normalize("NFKC", text).casefold().strip().removesuffix(".")
 
 
 def respelled(name: str, classes: Iterable[str]) -> str:

@@ -64,6 +64,19 @@ class Settings(BaseModel):
     device: Device = AUTO
     seed: Seed = 0
 
+    def refuse_unused(self) -> None:
+        """Refuses a key that was given and can have no effect on this search."""
+        if self.method != "beam" and (self.width or self.ranking != "brute_force"):
+            raise UserError(f"width and ranking are for method=beam, not {self.method}.")
+        uses = {
+            "shortlist": (self.ranking != "brute_force", "a ranking other than brute_force"),
+            "seconds": (self.method == "annealing", "method=annealing"),
+            "queries": (self.method != "exhaustive" or self.queries is None, "method=beam or annealing"),
+        }
+        for key, (is_used, purpose) in uses.items():
+            if key in self.model_fields_set and not is_used:
+                raise UserError(f"{key} is for {purpose}, and can have no effect here. Leave it out.")
+
 
 class Found(NamedTuple):
     """For one record."""
@@ -104,8 +117,7 @@ class Problem:
             )
         if isinstance(settings.ranking, str) and settings.ranking not in RANKINGS:
             raise UserError(f"ranking cannot be {settings.ranking!r}. It is {', '.join(RANKINGS)} or a model.")
-        if settings.method != "beam" and (settings.width or settings.ranking != "brute_force"):
-            raise UserError(f"width and ranking are for method=beam, not {settings.method}.")
+        settings.refuse_unused()
         with _trying_the_model(), seeded(mixed_seed(settings.seed, 0)):
             classifier, goal = _classified(model, records, labels, rows, settings)
             surrogate = None

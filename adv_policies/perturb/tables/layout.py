@@ -52,6 +52,11 @@ class Layout:
         ]
         if not headers:
             widest = [cell[:30] for cell in max((row for rows in readings.values() for row in rows), key=len)[:12]]
+            if len(widest) == 1:
+                raise UserError(
+                    f"{source.path} has only one column. It needs inputs and their labels, with a comma, semicolon, "
+                    "tab or bar between them."
+                )
             raise UserError(f"{source.path} has no column {label!r} for the labels, among {widest}. Give label.")
         above, separator = min(headers, key=lambda found: found[0])
         header = next(islice(csv.reader(lines, delimiter=separator), above, None))

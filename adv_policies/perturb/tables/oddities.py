@@ -36,8 +36,7 @@ def text_among_numbers(cells: pd.Series[Any]) -> str | None:
         return None
     sample = cells.iloc[:SAMPLE_ROWS].dropna().unique().tolist()
     others = [value for value in sample if not is_number(value)]
-    numbers = len(sample) - len(others)
-    if not numbers or (numbers <= 3 * len(others) and not all(map(DRESSED_NUMBER.fullmatch, others))):
+    if len(sample) <= 4 * len(others) and not all(map(DRESSED_NUMBER.fullmatch, others)):
         return None
     distinct = cells.dropna().drop_duplicates()
     return next(iter(others or distinct[pd.to_numeric(distinct, errors="coerce").isna()]), None)

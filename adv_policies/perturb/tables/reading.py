@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from adv_policies.perturb.discrete.labels import folded
 from adv_policies.perturb.tables.delimited import are_blank, read_delimited
+from adv_policies.perturb.tables.layout import ROWS_ABOVE_THE_HEADER
 from adv_policies.perturb.tables.oddities import text_among_numbers, two_spellings
 from adv_policies.perturb.tables.sources import Source, check_size, naming_damage
 from adv_policies.perturb.tables.table import Decimal, Row, Table, spelled
@@ -47,7 +49,7 @@ def read_table(
     if suffix in PARQUET:
         table = _read_parquet(path, label, texts)
     else:
-        source = _sheet_as_csv(path, sheet) if suffix in WORKBOOKS else Source.of(path, encoding)
+        source = _sheet_as_csv(path, sheet, label) if suffix in WORKBOOKS else Source.of(path, encoding)
         table = read_delimited(source, label, decimal, texts, keeps_spaces)
     _check_cells(path, table, table.column(label), texts)
     return table
@@ -84,7 +86,7 @@ def _check_cells(path: Path, table: Table, label: str, texts: Sequence[str] | No
             say(f"The column {name} has both {pair[0]!a} and {pair[1]!a}, which the model is given as two values.")
 
 
-def _sheet_as_csv(path: Path, sheet: str | None) -> Source:
+def _sheet_as_csv(path: Path, sheet: str | None, label: str) -> Source:
     """A sheet can have a title and empty rows, so it is read as the CSV file that it would be saved as."""
     from python_calamine import CalamineError
 
@@ -95,9 +97,9 @@ def _sheet_as_csv(path: Path, sheet: str | None) -> Source:
                 check_size(path, sum(member.file_size for member in archive.infolist()))
         with pd.ExcelFile(path, engine="calamine") as book:
             names = list(map(str, book.sheet_names))
-            if sheet is None and len(names) > 1:
-                say(f"The sheet {names[0]!r} of {path} is read. For another, give sheet: {', '.join(names[1:])}.")
-            chosen = spelled(sheet, names, "sheet") if sheet else 0
+            chosen = spelled(sheet, names, "sheet") if sheet else _sheet_with(label, book)
+            if not sheet and (others := [name for name in names if name != chosen]):
+                say(f"The sheet {chosen!r} of {path} is read. For another, give sheet: {', '.join(others)}.")
             cells = pd.read_excel(book, chosen, header=None, dtype=object, na_filter=False)
     rows = (
         [x.date() if isinstance(x, datetime) and x.time() == time() else x for x in row] for row in cells.to_numpy()
@@ -105,6 +107,16 @@ def _sheet_as_csv(path: Path, sheet: str | None) -> Source:
     csv.writer(text := io.StringIO()).writerows(rows)
     content = text.getvalue().encode()
     return Source.of(path, None, lambda: io.BytesIO(content))
+
+
+def _sheet_with(label: str, book: pd.ExcelFile) -> str:
+    """Returns the first sheet that has `label` near its top, or else the first of all."""
+    names = list(map(str, book.sheet_names))
+    for name in names if len(names) > 1 else ():
+        top = pd.read_excel(book, name, header=None, nrows=ROWS_ABOVE_THE_HEADER)
+        if folded(label) in (folded(str(cell)) for cell in top.to_numpy().ravel()):
+            return name
+    return names[0]
 
 
 def _read_parquet(path: Path, label: str, texts: Sequence[str] | None) -> Table:

@@ -4,6 +4,7 @@ import codecs
 import hashlib
 import io
 import lzma
+import re
 import tarfile
 import zipfile
 import zlib
@@ -130,6 +131,6 @@ def _guessed(path: Path, block: bytes) -> str:
     if found is None:
         raise UserError(f"{path} is not text, or its encoding cannot be guessed. Give encoding, such as cp1250.")
     if not found.bom:
-        example = next((word for word in str(found).replace(",", " ").split() if not word.isascii()), "")
+        example = next((word for word in re.split(r"[\s,;|]", str(found)) if not word.isascii()), "")
         say(f"{path} is read as {found.encoding}, with words such as {example[:40]!r}. If wrong, give encoding.")
     return found.encoding
