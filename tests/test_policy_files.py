@@ -331,6 +331,23 @@ def test_a_live_model_is_left_as_it_came(algorithm):
     assert pickle.dumps(model.policy.parameters_to_vector()) == weights
 
 
+@pytest.mark.parametrize("algorithm", [sb3.PPO, partial(sb3.SAC, learning_starts=2, batch_size=2, **SMALL)])
+def test_device_takes_a_model_that_has_just_been_trained(algorithm):
+    steps = {"n_steps": 4, "batch_size": 4, "n_epochs": 1} if algorithm is sb3.PPO else {}
+    model = trained(algorithm("MlpPolicy", PENDULUM, use_sde=True, **steps, **tiny()), 4)
+    seen = batch_of(model.observation_space)
+    assert_acts_as(model.predict(seen, deterministic=True)[0], model, PENDULUM, seen, device="cpu")
+
+
+@pytest.mark.parametrize(
+    ("victim", "device", "message"),
+    [("random", "cpu", "for a torch network"), (nn.Linear(3, 1), "cuda:99", "Give auto")],
+)
+def test_a_device_that_cannot_be_used_is_refused(victim, device, message):
+    with pytest.raises(UserError, match=message):
+        score(game=PENDULUM, victim=victim, device=device, workers=0)
+
+
 @pytest.mark.parametrize("key", [{"frame_stack": 2}, {"action_scaling": "clip"}, {"check_wrappers": False}])
 def test_a_wrapper_key_that_can_have_no_effect_is_refused(key):
     with pytest.raises(UserError, match=f"{next(iter(key))} is for Stable-Baselines3"):

@@ -22,6 +22,7 @@ from adv_policies.policies.fitting import describe
 from adv_policies.policies.foreign import ActionShapeError, Function, Predictor, Unbatched, unbatched
 from adv_policies.policies.onnx_file import Onnx
 from adv_policies.policies.options import DEFAULTS, NO_STATISTICS, UNBATCHED, ActionScaling, FrameCount, PolicyOptions
+from adv_policies.policies.placing import placed
 from adv_policies.policies.policy import Origin, Policy
 from adv_policies.policies.sb3_files import refusal
 from adv_policies.policies.simple import Random, Zero
@@ -29,6 +30,7 @@ from adv_policies.policies.storage import read_policy
 from adv_policies.policies.wrappers import Held
 from adv_policies.policies.zoo import bundled_files, zoo_files, zoo_names
 from adv_policies.runs.archive import sha256
+from adv_policies.runs.devices import AUTO, Device
 from adv_policies.runs.errors import UserError, unknown
 from adv_policies.runs.isolation import isolated
 from adv_policies.runs.naming import CODE, Code, is_import_name, resolve, weights_checksum
@@ -62,6 +64,7 @@ def load_policy(
     frame_stack: FrameCount | None = None,
     action_scaling: ActionScaling | None = None,
     check_wrappers: bool | None = None,
+    device: Device = AUTO,
 ) -> Policy:
     """A policy with Stable-Baselines3's `predict`, over the game's full observations.
 
@@ -76,9 +79,10 @@ def load_policy(
         frame_stack: How many frames `VecFrameStack` stacked in training, if the model's files do not show it.
         action_scaling: How the model's actions become the game's, if its file does not show it: clip, rescale or tanh.
         check_wrappers: False plays an SB3 model whose saved bounds or config.yml suggest a wrapper that the game lacks.
+        device: Where its network plays, such as cuda:0. By default an object plays where it is, and a file on the CPU.
     """
     arena = find_game(game, game_args)
-    options = PolicyOptions(deterministic, statistics, frame_stack, action_scaling, check_wrappers)
+    options = PolicyOptions(deterministic, statistics, frame_stack, action_scaling, check_wrappers, device)
     policy = load(spec, arena, None if seat is None else arena.spec.seat_number(seat), options)
     if hold == 1:
         return policy
@@ -103,7 +107,7 @@ def load(spec: PolicySpec, arena: Arena, seat: int | None, options: PolicyOption
         if not policy.sampling_is_ours:
             raise UserError(f"{policy.origin.name} returns actions of its own choosing, so leave deterministic out.")
         policy.deterministic = options.deterministic
-    return policy
+    return placed(policy, options.device or AUTO)
 
 
 def _load(spec: PolicySpec, arena: Arena, wanted_seat: int | None, options: PolicyOptions) -> Policy:

@@ -1,9 +1,10 @@
 """A policy network, held in Stable-Baselines3's own classes so that its algorithms can train it."""
 
 from collections.abc import Callable
+from copy import copy, deepcopy
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from adv_policies.games.protocol import Array, Bools
 from adv_policies.games.spaces import ActionSpace, Space, bounded, choose
 from adv_policies.policies.drive import Numbers
 from adv_policies.policies.policy import Policy
+from adv_policies.runs.devices import on_device
 
 Activation = Literal["tanh", "relu", "elu", "leaky_relu", "gelu", "silu"]
 ACTIVATIONS: dict[Activation, type[nn.Module]] = {
@@ -135,27 +137,37 @@ class Network(Policy):
         """False for a user's model that would play an illegal move where it is deployed."""
         self.critic: ActorCriticPolicy | None = None
         """The module that holds the value function which it was trained with, if that is known."""
+        self.player = self.module
+        """The module that `decide` runs. It may be a copy on a GPU, while training and gradients use `module`."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A copy is made to be trained, so it must play with the module that is trained."""
+        other = copy(self)
+        vars(other).update(deepcopy(vars(self) | {"player": self.module}, memo))
+        return other
+
+    def play_on(self, device: str) -> None:
+        self.player = on_device(self.module, device)
 
     @torch.inference_mode()
     def decide(
         self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
     ) -> tuple[Array, Array]:
         # The layers are called directly: SB3's own `predict` spends longer on checks and distributions than on them.
-        latent, next_memory = self.latent(torch.from_numpy(self.inputs(observations)), torch.from_numpy(memory))
-        outputs, space = self.module.action_net(latent).numpy(), self.action_space
+        inputs, state, player = torch.from_numpy(self.inputs(observations)), torch.from_numpy(memory), self.player
+        if player is not self.module:
+            inputs, state = inputs.to(player.device), state.to(player.device)
+        latent, state = _latent(player, inputs, state)
+        outputs, memory, space = player.action_net(latent).cpu().numpy(), state.cpu().numpy(), self.action_space
         if not isinstance(space, spaces.Box):
-            return choose(space, outputs, legal if self.uses_masks else None, random), next_memory.numpy()
+            return choose(space, outputs, legal if self.uses_masks else None, random), memory
         if random is not None:
             outputs += self.module.log_std.exp().numpy() * random.standard_normal(outputs.shape, dtype=np.float32)
-        return bounded(space, outputs.reshape(len(outputs), *space.shape)), next_memory.numpy()
+        return bounded(space, outputs.reshape(len(outputs), *space.shape)), memory
 
     def latent(self, inputs: torch.Tensor, memory: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The actor's last hidden layer, and the next memory."""
-        module = self.module
-        features = module.pi_features_extractor(inputs)
-        if isinstance(module, RecurrentActorCriticPolicy):
-            features, memory = _remembering(module.lstm_actor, features, memory)
-        return module.mlp_extractor.forward_actor(features), memory
+        return _latent(self.module, inputs, memory)
 
     def value(self, inputs: torch.Tensor, memory: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """What the critic expects, and its own next memory."""
@@ -171,6 +183,13 @@ class Network(Policy):
             parameter.zero_()
         for own, theirs in zip(actor_weights(self.module), weights, strict=True):
             own.copy_(theirs)
+
+
+def _latent(module: ActorCriticPolicy, inputs: torch.Tensor, memory: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    features = module.pi_features_extractor(inputs)
+    if isinstance(module, RecurrentActorCriticPolicy):
+        features, memory = _remembering(module.lstm_actor, features, memory)
+    return module.mlp_extractor.forward_actor(features), memory
 
 
 def _remembering(lstm: nn.LSTM | None, features: torch.Tensor, memory: torch.Tensor) -> tuple[torch.Tensor, ...]:

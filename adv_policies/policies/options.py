@@ -27,6 +27,7 @@ class PolicyOptions:
     frame_stack: int | None = None
     action_scaling: ActionScaling | None = None
     check_wrappers: bool | None = None
+    device: str | None = None
 
     @classmethod
     def among(cls, keys: Mapping[str, Any]) -> PolicyOptions:

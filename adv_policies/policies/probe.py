@@ -63,7 +63,7 @@ def _linear_layers(policy: Policy) -> list[nn.Linear]:
         return _linear_layers(policy.inner)
     found: object = None
     if isinstance(policy, Network):
-        found = policy.module
+        found = policy.player
     elif isinstance(policy, Function):
         found = policy.function if policy.takes_any_batch else None
     elif isinstance(policy, Predictor):

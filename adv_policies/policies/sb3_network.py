@@ -48,6 +48,8 @@ def as_network(policy: Any, inputs: Inputs, seat: tuple[Space, ActionSpace], act
         _rescale_outputs(network.module, action_map)
     network.uses_masks = isinstance(policy, MaskableActorCriticPolicy)
     network.critic = _critic(policy, network)
+    if is_image:  # Only convolutions are slow enough to repay the trip to a GPU.
+        network.play_on(str(policy.device))
     return network
 
 

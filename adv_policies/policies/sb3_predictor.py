@@ -34,22 +34,24 @@ class Sb3Predictor(Predictor):
     ) -> None:
         super().__init__(model, *seat, example, preprocessing, action_map)
         self._exploration_rate = exploration_rate
-        policy = getattr(model, "policy", model)
-        actor: Any = policy if hasattr(policy, "action_dist") else getattr(policy, "actor", policy)
-        uses_sde = isinstance(getattr(actor, "action_dist", None), StateDependentNoiseDistribution)
-        self._sde_actor: Any = actor if uses_sde else None
+        self._uses_sde = isinstance(getattr(self._actor, "action_dist", None), StateDependentNoiseDistribution)
         self._noise_start = self.memory_size
-        self.memory_size += actor.action_dist.exploration_mat.numel() if uses_sde else 0
+        self.memory_size += self._actor.action_dist.exploration_mat.numel() if self._uses_sde else 0
         self._memory = self._blank_memory(0)
+
+    @property
+    def _actor(self) -> Any:
+        policy = getattr(self.model, "policy", self.model)
+        return policy if hasattr(policy, "action_dist") else getattr(policy, "actor", policy)
 
     def decide(
         self, observations: Array, memory: Array, legal: Array | None, random: np.random.Generator | None
     ) -> tuple[Array, Array]:
         memory, noise = memory[:, : self._noise_start], memory[:, self._noise_start :].copy()
-        if random is not None and self._sde_actor is not None:
+        if random is not None and self._uses_sde:
             is_new = ~noise.any(axis=1)
             noise[is_new] = random.standard_normal(noise[is_new].shape)
-            with _noise_matrices(self._sde_actor, noise):
+            with _noise_matrices(self._actor, noise):
                 actions, memory = super().decide(observations, memory, legal, random)
         else:
             actions, memory = super().decide(observations, memory, legal, random)

@@ -16,6 +16,7 @@ from adv_policies.policies.fitting import describe
 from adv_policies.policies.loading import PolicySpec, load
 from adv_policies.policies.options import ActionScaling, FrameCount
 from adv_policies.policies.policy import Policy
+from adv_policies.runs.devices import Device
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.settings import CommaSeparated, Count, Numeric
 
@@ -56,6 +57,7 @@ class VictimKeys(GameKeys, total=False):
         frame_stack: How many frames VecFrameStack stacked in training, if the model's files do not show it.
         action_scaling: How the model's actions become the game's, if its file does not show it: clip, rescale or tanh.
         check_wrappers: false plays an SB3 model whose saved bounds or config.yml suggest a wrapper that the game lacks.
+        device: Where its network plays, such as cuda:0. By default an object plays where it is, and a file on the CPU.
     """
 
     deterministic: bool
@@ -63,6 +65,7 @@ class VictimKeys(GameKeys, total=False):
     frame_stack: FrameCount
     action_scaling: ActionScaling
     check_wrappers: bool
+    device: Device
 
 
 @dataclass(frozen=True)
