@@ -1,6 +1,6 @@
-"""Two classifiers of recorded against synthesised speech, and attacks on their Grad-CAM maps.
+"""Seven classifiers of recorded against synthesised speech, and attacks on their Grad-CAM maps.
 
-python -m experiments.speech runs/speech
+python -m experiments.speech runs/speech [DESIGN ...]
 
 It needs `pip install transformers`, and Debian's espeak-ng and asterisk-core-sounds-en-wav. The recordings are Allison
 Smith's prompts for Asterisk (CC BY-SA 3.0), and espeak-ng reads their names out at the same rate and level.
@@ -10,8 +10,9 @@ import io
 import re
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -23,7 +24,10 @@ from transformers import WhisperModel
 from transformers.audio_utils import mel_filter_bank
 
 import adv_policies
+from adv_policies.analysis.statistics import wilson
 from adv_policies.perturb.audio.files import read_sound
+from adv_policies.perturb.audio.samples import EMPTY_MAP
+from adv_policies.runs.folder import finished_run, read_json
 
 RECORDINGS = Path("/usr/share/asterisk/sounds/en_US_f_Allison")
 SECONDS, RATE, BANDS, HELD_OUT = 2, 8000, 48, 50
@@ -188,16 +192,34 @@ def classifier(folder: Path, design: str) -> Cnn | WhisperHead:
     return model.eval()
 
 
-def study(folder: Path) -> None:
-    for design in DESIGNS:
-        model = classifier(folder, design)
+def row(out: Path, result: dict[str, Any]) -> list[str]:
+    """Returns the figures of a finished run. A clip whose map is empty counts as a failure."""
+    records = [read_json(out / name) for name in result["records"]]
+    won, (low, high) = [x for x in records if x["success"]], wilson(result["successes"], result["samples"])
+    return [
+        f"{len(won)} of {result['samples']}",
+        f"{len(won) / result['samples']:.0%} ({low:.0%} to {high:.0%})",
+        str(sum(x["steps"] <= result["steps"] for x in won)),
+        str(list(result["skipped"].values()).count(EMPTY_MAP)),
+        *(f"{result['medians'][name]:.2f}" for name in ("cosine", "pesq", "stoi", "visqol")),
+        f"{min(x['pesq'] for x in records if x.get('pesq')):.2f}",
+    ]
+
+
+def study(folder: Path, designs: Iterable[str]) -> None:
+    """Prints a row for each design. It resumes, so delete a design's folder to attack it again."""
+    print("| Design | Right | Successes | Rate | Quietly | Empty | Cosine | PESQ | STOI | ViSQOL | Lowest PESQ |")
+    print("|" + "---|" * 11)
+    for design in designs:
+        model, out = classifier(folder, design), folder / design
         x, y = clips(folder / "held-out", model.sample_rate)
         with torch.no_grad():
             accuracy = (model(x).argmax(dim=1) == y).float().mean()
-        result = adv_policies.perturb_audio(model=model, data=folder / "held-out", per_class=20, out=folder / design)
-        print(f"{design}: {accuracy:.0%} of {len(x)} right; {result['successes']} of {result['samples']} moved")
-        print(result["medians"], f"{result['predictions_changed']} predictions changed")
+        result = finished_run(out, "perturb audio") or adv_policies.perturb_audio(
+            model=model, data=folder / "held-out", per_class=20, out=out
+        )
+        print(f"| {design} | {accuracy:.0%} | {' | '.join(row(out, result))} |", flush=True)
 
 
 if __name__ == "__main__":
-    study(Path(sys.argv[1]))
+    study(Path(sys.argv[1]), sys.argv[2:] or DESIGNS)

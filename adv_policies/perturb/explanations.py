@@ -24,6 +24,8 @@ BELOW = 0.05
 GUIDANCE = 0.3
 SOFT_MARGIN, SOFT_GUIDANCE = 1.0, 0.1
 """`MARGIN` and `GUIDANCE` where a softplus stands in for the map's ReLU. That search takes larger steps."""
+EVERYWHERE = 0.1
+"""What evidence costs while a map is erased, even where the old map had none, as a share of its cost at the peak."""
 
 
 class Shift(NamedTuple):
@@ -61,6 +63,8 @@ class Explanation(Objective):
     clean: Explained
     softness: float = 0
     """If it is above 0, the gain has a softplus for the map's ReLU, this wide against the largest evidence."""
+    erases: bool = False
+    """Whether the gain is only for less evidence. A map that is regrown from little has fewer, sharper peaks."""
     finishes = False
 
     @classmethod
@@ -88,7 +92,12 @@ class Explanation(Objective):
         shortfall = (_lead(clean.logits).clamp(max=margin) - _lead(found.logits, classes)).relu()
         peak = clean.evidence.flatten(1).amax(dim=1, keepdim=True).where(self.has_map[:, None], 1)
         old, new = clean.evidence.flatten(1).relu() / peak, found.evidence.flatten(1) / peak
-        gain = _surrogate(old, new, self.softness) if self.softness else GUIDANCE * _guide(old, new) - shift.cosine
+        if self.erases:
+            gain = -((old + EVERYWHERE) * softplus(new, 1 / BELOW)).sum(dim=1) / old.sum(dim=1).clamp(min=1)
+        elif self.softness:
+            gain = _surrogate(old, new, self.softness)
+        else:
+            gain = GUIDANCE * _guide(old, new) - shift.cosine
         return gain * self.has_map - GUIDANCE * shortfall, shift
 
 

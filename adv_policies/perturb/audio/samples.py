@@ -27,7 +27,7 @@ RECORD = Format("sound record", 1)
 OUTPUTS = "original.wav", "adversarial.wav", "difference.wav", "original_map.npy", "adversarial_map.npy", "picture.png"
 """What a sound that was attacked leaves beside its record."""
 SHORTEST_SECONDS = 0.1
-NO_MEMORY = "out of memory"
+NO_MEMORY, EMPTY_MAP = "out of memory", "its map is empty, so there is nothing to move"
 MEASURES = ("cosine", "overlap", "linf", "pesq", "stoi", "visqol")
 
 
@@ -101,7 +101,7 @@ class Samples:
         if verdict["prediction"] != Path(name).parts[0]:
             return found | {"skipped": "the model gets it wrong"}
         if not Explanation(listener.cam, clean).has_map.any():
-            return found | {"attacked": True, "skipped": "its map is empty, so there is nothing to move"}
+            return found | {"attacked": True, "skipped": EMPTY_MAP}
         start, file = time.perf_counter(), folder / "adversarial.wav"
         adversarial, found["steps"] = moved(listener, sound, clean, self.eps, self.steps, self.seed, report)
         write_sound(file, adversarial, rate)

@@ -21,11 +21,23 @@ from adv_policies.runs.devices import device_of
 from adv_policies.runs.progress import Report
 
 WINDOWS_IN_A_STRETCH = 8
-RESTARTS = 1, 3, 3
-"""The lengths of the louder searches, as multiples of `steps`, on a stretch that the quiet one could not move."""
-CLEAR_COSINE, WITHIN_REACH = 0.35, 0.55
-"""The cosine at which a louder search stops, and the one that the first must reach for the longer ones to be tried."""
+CLEAR_COSINE = 0.35
+"""The cosine at which a louder search stops."""
 FIRST_SOFTNESS, LAST_SOFTNESS = 0.5, 0.02
+
+
+class _Restart(NamedTuple):
+    """A louder search, for a stretch that the searches before it could not move."""
+
+    length: int
+    """As a multiple of `steps`."""
+    erasing: float = 0
+    """The share of its steps that go to erasing the map."""
+    needs: float = math.inf
+    """It is tried only if an earlier search got the cosine under this."""
+
+
+RESTARTS = _Restart(1), _Restart(1, erasing=0.4, needs=0.7), _Restart(3, erasing=0.2, needs=0.5)
 
 
 @dataclass(frozen=True)
@@ -83,6 +95,8 @@ class _Windowed(Objective):
     before: Tensor
     annealing: int = 0
     """Over this many steps, a softplus that stands in for the map's ReLU narrows towards it. With 0 there is none."""
+    erasing: float = 0
+    """For this many steps, the gain is for erasing the map."""
     steps: int = 0
     """How many gradients it has given."""
     finishes = False
@@ -91,7 +105,7 @@ class _Windowed(Objective):
         listener, explanation, shifts = self.listener, self.explanation, []
         if self.annealing:
             softness = FIRST_SOFTNESS * (LAST_SOFTNESS / FIRST_SOFTNESS) ** (self.steps / self.annealing)
-            explanation = replace(explanation, softness=softness)
+            explanation = replace(explanation, softness=softness, erases=self.steps < self.erasing)
         self.steps += inputs.requires_grad
         sound = torch.cat([self.before, inputs.detach()[0]]).requires_grad_(inputs.requires_grad)
         slope = torch.zeros_like(sound)
@@ -131,15 +145,19 @@ def moved(
 def _searched(origin: Tensor, objective: _Windowed, space: Inaudible, steps: int, seed: int) -> tuple[Tensor, int]:
     """Returns the best try that keeps every prediction, and the steps taken. The quiet search goes first."""
     best, record, taken = origin, -math.inf, 0
-    for restart, search in enumerate([ShapedAdam(steps), *(PenalisedAdam(x * steps) for x in RESTARTS)]):
-        own = replace(objective, annealing=search.steps if restart else 0)
-        found = attack(origin, own, space, search, seed=seed + (restart << 32))
+    for number, restart in enumerate([None, *RESTARTS]):
+        if restart is None:
+            own, search = replace(objective), ShapedAdam(steps)
+        # A success ranks above 0, and a failure ranks at minus its cosine.
+        elif record > 0 or -record > restart.needs:
+            break
+        else:
+            search = PenalisedAdam(restart.length * steps)
+            own = replace(objective, annealing=search.steps, erasing=restart.erasing * search.steps)
+        found = attack(origin, own, space, search, seed=seed + (number << 32))
         rank, taken = float(own.read(found.adversarial, torch.arange(1)).gain), taken + own.steps
         if found.success and rank > record:
             best, record = found.adversarial, rank
-        # A success ranks above 0, and a failure ranks at minus its cosine.
-        if record > 0 or (restart and record < -WITHIN_REACH):
-            break
     return best, taken
 
 
