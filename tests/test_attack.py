@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from conftest import ROOT
+from filelock import FileLock
 from helpers import PASS, SUMO, SUMO_ANTS, TINY_ATTACK, TINY_COMMAND, interrupt_at
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -108,10 +109,11 @@ def test_a_finished_run_is_not_trained_again():
     assert attack(**TINY_ATTACK, minutes=0.01, out="o") == first
 
 
-def test_a_run_does_not_resume_against_a_victim_that_has_changed():
-    attack(**TINY_ATTACK | {"victim": lambda x: 0.1 * x[:, :17]}, steps=1, out="o")
-    with pytest.raises(UserError, match="holds another run: its victim has changed"):
-        attack(**TINY_ATTACK | {"victim": lambda x: 0.2 * x[:, :17]}, steps=1, out="o")
+def test_a_run_starts_again_against_a_victim_that_has_changed(capfd):
+    first = attack(**TINY_ATTACK | {"victim": lambda x: 0.1 * x[:, :17]}, steps=1, out="o")
+    attack(**TINY_ATTACK | {"victim": lambda x: 0.2 * x[:, :17]}, steps=1, out="o")
+    assert "starts again, because its victim has changed" in capfd.readouterr().err
+    assert json.loads(Path("o/earlier/1/result.json").read_text()) == first
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
@@ -126,7 +128,8 @@ def test_a_killed_run_resumes_from_its_checkpoint(cli, name, status):
             time.sleep(0.01)
         process.send_signal(getattr(signal, name))
     assert process.returncode == status
-    before = CHECKPOINT.read(checkpoint)[0]["history"]
+    with FileLock("o/.lock", timeout=10):  # The process that did the work follows the one that was killed.
+        before = CHECKPOINT.read(checkpoint)[0]["history"]
 
     status, _, errors = cli(line)
 

@@ -60,13 +60,17 @@ def test_neither_side_gains_by_leaving_the_nash_mixture(seed):
     assert ((victims @ payoffs).min(), (payoffs @ opponents).max()) == pytest.approx((value, value))
 
 
+STEADY = {"adversary": steady(1), "normal_opponent": "random"}
+
+
 def test_cross_play_finds_rock_paper_scissors():
     throws = {"victim": rock, "victims": [paper, scissors], "normal_opponent": rock, "opponents": [paper, scissors]}
     result = analyze(game=RPS, game_args={"max_cycles": 1}, **throws, episodes=20, cycle_episodes=0, videos=0)
     cross_play = result["diagnosis"]["cross_play"]
     assert ["victim", "opponent_3", "victim_2", "normal_opponent", "victim_3", "opponent_2"] in cross_play["cycles"]
     assert cross_play["scores"]["victim_2"]["opponent_3"]["opponent_wins"] == 20
-    assert (result["exploit"], result["verdict"][-18:]) == (None, "which wins 100.0%.")
+    assert result["exploit"] is None
+    assert result["verdict"].endswith("which wins 100.0% (83.9 to 100.0).")
     assert result["left_out"]["activations"] == "no adversary was given"
 
 
@@ -119,7 +123,7 @@ def test_it_tells_sight_from_force_and_finds_the_entry(force, cause, carriers):
 
 
 def test_a_part_that_does_not_apply_is_left_out_with_the_reason():
-    result = analyze(game=push, victim="random", adversary=steady(1), episodes=20, videos=0)
+    result = analyze(game=push, victim="random", **STEADY, episodes=20, videos=0)
     assert list(result["diagnosis"]) == ["groups", "cross_play"]
     assert list(result["left_out"]) == ["masking", "bodies", "activations", "videos", "cycles"]
     assert result["exploit"]
@@ -149,7 +153,7 @@ def test_code_that_fails_only_when_masked_or_filmed_costs_only_those_parts():
         assert len(observations) != 30, "a batch that only the masked victim meets"
         return observations[:, 2:]
 
-    result = analyze(game=LateFault, victim=wary, adversary=steady(1), opponent_entries="2", episodes=32)
+    result = analyze(game=LateFault, victim=wary, **STEADY, opponent_entries="2", episodes=32)
     assert result["exploit"]
     assert result["left_out"]["videos"] == "the game cannot be filmed (division by zero)"
     assert result["left_out"]["masking"].startswith("the victim cannot play when masked")
@@ -175,7 +179,7 @@ def test_a_network_that_cannot_be_probed_costs_only_the_activations():
         def forward(self, observations):
             return self[2](input=self[0](observations))
 
-    result = analyze(game=Spoof, victim=ByKeyword(*copycat()), adversary=steady(1), episodes=40, videos=0)
+    result = analyze(game=Spoof, victim=ByKeyword(*copycat()), **STEADY, episodes=40, videos=0)
     assert result["exploit"]
     assert result["left_out"]["activations"].startswith("the victim's activations cannot be read")
 

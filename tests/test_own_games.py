@@ -243,11 +243,11 @@ def test_only_a_slow_game_gets_workers(monkeypatch):
 )
 def test_a_game_that_breaks_ends_the_run_and_leaves_the_checkpoint(cli, monkeypatch, trouble, workers, words):
     monkeypatch.setattr("adv_policies.training.loop.SECONDS_BETWEEN_CHECKPOINTS", 0)
-    game = f"game=own_games:troubled game_args.trouble={trouble} game_args.after=100 workers={workers}"
+    game = f"game=own_games:troubled game_args.trouble={trouble} game_args.after=300 workers={workers}"
     status, _, errors = cli(f"attack with {game} victim=zero overrides.envs=4 out=o")
     assert status == 3
     assert re.search(words, errors, re.S)
-    assert CHECKPOINT.read(Path("o/checkpoint.safetensors"))[0]["history"][-1][0] == 3 * 4 * 32
+    assert CHECKPOINT.read(Path("o/checkpoint.safetensors"))[0]["history"][-1][0] == 9 * 4 * 32
 
 
 def test_a_reward_that_is_not_a_number_is_a_diverged_episode():

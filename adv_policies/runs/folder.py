@@ -21,7 +21,8 @@ from adv_policies.runs.progress import say
 
 RUN, PART = Format("run", 1), Format("partial result", 1)
 LOCK, SETTINGS_FILE, RESULT_FILE, EARLIER = ".lock", "settings.json", "result.json", "earlier"
-SECONDS_TO_WAIT = 600
+SECONDS_TO_WAIT, SECONDS_TO_DIE = 600, 1
+"""For the lock: shards take turns with it, and a process that was just killed may hold it a moment longer."""
 FILE_KEYS = ("policy", "policies", "new_adversary", "replay", "curve", "records", "adversarial", "figures")
 """The keys under which a result names its run's files."""
 
@@ -138,7 +139,7 @@ def claim(out: Path | None, command: str, settings: Mapping[str, Any], shared: b
             path.mkdir(parents=True, exist_ok=True)
             if not (path / LOCK).exists():  # So that no lock is left in a folder that is not ours.
                 _changed_code(path, record)
-            held.enter_context(FileLock(path / LOCK, blocking=shared, timeout=SECONDS_TO_WAIT))
+            held.enter_context(FileLock(path / LOCK, timeout=SECONDS_TO_WAIT if shared else SECONDS_TO_DIE))
             changed = _changed_code(path, record)
             if not (path / SETTINGS_FILE).exists():
                 write_json(path / SETTINGS_FILE, record)
@@ -187,8 +188,8 @@ def _changed_code(path: Path, record: Mapping[str, Any]) -> str | None:
     if found.get("command") != record["command"]:
         raise AnotherRunError(f"{path} holds another run ({found.get('command', 'not of ours')}). Choose another out.")
     RUN.check_version(file, found.get("version"))
-    changes = list(differences(upgraded_settings(found.get("settings", {}), present), present))
-    in_code = set(code_checksums(present))
+    stored = upgraded_settings(found.get("settings", {}), present)
+    changes, in_code = list(differences(stored, present)), {*code_checksums(stored), *code_checksums(present)}
     for change in (change for change in changes if change.path not in in_code):
         raise AnotherRunError(f"{path} holds another run: {change}. Choose another out.")
     return str(changes[0]) if changes else None

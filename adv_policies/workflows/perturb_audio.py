@@ -10,7 +10,7 @@ from adv_policies.perturb.class_order import class_order
 from adv_policies.perturb.classifiers import Outputs
 from adv_policies.perturb.grad_cam import GradCam, is_repeat
 from adv_policies.runs.class_folders import folder_checksum
-from adv_policies.runs.devices import AUTO, Device, device_of, full_precision, on_device
+from adv_policies.runs.devices import Device, device_of, full_precision, on_device
 from adv_policies.runs.errors import UserError, needing
 from adv_policies.runs.files import check_writable
 from adv_policies.runs.folder import claim
@@ -44,7 +44,7 @@ def perturb_audio(
     per_class: Count | None = None,
     classes: Annotated[tuple[str | int, ...], CommaSeparated] | None = None,
     outputs: Outputs | None = None,
-    device: Device = AUTO,
+    device: Device = "auto",
     shard: Shard | None = None,
     seed: Seed = 0,
     out: Path | None = None,
