@@ -100,10 +100,9 @@ def test_no_result_breaks_a_constraint_or_a_dependency(forest, way, seed):
 
 def test_a_ranking_saves_queries_and_a_good_one_beats_chance(forest):
     x = table(200)
-    ways = {name: {"ranking": name} for name in ("brute_force", "random", "lookup", "learned")} | {
-        "own": {"ranking": forest}
-    }
-    found = {name: edit(forest, x, forest.predict(x), KINDS, shortlist=1, **way) for name, way in ways.items()}
+    rankings = {name: name for name in ("random", "lookup", "learned")} | {"own": forest}
+    ways = {name: {"ranking": ranking, "shortlist": 1} for name, ranking in rankings.items()} | {"brute_force": {}}
+    found = {name: edit(forest, x, forest.predict(x), KINDS, **way) for name, way in ways.items()}
     wins = {name: result.success.sum() for name, result in found.items()}
     assert wins["random"] < min(wins["lookup"], wins["learned"], wins["own"]) <= wins["brute_force"]
     assert 3 * found["lookup"].queries.sum() < found["brute_force"].queries.sum()

@@ -12,6 +12,7 @@ from helpers import PASS, saved
 
 from adv_policies import UserError, sweep
 from adv_policies.commands.config import read_updates
+from adv_policies.training.loop import CHECKPOINT
 from adv_policies.workflows.sweeping import mirror
 from adv_policies.workflows.sweeping.grid import Job, jobs_of
 from adv_policies.workflows.sweeping.inputs import inputs_of
@@ -183,4 +184,7 @@ def test_on_two_nodes_of_which_one_is_killed_every_run_is_done_once(monkeypatch)
     for run in result["runs"]:
         assert ("Going on with" in Path("out", run["log"]).read_text()) == (run["attempts"] == 2)
         assert Path("out", run["folder"], "adversary.safetensors").exists()
-        assert 19.8 <= json.loads(Path("out", run["folder"], "result.json").read_text())["seconds"] < 25
+        *_, (_, before, *_), (_, last, *_) = CHECKPOINT.read(Path("out", run["folder"], "checkpoint.safetensors"))[0][
+            "history"
+        ]
+        assert before < 19.8 <= last
