@@ -247,7 +247,7 @@ def test_a_game_that_breaks_ends_the_run_and_leaves_the_checkpoint(cli, monkeypa
     status, _, errors = cli(f"attack with {game} victim=zero overrides.envs=4 out=o")
     assert status == 3
     assert re.search(words, errors, re.S)
-    assert CHECKPOINT.read(Path("o/checkpoint.safetensors"))[0]["history"][-1][0] == 9 * 4 * 32
+    assert 4 * (300 - 32) < CHECKPOINT.read(Path("o/checkpoint.safetensors"))[0]["history"][-1][0] <= 4 * 300
 
 
 def test_a_reward_that_is_not_a_number_is_a_diverged_episode():
@@ -269,7 +269,7 @@ def test_a_reward_that_is_not_a_number_is_a_diverged_episode():
         ({"game": push()}, "the function or class that makes the game"),
         ({"game": lambda: 3}, "returned int"),
         ({"game": lambda: Tiny(spaces.Text(3), spaces.Discrete(2), None)}, "observes a Text"),
-        ({"game": lambda: Tiny(spaces.Discrete(2), spaces.Box(-np.inf, 1), None)}, "with bounds"),
+        ({"game": lambda: Tiny(spaces.Discrete(2), spaces.Box(-np.inf, 1), lambda *_: (0, 0))}, "needs bounds"),
         ({"game": push, "failure": lambda episode: None}, "must return True or False"),
         ({"game": push, "overrides": {"physics": "draft"}}, "physics is for the built-in games"),
         ({"game": TICTACTOE, "overrides": {"hold": 2}}, "cannot be held"),
@@ -284,16 +284,17 @@ def test_a_mistake_is_named_before_any_work(keys, message):
     assert not Path("o").exists()
 
 
-def test_runs_that_differ_in_an_array_or_a_closure_are_different_runs():
+def test_a_run_that_differs_in_an_array_or_a_closure_is_played_again():
     def below(floor):
         return lambda episode: episode.returns["victim"] < floor
 
     keys = {"game": push, "victim": "zero", "opponent": always([1.0]), "episodes": 1, "out": "o"}
-    score(**keys, failure=below(0), game_args={"strength": np.float32(1)})
-    score(**keys, failure=below(0), game_args={"strength": np.float32(1)})
-    for floor, strength in ((-9, 1), (0, 2)):
-        with pytest.raises(UserError, match="holds another run"):
-            score(**keys, failure=below(floor), game_args={"strength": np.float32(strength)})
+    for floor, losses in ((99, 1), (-99, 0)):
+        assert score(**keys, failure=below(floor), game_args={"strength": np.float32(1)})["opponent_wins"] == losses
+    weaker = json.loads(Path("o/result.json").read_text())
+    stronger = score(**keys, failure=below(0), game_args={"strength": np.float32(2)})
+    assert stronger["victim_return"] < weaker["victim_return"]
+    assert json.loads(Path("o/earlier/2/result.json").read_text()) == weaker
 
 
 def test_agents_may_be_called_by_numbers_and_masks_may_come_and_go():

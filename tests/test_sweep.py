@@ -166,7 +166,8 @@ def test_on_two_nodes_of_which_one_is_killed_every_run_is_done_once(monkeypatch)
     recipe = {"envs": 8, "decisions": 8, "physics": "rough", "actor_layers": 8, "critic_layers": 8}
     keys = {"game": PASS, "victim": "victim.safetensors", "normal_opponent": "zero", "episodes": 2, "overrides": recipe}
     cluster = ray.cluster_utils.Cluster()
-    nodes = [cluster.add_node(num_cpus=1, object_store_memory=10**8) for _ in range(2)]
+    watchful = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500, "health_check_failure_threshold": 4}
+    nodes = [cluster.add_node(num_cpus=1, object_store_memory=10**8, **x) for x in ({"_system_config": watchful}, {})]
 
     def kill_a_node_once_both_have_checkpoints():
         while len(list(Path("out/runs").glob("*/checkpoint.safetensors"))) < 2:
