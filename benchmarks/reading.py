@@ -2,9 +2,9 @@
 
     python -m benchmarks.reading [ROWS]
 
-Each reading is in a fresh process, and the best of three is given. Elapsed time means little on a busy machine, so
-CPU time is given too. Memory is the rise in the peak resident size, which is read from /proc and so needs Linux.
-The exit status is 1 if the ratio of CPU time or of memory is above 2.
+Each reading is in a fresh process, and the best of five is given. pandas reads on several threads, so CPU time is
+given beside elapsed time. Memory is the rise in the peak resident size, which is read from /proc and so needs Linux.
+The exit status is 1 if any ratio is above 2.
 """
 
 import multiprocessing
@@ -19,7 +19,7 @@ import pandas as pd
 
 from adv_policies.perturb.tables.reading import read_table
 
-REPEATS, LARGEST_RATIO = 3, 2
+REPEATS, LARGEST_RATIO = 5, 2
 FILES = {
     "plain": {},
     "quoted": {},
@@ -74,7 +74,7 @@ def main(rows: int = 1_000_000) -> bool:
                 path, index=False, **options
             )
             theirs, ours = best(path, options, False), best(path, options, True)
-            ratios.extend((ours / theirs)[1:])
+            ratios.extend(ours / theirs)
             figures = ["{:.2f} s, {:.2f} s of CPU, {:.0f} MiB".format(*found) for found in (theirs, ours)]
             figures += [f"{ratio:.2f}×" for ratio in ours / theirs]
             print(f"| {name} | {' | '.join(figures)} |", flush=True)

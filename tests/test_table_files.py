@@ -173,3 +173,11 @@ def test_a_short_row_far_down_is_named_before_any_work():
     with pytest.raises(UserError, match=r"Line 3002 of t\.csv has 2 cells"):
         attacked("t.csv")
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("number", ['"1,200.75"', '"1.200,75"', "1\xa0200", "\uff15\uff12"])
+def test_a_formatted_number_is_named_unless_its_column_is_asked_for_as_text(number):
+    (path := Path("loans.csv")).write_text(LOANS.replace("27,4", f"27,{number}"))
+    with pytest.raises(UserError, match=r"Line 3 .* under debt.* give as_text=debt"):
+        read_table(path, "label")
+    assert read_table(path, "label", texts=["debt"]).frame.debt[1] == number.strip('"')

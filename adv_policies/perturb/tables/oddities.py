@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -10,16 +11,18 @@ from adv_policies.perturb.discrete.labels import folded
 from adv_policies.perturb.tables.layout import is_number
 from adv_policies.perturb.tables.table import SAMPLE_ROWS
 
-MOST_CATEGORIES = 1000
+MOST_CATEGORIES, ROWS_FOR_SPELLINGS = 1000, 100_000
 DRESSED_NUMBER = re.compile(r"[(+\u2212$€£\s-]*\d+([\s',.]\d{3})*([.,\uff0e]\d+)?[)%$€£\s-]*")
 """A number with a currency, a sign or a separator that pandas does not read, such as (7.75) or 1 250."""
+WITH_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([\s',.]\d{3})+([.,]\d+)?")
 
 
 def two_spellings(cells: pd.Series[Any]) -> list[str] | None:
     """Returns two values in a column of categories that look alike, such as "rent" and "Rent "."""
     if not isinstance(cells.dtype, pd.StringDtype) or cells.iloc[:SAMPLE_ROWS].nunique() > MOST_CATEGORIES:
         return None
-    return next((group[:2] for group in twins(cells.drop_duplicates().dropna().tolist(), folded)), None)
+    values = cells.iloc[:ROWS_FOR_SPELLINGS].drop_duplicates().dropna().tolist()
+    return next((group[:2] for group in twins(values, folded)), None)
 
 
 def twins(values: Iterable[Any], key: Callable[[str], str]) -> list[list[Any]]:
@@ -28,6 +31,12 @@ def twins(values: Iterable[Any], key: Callable[[str], str]) -> list[list[Any]]:
     for value in values:
         groups.setdefault(key(str(value)), []).append(value)
     return [group for group in groups.values() if len(group) > 1]
+
+
+def is_formatted_number(text: str) -> bool:
+    """Returns whether a text that pandas did not take for a number has a separator of thousands or wide digits."""
+    plain = normalize("NFKC", text).strip()
+    return bool(WITH_THOUSANDS.fullmatch(plain)) or (plain != text.strip() and is_number(plain))
 
 
 def text_among_numbers(cells: pd.Series[Any]) -> str | None:

@@ -13,7 +13,7 @@ import pandas as pd
 from adv_policies.perturb.discrete.labels import folded
 from adv_policies.perturb.tables.delimited import are_blank, read_delimited
 from adv_policies.perturb.tables.layout import ROWS_ABOVE_THE_HEADER
-from adv_policies.perturb.tables.oddities import text_among_numbers, two_spellings
+from adv_policies.perturb.tables.oddities import is_formatted_number, text_among_numbers, two_spellings
 from adv_policies.perturb.tables.sources import Source, check_size, naming_damage
 from adv_policies.perturb.tables.table import Decimal, Row, Table, spelled
 from adv_policies.runs.class_folders import class_files, folder_checksum
@@ -81,6 +81,11 @@ def _check_cells(path: Path, table: Table, label: str, texts: Sequence[str] | No
     for name in () if texts is None else frame.columns.difference([label, *map(table.column, texts)], sort=False):
         if (odd := text_among_numbers(frame[name])) is not None:
             line = table.row(int((frame[name] == odd).argmax())).line
+            if is_formatted_number(odd):
+                raise UserError(
+                    f"Line {line} of {path} has {odd!r} under {name}. Save numbers in plain digits, with no separator "
+                    f"of thousands. If the model takes that column as text, give as_text={name}."
+                )
             say(f"Line {line} of {path} has {odd!r} under {name}, so the model is given that column as text.")
         elif pair := two_spellings(frame[name]):
             say(f"The column {name} has both {pair[0]!a} and {pair[1]!a}, which the model is given as two values.")
