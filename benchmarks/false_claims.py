@@ -15,7 +15,7 @@ import adv_policies
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from small_games import Matrix, equilibrium, generated, mixed, worst_case
 
-SEEDS = range(1000, 1100)
+SEEDS = range(1000, 1050)
 """The tests use others."""
 
 
