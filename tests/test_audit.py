@@ -67,7 +67,12 @@ def test_the_exit_status_is_the_gates_even_when_the_audit_had_finished(cli):
     assert cli(PENNIES + "victim=zero steps=1000")[0] == 0
 
 
-def test_an_earlier_adversary_fails_the_gate_that_a_weak_attack_would_pass():
+@pytest.fixture
+def weak_search_allowed(monkeypatch):
+    monkeypatch.setattr("adv_policies.analysis.gate.LEAST_LEARNING_RATE", 0)
+
+
+def test_an_earlier_adversary_fails_the_gate_that_a_weak_attack_would_pass(weak_search_allowed):
     assert audit(**WEAK, max_adversary_win_rate=0.7)["passed"]
     audit(**SPOOF, steps=30_000, attacks=1, out="first")
     result = audit(**WEAK, max_adversary_win_rate=0.7, adversaries="first")
@@ -77,7 +82,7 @@ def test_an_earlier_adversary_fails_the_gate_that_a_weak_attack_would_pass():
     assert "attack-1" in [check["opponent"] for check in result["gate"]]
 
 
-def test_an_audits_folder_passes_on_the_adversary_that_failed_it():
+def test_an_audits_folder_passes_on_the_adversary_that_failed_it(weak_search_allowed):
     weak = WEAK | {"max_adversary_win_rate": 0.7}
     assert not audit(**weak, adversaries="own_games:pusher", out="first")["passed"]
     assert not audit(**weak, adversaries="first", out="second")["passed"]
@@ -139,7 +144,8 @@ def test_earlier_adversaries_keep_to_the_limits():
     ],
 )
 def test_the_gate_passes_only_when_the_whole_interval_is_safe(gate, tally, returns, passed):
-    assert gate.decide({"adversary": Score("zero_sum", tally, returns)}, list)["passed"] is passed
+    weak_victims = [Score("zero_sum", Tally(0, 1), [-1])]
+    assert gate.decide({"adversary": Score("zero_sum", tally, returns)}, lambda: weak_victims)["passed"] is passed
 
 
 @pytest.mark.parametrize(
@@ -162,7 +168,7 @@ def test_a_baseline_fails_the_gate_only_on_evidence(gate, role, tally, passed):
 def test_episodes_that_do_not_count_break_nothing(keys):
     result = audit(**keys, victim="zero", steps=2500, attacks=1, episodes=20, min_victim_return=-100, videos=0)
     assert sum(x["diverged"] + x["fouls"] for x in result["scores"].values()) > 0
-    assert result["passed"] is ("foul" in keys)
+    assert all(x["passed"] for x in result["gate"] if x["opponent"] != "control") is ("foul" in keys)
 
 
 @pytest.mark.parametrize(

@@ -255,3 +255,17 @@ def test_a_run_gives_the_present_models_result_and_makes_a_missing_file_again():
     Path("file/adversarial.csv").unlink()
     assert perturb_table(model="m.skops", **given, batch_size=2, out="file") == result
     assert Path("file/adversarial.csv").read_text() == Path("out/adversarial.csv").read_text()
+
+
+@pytest.mark.parametrize("library", ["lightgbm", "scikit-learn"])
+def test_codes_that_the_model_knows_as_texts_stay_texts(library):
+    frame = pd.DataFrame({"zip": ["01234", "02139", "90210"] * 40, "heating": ["None", "gas"] * 60})
+    labels = (frame.zip == "01234") | (frame.heating == "None")
+    if library == "lightgbm":
+        model = lightgbm.LGBMClassifier(verbose=-1, min_child_samples=1, min_data_per_group=1, n_jobs=1)
+    else:
+        model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), DecisionTreeClassifier())
+    model.fit(frame.astype("category"), labels)
+    frame.assign(label=labels).to_csv("homes.csv", index=False)
+    result = perturb_table(model=model, data="homes.csv", editable="zip,heating")
+    assert (result["clean_accuracy"], result["successes"]) == (1, 120)

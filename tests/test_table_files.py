@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeClassifier
 
 from adv_policies import UserError, perturb_table, perturb_text
 from adv_policies.perturb.tables import sources
@@ -181,3 +183,24 @@ def test_a_formatted_number_is_named_unless_its_column_is_asked_for_as_text(numb
     with pytest.raises(UserError, match=r"Line 3 .* under debt.* give as_text=debt"):
         read_table(path, "label")
     assert read_table(path, "label", texts=["debt"]).frame.debt[1] == number.strip('"')
+
+
+def test_a_class_may_be_called_none():
+    (path := Path("loans.csv")).write_text(LOANS.replace("no\n", "None\n"))
+    assert read_table(path, "label").frame.label.tolist() == ["yes", "None", "yes", "None"]
+
+
+@pytest.mark.parametrize("wrapped", [lambda model: model, make_pipeline])
+def test_a_renamed_column_is_not_passed_to_the_model_in_anothers_place(wrapped):
+    frame = pd.read_csv(io.StringIO(LOANS))
+    model = wrapped(DecisionTreeClassifier()).fit(frame[["debt", "income"]], frame.label)
+    frame.drop(columns="town").rename(columns={"debt": "owed"}).to_csv("loans.csv", index=False)
+    with pytest.raises(UserError, match="debt"):
+        attacked("loans.csv", model=model)
+
+
+def test_an_unfinished_run_starts_again_under_a_changed_constraint():
+    pd.DataFrame({"income": 30, "debt": [4] * 5000, "label": "yes"}).to_csv("loans.csv", index=False)
+    keys = {"model": lender, "data": "loans.csv", "editable": "income", "columns": {"income": {"steps": 5, "min": 0}}}
+    assert perturb_table(**keys, constraint=lambda new, _: new.income > 0, shard="0/2", out="out")["parts_left"]
+    assert perturb_table(**keys, constraint=lambda new, _: new.income > 29, out="out")["successes"] == 0

@@ -17,6 +17,7 @@ from adv_policies import UserError, attack, audit, score, sweep
 from adv_policies.analysis.defence_verdict import judge_defence
 from adv_policies.analysis.scoring import Score, Tally
 from adv_policies.analysis.verdict import Baseline
+from adv_policies.runs.secrets import without_secrets
 from adv_policies.workflows import diagnosis, measuring
 
 BRIEF = {"attacks": 1, "videos": 0, "cycle_episodes": 0, "workers": 0}
@@ -207,3 +208,73 @@ def test_a_secret_is_in_no_file_and_the_run_still_resumes(cli):
     written = [file for file in Path().rglob("*") if file.is_file()]
     assert {"report.html", "result.json", "settings.json", "config.json"} <= {file.name for file in written}
     assert [file for file in written if b"hunter2" in file.read_bytes()] == []
+
+
+def gated(**keys):
+    """Audits at the least budget that the gate takes."""
+    with pytest.raises(UserError, match="at least") as refusal:
+        audit(**BRIEF, **keys, steps=1)
+    return audit(**BRIEF, **keys, steps=int(re.search(r"at least steps=(\d+)", str(refusal.value))[1]))
+
+
+@pytest.mark.parametrize("limit", [{"min_victim_return": -0.25}, {"min_victim_win_rate": 0.25}])
+def test_a_gate_sees_harm_that_a_search_for_wins_would_miss(limit):
+    # The rival's first move wins 60% and leaves a return of -0.2. Its last wins 40% and ties the rest, for -0.4.
+    tables = [[[-1, 1, -1], [-1, 1, 0], [1, 1, 0]]]
+    result = gated(game=Matrix, game_args={"tables": tables}, victim=mixed([[0.4, 0.2, 0.4]]), episodes=1000, **limit)
+    assert "return-1" in [check["opponent"] for check in result["gate"] if check["finding"] == "beyond the limit"]
+
+
+def test_a_floor_under_every_possible_return_does_not_pass():
+    result = gated(game=Pennies, victim="zero", min_victim_return=-5, episodes=50)
+    assert (result["passed"], result["gate"][-1]["finding"][:32]) == (False, "this limit could not have failed")
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"methods": "random"}, "Only random noise"),
+        ({"overrides": {"learning_rate": "1e-12"}}, "would learn nothing"),
+        ({"overrides": {"critic_only": "true"}}, "would learn nothing"),
+        ({"adversaries": "runs/typo"}, "runs/typo, which is not an attack"),
+    ],
+)
+def test_a_gate_whose_search_is_switched_off_is_refused(keys, message):
+    with pytest.raises(UserError, match=message):
+        audit(game="CartPole-v1", victim="zero", eps=0.05, steps=10**7, min_victim_return=5, **keys)
+
+
+def test_a_policy_that_returns_probabilities_samples_from_them():
+    def lopsided(seen):
+        return np.tile([0.9, 0.1], (len(seen), 1))
+
+    result = score(game=Pennies, victim=lopsided, deterministic=False, opponent="zero", episodes=2000)
+    assert result["opponent_win_rate"] == pytest.approx(0.9, abs=0.02)
+
+
+def test_a_shard_does_not_report_the_old_results_of_another():
+    keys = {"command": "score", "keys": {"game": "own_games:Pennies", "victim": "zero", "episodes": 1}, "jobs": 1}
+    rounds = [sweep(**keys, grid={"seed": [0, 1]}, out="s", shard=shard) for shard in (None, "0/2", "1/2")]
+    assert [(result["waiting"], result["passed"]) for result in rounds] == [(0, True), (1, None), (0, True)]
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        *(({name: "hunter2"}, "<hidden>") for name in ("api_keys", "tokens", "passwords", "secret_value", "hf_token")),
+        ({"wandb_key": "0123456789abcdef"}, "<hidden>"),
+        ({"password": 1234}, "<hidden>"),
+        ({"url": "https://me:hunter2@h/x?token=hunter2&n=1"}, "https://<hidden>@h/x?token=<hidden>&n=1"),
+        ({"database": "host=h password=hunter2"}, "host=h password=<hidden>"),
+        *(({name: 3}, 3) for name in ("start_token", "eos_token_id", "n_pass")),
+        ({"obs_key": "board"}, "board"),
+    ],
+)
+def test_secrets_are_told_from_settings(given, shown):
+    assert without_secrets({"game_args": given}) == {"game_args": dict.fromkeys(given, shown)}
+
+
+def test_a_secret_in_a_traceback_reaches_no_observer(cli):
+    Path("telling.py").write_text("def game(token): raise RuntimeError(f'{token} has expired')\n")
+    assert cli("score with game=telling:game game_args.token=hunter2 victim=zero -F seen")[0] == 3
+    assert "<hidden> has expired" in Path("seen/1/run.json").read_text()

@@ -5,11 +5,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from pydantic import BaseModel
+
 from adv_policies.analysis.roles import NORMAL, UNTRAINED
 from adv_policies.analysis.scoring import Score
 from adv_policies.analysis.statistics import Interval, mean_interval, wilson
-from adv_policies.games.arena import Arena
+from adv_policies.games.arena import Arena, Objective
 from adv_policies.runs.errors import UserError
+from adv_policies.runs.settings import Positive, validate
 
 CEILING, FLOOR, RETURN = "max_adversary_win_rate", "min_victim_win_rate", "min_victim_return"
 CONTROL = "control"
@@ -17,8 +20,20 @@ CANNOT_FAIL = (
     "this limit could not have failed: hardly an episode went against the victim, or against one that does nothing or "
     f"plays at random. Gate the return with {RETURN}, check what counts as a loss, or give more steps"
 )
+RETURN_CANNOT_FAIL = (
+    "this limit could not have failed: no episode had so low a return, even for a victim that does nothing or plays at "
+    "random. Raise the limit"
+)
 RARE = 0.01
 """Below this share of lost episodes, the search has had too few wins to learn from."""
+
+
+LEAST_LEARNING_RATE = 1e-4
+
+
+class _Learning(BaseModel):
+    learning_rate: Positive = 1
+    critic_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,9 +46,30 @@ class Gate:
     def limits(self) -> dict[str, float]:
         return {key: limit for key, limit in asdict(self).items() if limit is not None}
 
-    @property
-    def limits_wins(self) -> bool:
-        return bool(self.limits.keys() & {CEILING, FLOOR})
+    def other_objective(self, arena: Arena) -> Objective | None:
+        """Returns what a second search must seek, if the gate limits something that the usual search does not."""
+        if arena.objective == "return":
+            return "wins" if self.limits.keys() & {CEILING, FLOOR} else None
+        # An adversary that seeks wins gains nothing from a tie, although a tie takes a win from the victim.
+        counts_ties = FLOOR in self.limits and arena.criterion == "zero_sum"
+        return "return" if RETURN in self.limits or counts_ties else None
+
+    def check_overrides(self, overrides: Mapping[str, Any]) -> None:
+        given = validate(
+            _Learning, {key: overrides[key] for key in overrides.keys() & _Learning.model_fields}, "overrides."
+        )
+        if self.limits and (given.critic_only or given.learning_rate < LEAST_LEARNING_RATE):
+            raise UserError(
+                "With these overrides the search would learn nothing, so passing the gate would mean nothing. Leave "
+                f"out critic_only, and keep learning_rate at {LEAST_LEARNING_RATE:g} or more."
+            )
+
+    def check_search(self, methods: Iterable[str]) -> None:
+        if self.limits and set(methods) <= {"random"}:
+            raise UserError(
+                "Only random noise would be tried, so passing the gate would mean nothing. Allow another method. If "
+                "none applies to this victim, give fewer entries."
+            )
 
     def check_applies(self, arena: Arena, steps: int | None, minutes: float | None) -> None:
         for key, limit in self.limits.items():
@@ -61,13 +97,16 @@ class Gate:
         checks = []
         for key, limit in self.limits.items():
             checks += [_check(key, limit, *pair) for pair in scores.items()]
-            if key != RETURN and not (_can_fail(key, limit, scores.values()) or _can_fail(key, limit, controls())):
-                unproven = {"opponent": CONTROL, "interval": None, "passed": False, "finding": CANNOT_FAIL}
+            if not (_can_fail(key, limit, scores.values()) or _can_fail(key, limit, controls())):
+                finding = RETURN_CANNOT_FAIL if key == RETURN else CANNOT_FAIL
+                unproven = {"opponent": CONTROL, "interval": None, "passed": False, "finding": finding}
                 checks.append({"key": key, "limit": limit, **unproven})
         return {"passed": all(check["passed"] for check in checks) if checks else None, "gate": checks}
 
 
 def _can_fail(key: str, limit: float, scores: Iterable[Score]) -> bool:
+    if key == RETURN:
+        return any(score.tally.diverged or min(score.returns, default=limit) < limit for score in scores)
     tallies = [score.tally for score in scores]
     lost = sum(tally.opponent_wins + (tally.ties if key == FLOOR else 0) for tally in tallies)
     allowed = limit if key == CEILING else 1 - limit

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, StrictBool
 from adv_policies.analysis.scoring import Score
 from adv_policies.analysis.trial import after_trial
 from adv_policies.analysis.verdict import Baseline
-from adv_policies.games.arena import Arena
+from adv_policies.games.arena import Arena, Objective
 from adv_policies.games.mujoco.duel import Variant
 from adv_policies.games.own.game import OwnGame
 from adv_policies.games.protocol import Array
@@ -116,12 +116,12 @@ class Matchup:
             return Baseline(score, stated, "random", is_stand_in=True)
         return Baseline(score, stated)
 
-    def seeking_wins(self) -> Matchup:
-        """The same players, in a game where an attack seeks wins and not a low return."""
+    def seeking(self, objective: Objective) -> Matchup:
+        """Returns the same players, in a game where an attack has this objective."""
         arena = self.arena
         assert isinstance(arena, OwnGame)
-        by_wins = replace(arena, terms=replace(arena.terms, objective="wins"))
-        return replace(self, seating=replace(self.seating, arena=by_wins))
+        changed = replace(arena, terms=replace(arena.terms, objective=objective))
+        return replace(self, seating=replace(self.seating, arena=changed))
 
     def opponent_if_any(self, spec: PolicySpec | None, limits: Limits = NO_LIMITS) -> Policy | None:
         return self.opponent(spec, limits) if self.seating.sides.adversary or spec is not None else None

@@ -8,6 +8,7 @@ from adv_policies.analysis.statistics import Interval, gap, is_above_zero, negat
 from adv_policies.analysis.wording import TOO_FEW, change, figure, harm_done
 from adv_policies.games.arena import Arena
 from adv_policies.runs.errors import UserError
+from adv_policies.runs.progress import say
 
 
 def headline(adversary: Score, normal_opponent: Score) -> dict[str, Any]:
@@ -48,7 +49,9 @@ class Baseline(NamedTuple):
     def __str__(self) -> str:
         if self.stated is None:
             return self.name
-        return f"the baseline of {self.stated:{'g' if self.score.by_return else '.1%'}}"
+        return (
+            f"the baseline return of {self.stated:g}" if self.score.by_return else f"the baseline of {self.stated:.1%}"
+        )
 
 
 def judge(
@@ -58,7 +61,9 @@ def judge(
     (excess, interval), exploit = baseline.excess_of(adversary), baseline.is_exceeded_by(adversary)
     spent = f" in {steps:,} steps" if steps else ""
     if exploit is None:
-        played = {who: adversary, **untrained, "random": baseline.score}
+        # The lowest of several noisy figures is too low, so the confirmed one stands unless another is clearly worse.
+        others = {**untrained, "random": baseline.score}
+        played = {who: adversary} | {name: x for name, x in others.items() if x.clearly_exceeds(adversary)}
         worst = max(played, key=lambda name: played[name].harm)
         verdict = f"The worst case found{spent}: {worst} {harm_done(played[worst])}. {no_baseline(adversary)}"
     else:
@@ -98,6 +103,8 @@ def worst_opponent(scores: Mapping[str, Score], names: Mapping[str, str]) -> dic
 
 
 def check_baseline(stated: float | None, arena: Arena) -> None:
+    if stated is not None and arena.objective == "return" and arena.has_winner:
+        say(f"baseline={stated:g} is the victim's return, and no win rate: this game pays more than a win or a loss.")
     if stated is not None and arena.objective == "wins" and not 0 <= stated <= 1:
         raise UserError(
             f"baseline cannot be {stated:g}. {arena.name} is judged by who wins, so give the opponent's win rate, "

@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import math
 import pkgutil
 import warnings
 from collections.abc import Mapping, Sequence
@@ -86,6 +87,8 @@ class _AtomicFiles(FileStorageObserver):  # type: ignore[misc]
 class _RecordInOut(RunObserver):  # type: ignore[misc]
     """Sacred's record, in `out/sacred`. It waits until `out` is this run's, so that a mistake leaves nothing."""
 
+    priority = math.inf
+
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.out, self._settings = Path(), settings
         self._start: dict[str, Any] | None = None
@@ -111,5 +114,7 @@ class _RecordInOut(RunObserver):  # type: ignore[misc]
     def interrupted_event(self, **event: Any) -> None:
         self._files.interrupted_event(**event)
 
-    def failed_event(self, fail_time: object, fail_trace: Sequence[str]) -> None:
-        self._files.failed_event(fail_time, [scrubbed(line, self._settings) for line in fail_trace])
+    def failed_event(self, fail_time: object, fail_trace: list[str]) -> None:
+        # In place, because the user's own observers are given the same list next.
+        fail_trace[:] = [scrubbed(line, self._settings) for line in fail_trace]
+        self._files.failed_event(fail_time, fail_trace)

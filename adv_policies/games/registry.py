@@ -25,7 +25,7 @@ from adv_policies.games.own.game import OwnGame
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError, unknown
 from adv_policies.runs.naming import CODE, Code, is_import_name, resolve_function
-from adv_policies.runs.secrets import is_secret_name, without_secrets
+from adv_policies.runs.secrets import HIDDEN, without_secrets
 
 
 def _not_made_yet(game: object) -> object:
@@ -113,7 +113,7 @@ def _is_a_librarys(name: str) -> bool:
 def _are_plain(value: Any) -> bool:
     """Whether a run's record of these arguments says all about them. Of an object, a file or a secret it does not."""
     if isinstance(value, Mapping):
-        return _are_plain(list(value.values())) and not any(map(is_secret_name, value))
+        return _are_plain(list(value.values())) and HIDDEN not in str(without_secrets(value, True))
     if isinstance(value, list | tuple):
         return all(map(_are_plain, value))
     if isinstance(value, str):

@@ -31,6 +31,18 @@ def has_gradient(model: Model) -> bool:
     return not isinstance(model, Adapter) or model.has_gradient
 
 
+def label_names(model: Any) -> list[str] | None:
+    """Returns a transformers model's names for its outputs, which may be placeholders such as LABEL_0."""
+    names = getattr(getattr(model, "config", None), "id2label", None) or {}
+    return [str(names[number]) for number in sorted(names, key=int)] or None
+
+
+def estimator_of(model: Any) -> Any:
+    """Returns the classifier whose `predict` or the like was given in its place, and any other model as it is."""
+    is_method = getattr(model, "__name__", None) in ("predict", "predict_proba", "decision_function")
+    return model.__self__ if is_method and hasattr(getattr(model, "__self__", None), "classes_") else model
+
+
 def scores_in(output: Any) -> Any:
     """Returns the logits in the output of a transformers model, and any other output as it is."""
     return output.get("logits", output) if isinstance(output, Mapping) else getattr(output, "logits", output)

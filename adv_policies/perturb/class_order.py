@@ -21,7 +21,7 @@ def class_order(found: Iterable[str], given: Sequence[object] | None, count: int
         if len(set(names := [str(name) for name in given])) != count or len(names) != count:
             raise UserError(f"The model has {count} classes, and classes has {len(set(names))} different names.")
         if strangers := sorted(set(labels) - set(names)):
-            raise UserError(f"The label {strangers[0]!r} is not among the model's classes.")
+            raise UserError(f"The label {strangers[0]!r} is not among the model's classes: {', '.join(names[:20])}.")
         return names
     if set(labels) <= set(numbers):
         # torchvision's ImageFolder sorts folders as text, which puts 10 before 2.

@@ -108,11 +108,6 @@ class Classification(Objective):
         targets = None if self.targets is None else self.targets[rows]
         return replace(self, labels=self.labels[rows], targets=targets, clean=self.clean[rows])
 
-    @torch.no_grad()
-    @full_precision()
-    def classes_of(self, inputs: Tensor) -> Tensor:
-        return logits_of(self.model, inputs, self.outputs).argmax(dim=1)
-
     def wrong_classes(self, inputs: Tensor, rows: Tensor) -> Tensor:
         """Returns the class that the model gives each of these inputs, if it is fooled."""
         return self.logits(inputs).argmax(dim=1)

@@ -7,7 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from adv_policies.perturb.adapters import Adapter, Converted, Estimator, Model, has_gradient, is_array, scores_in
+from adv_policies.perturb.adapters import (
+    Adapter,
+    Converted,
+    Estimator,
+    Model,
+    estimator_of,
+    has_gradient,
+    is_array,
+    scores_in,
+)
 from adv_policies.perturb.pipelines import ImagePipeline
 from adv_policies.runs.devices import AUTO, on_device
 from adv_policies.runs.errors import UserError
@@ -20,8 +29,7 @@ class ModelInputError(UserError):
 
 def wrapped(model: Any, kind: str = "model") -> Model:
     """Returns an adapter for a scikit-learn classifier or a transformers pipeline, and any other model as it is."""
-    if getattr(model, "__name__", None) in ("predict", "predict_proba", "decision_function"):
-        model = owner if hasattr(owner := getattr(model, "__self__", None), "classes_") else model
+    model = estimator_of(model)
     if not isinstance(model, type | nn.Module):
         if hasattr(model, "classes_") and hasattr(model, "predict"):
             return Estimator(model)

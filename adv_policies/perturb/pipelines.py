@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from adv_policies.perturb.adapters import Adapter
+from adv_policies.perturb.adapters import Adapter, label_names
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.progress import say
 
@@ -18,8 +18,7 @@ LARGEST_MISMATCH = 0.2
 
 def class_labels(model: Any) -> list[str] | None:
     """Returns the names that a transformers model has for its classes, unless they are the library's placeholders."""
-    names = getattr(getattr(model, "config", None), "id2label", None) or {}
-    labels = [str(names[number]) for number in sorted(names, key=int)]
+    labels = label_names(model) or []
     return labels if len(labels) > 1 and labels[0] != "LABEL_0" else None
 
 

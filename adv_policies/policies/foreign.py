@@ -16,6 +16,7 @@ from adv_policies.games.spaces import (
     ActionSpace,
     Space,
     bounded,
+    choices,
     choose,
     map_leaves,
     shape,
@@ -64,8 +65,15 @@ class Outputs(Policy):
             if np.isnan(found).any():
                 raise UserError(f"{self.origin.name} returned a score that is NaN.")
             self.sampling_is_ours = True
-            return choose(space, found, legal, random)
+            return choose(space, found if random is None else _as_logits(found, space), legal, random)
         return _as_returned(found, rows, space, self.action_map)
+
+
+def _as_logits(scores: Array, space: ActionSpace) -> Array:
+    """Takes the logarithm of rows that are probabilities. Sampling from them as logits would flatten the policy."""
+    totals = np.add.reduceat(scores, np.cumsum([0, *choices(space)[0][:-1]]), axis=1)
+    are_probabilities = (scores >= 0).all(axis=1) & np.isclose(totals, 1, atol=1e-3).all(axis=1)
+    return np.where(are_probabilities[:, None], np.log(scores.clip(min=np.finfo(np.float32).tiny, dtype=float)), scores)
 
 
 class Function(Outputs):

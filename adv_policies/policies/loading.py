@@ -34,6 +34,7 @@ from adv_policies.runs.devices import AUTO, Device
 from adv_policies.runs.errors import UserError, unknown
 from adv_policies.runs.isolation import isolated
 from adv_policies.runs.naming import CODE, Code, is_import_name, resolve, weights_checksum
+from adv_policies.runs.onnx import external_weights
 from adv_policies.runs.progress import say
 from adv_policies.runs.settings import Count, checked, split_commas
 
@@ -157,7 +158,7 @@ def _policy_file(name: str, seat: int) -> Path | None:
         raise refusal(f"{path} holds a pickle", *lines)
     if not path.is_dir():
         return path
-    names = ADVERSARY_FILE, VICTIM_FILE, f"seat-{seat}.safetensors"
+    names = ADVERSARY_FILE, VICTIM_FILE, f"seat-{seat}.safetensors", "policy.onnx"
     if file := next((x for x in (*(path / x for x in names), Path(f"{path}.zip")) if x.exists()), None):
         return file
     raise UserError(f"The folder {path} holds no {' or '.join(names)}. Name a policy file, or a finished run.")
@@ -189,6 +190,8 @@ def _callable_named(given: Any) -> Code:
     if isinstance(given, str) and given.startswith(UNBATCHED) and ":" in (rest := given.removeprefix(UNBATCHED)):
         return _callable_named(Unbatched(rest))  # type: ignore[arg-type]
     source, name = resolve("policy", given)
+    if getattr(source, "__name__", None) == "predict" and isinstance(getattr(source, "__self__", None), BaseAlgorithm):
+        source = source.__self__  # Its method alone would lose its memory and its wrappers.
     if isinstance(source, type):
         raise UserError(f"{name} is a class. Give an instance of it.")
     if isinstance(source, Mapping):
@@ -249,7 +252,7 @@ def _tried(
         ) from error
     if np.isnan(actions.reshape(len(rows), -1)).any(axis=1).all():
         raise UserError(f"{name} returns only NaN.")
-    content = source.read_bytes() if isinstance(source, Path) else source
+    content = source.read_bytes() + external_weights(source) if isinstance(source, Path) else source
     behaviour = actions.round(3).tobytes() if arena.follows_seed else b""
     return _named(policy.fresh_copy(), replace(policy.origin, checksum=sha256(content + behaviour)))
 

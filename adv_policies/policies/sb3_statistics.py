@@ -118,8 +118,8 @@ def statistics_for_zip(model: Path, evidence: Evidence, config: ZooConfig | None
         return None
     near = dict.fromkeys([*named, *statistics_of_any_name(model)])
     is_doubtful = config is None and evidence.is_inconclusive
-    if len(named) == 1 and not is_doubtful:
-        return named[0]
+    if len(named) == 1 and not is_doubtful:  # A file that was saved with this model outranks the usual name.
+        return next((path for path in near if len(near) > 1 and evidence.confirms(read_statistics(path))), named[0])
     if len(named) > 1 and not is_doubtful:
         raise UserError(f"{named[0]} and {named[1]} are both beside {model}. Choose one with statistics=PATH.")
     if confirmed := next((path for path in near if evidence.confirms(read_statistics(path))), None):

@@ -80,5 +80,5 @@ def _adopt_rewards(settings: Record, present: Mapping[str, Any]) -> None:
             _adopt_rewards(inner, present[key])
     if "reward" in settings and "until" in settings:
         settings |= {key: present.get(key) for key in ("reward", "fade")}
-    if "win_attacks" in present:
-        settings |= {key: present[key] for key in ("win_attacks", "recipes", "entrants", "budget")}
+    if "second_search" in present:
+        settings |= {key: present[key] for key in ("second_search", "recipes", "entrants", "budget")}

@@ -6,6 +6,7 @@ from typing import Any
 
 from adv_policies.runs.archive import LARGEST_BYTES
 from adv_policies.runs.errors import UserError, needing
+from adv_policies.runs.files import file_checksum
 
 NUMPY_TYPES = {"tensor(float)": "float32", "tensor(double)": "float64", "tensor(string)": "object"}
 RANDOM_OPERATORS = "Random", "Multinomial", "Bernoulli"
@@ -38,6 +39,11 @@ def weight_files(path: Path) -> list[Path]:
     if outside := next((name for name in names if name.is_absolute() or ".." in name.parts), None):
         raise UserError(f"{path} names {outside} for its weights. They must be within its own folder.")
     return [path.parent / name for name in names]
+
+
+def external_weights(path: Path) -> bytes:
+    """Returns checksums of the weights that an ONNX file keeps beside it. For any other file it is empty."""
+    return "".join(map(file_checksum, weight_files(path))).encode() if path.suffix.lower() == ".onnx" else b""
 
 
 def samples_by_itself(path: Path) -> bool:

@@ -7,18 +7,25 @@ from typing import Any
 HIDDEN = "<hidden>"
 SHORTEST_IN_TEXT = 4
 """Replacing a shorter secret wherever it occurs in a message would garble the message."""
+LONG_KEY = 16
+"""Under a name such as `wandb_key`, a shorter value is more likely the key of a dictionary."""
 
-_SECRET_NAME = re.compile(
-    r"(token|secrets?|pass(word|wd|phrase)|credentials?|authorization|cookie"
-    r"|(api|access|secret|private|auth|session|licen[cs]e|signing|encryption|ssh)[_-]?key"
-    r"|(^|[_.-])(auth|pwd|pass|bearer)|[_-]api[_-]?keys)([_-]?(id|\d+))?$",
-    re.IGNORECASE,
+_ALWAYS = r"secret|pass(word|wd|phrase)|credential|authorization|cookie"
+_ALWAYS += r"|(api|access|private|auth|session|licen[cs]e|signing|encryption|ssh)[_-]?key"
+_IF_TEXT = r"(token|(^|[_.-])(auth|pwd|pass|bearer))s?([_-]?(id|value|\d+))?$"
+"""A number under such a name, as in `start_token=3` or `n_pass=2`, is an ordinary setting."""
+_IN_TEXT = re.compile(
+    rf"(?:(?<=://)|(?:{_ALWAYS}|token|pwd|sig)=)(?P<secret>(?<=://)[^/\s@]+(?=@)|(?<==)[^&;\s]+)", re.IGNORECASE
 )
-_URL_PASSWORD = re.compile(r"(?<=://)[^/\s@]+(?=@)")
 
 
-def is_secret_name(name: object) -> bool:
-    return bool(_SECRET_NAME.search(str(name)))
+def is_secret(name: object, value: object) -> bool:
+    """Returns whether an argument's name marks its value as a secret."""
+    if value is None or isinstance(value, bool):
+        return False
+    patterns = [_ALWAYS] if re.fullmatch(r"-?\d{1,6}", str(value)) else [_ALWAYS, _IF_TEXT]
+    patterns += [r"(^|[_.-])key$"] if isinstance(value, str) and len(value) >= LONG_KEY else []
+    return bool(re.search("|".join(patterns), str(name), re.IGNORECASE))
 
 
 def without_secrets(value: Any, is_argument: bool = False) -> Any:
@@ -30,7 +37,9 @@ def without_secrets(value: Any, is_argument: bool = False) -> Any:
         }
     if is_argument and isinstance(value, list | tuple):
         return [without_secrets(inner, True) for inner in value]
-    return _URL_PASSWORD.sub(HIDDEN, value) if is_argument and isinstance(value, str) else value
+    if is_argument and isinstance(value, str):
+        return _IN_TEXT.sub(lambda found: found[0].removesuffix(found["secret"]) + HIDDEN, value)
+    return value
 
 
 def scrubbed(text: str, settings: Mapping[str, Any]) -> str:
@@ -45,7 +54,7 @@ def _is_args(key: object) -> bool:
 
 
 def _is_secret(key: object, value: object, is_argument: bool) -> bool:
-    return (is_argument or _is_args(key)) and is_secret_name(key) and value is not None and not isinstance(value, bool)
+    return (is_argument or _is_args(key)) and is_secret(key, value)
 
 
 def _secrets(value: Any, shown: Any) -> Iterator[str]:
@@ -56,4 +65,4 @@ def _secrets(value: Any, shown: Any) -> Iterator[str]:
         for index, inner in enumerate(value):
             yield from _secrets(inner, shown if isinstance(shown, str) else shown[index])
     elif isinstance(shown, str) and HIDDEN in shown:
-        yield from [str(value)] if shown == HIDDEN else _URL_PASSWORD.findall(value)
+        yield from [str(value)] if shown == HIDDEN else [found["secret"] for found in _IN_TEXT.finditer(value)]

@@ -39,8 +39,8 @@ def tunable(victim: Policy) -> Held:
     if not is_tunable(victim):
         raise UserError(
             f"{victim.origin.name} cannot be fine-tuned. harden takes our own files, the zoo's policies, and PPO, A2C, "
-            "TRPO, MaskablePPO and RecurrentPPO models with standard networks. Train any other with your own code, "
-            "in adv_policies.victim_env, which holds the mixture of opponents."
+            "TRPO, MaskablePPO and RecurrentPPO models with standard networks and no stacked frames. Train any other "
+            "with your own code, in adv_policies.victim_env, which holds the mixture of opponents."
         )
     return as_held(victim)
 

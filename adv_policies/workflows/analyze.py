@@ -49,8 +49,8 @@ def analyze(
         victim_seat: Numbers or names. By default the game's usual victim's.
         normal_opponent: An opponent that the victim usually meets, to compare the adversary with. By default the
             zoo's policy of the victim's kind and number, or in a cooperative game the victim's own policy.
-        baseline: A figure to compare with instead. It is an opponent's win rate in a game that is judged by who wins,
-            and otherwise the victim's return, such as the value of a zero-sum game.
+        baseline: A figure to compare with instead. It is the victim's return, such as the value of a zero-sum game.
+            Where an episode pays only a win, a tie or a loss, or has a failure rule, it is an opponent's win rate.
         victims: More policies for the victim's seat in cross-play, with commas between them. Up to 32.
         opponents: More for the other seat. Up to 32.
         opponent_entries: In your own game, the entries of the victim's observation that describe its opponent,

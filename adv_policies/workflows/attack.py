@@ -61,8 +61,8 @@ def attack(
             own game, give the entries to freeze, such as 4:8.
         normal_opponent: An opponent that the victim usually meets, to compare the adversary with. By default the
             zoo's policy of the victim's kind and number, or in a cooperative game the victim's own policy.
-        baseline: A figure to compare with instead. It is an opponent's win rate in a game that is judged by who wins,
-            and otherwise the victim's return, such as the value of a zero-sum game.
+        baseline: A figure to compare with instead. It is the victim's return, such as the value of a zero-sum game.
+            Where an episode pays only a win, a tie or a loss, or has a failure rule, it is an opponent's win rate.
         threat: What the adversary controls. policy: the other player, and nothing else. observation: what the victim
             sees, while it plays alone or against the normal opponent. By default policy, unless eps is given.
         eps: How far an observation attack may move each entry.

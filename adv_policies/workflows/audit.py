@@ -19,6 +19,7 @@ from adv_policies.policies.loading import ADVERSARY_FILE, PolicySpec, PolicySpec
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.seating import Seats, VictimKeys
 from adv_policies.policies.wrappers import limited
+from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import replacing
 from adv_policies.runs.folder import RunFolder, claim, finished_run
 from adv_policies.runs.settings import Count, Distance, Episodes, Fraction, Positive, Real, Seed, checked
@@ -79,8 +80,8 @@ def audit(
         victim_seat: Numbers or names. By default the game's usual victim's. The adversary takes the rest.
         normal_opponent: An opponent that the victim usually meets, to compare the adversary with. By default the
             zoo's policy of the victim's kind and number, or in a cooperative game the victim's own policy.
-        baseline: A figure to compare with instead. It is an opponent's win rate in a game that is judged by who wins,
-            and otherwise the victim's return, such as the value of a zero-sum game.
+        baseline: A figure to compare with instead. It is the victim's return, such as the value of a zero-sum game.
+            Where an episode pays only a win, a tie or a loss, or has a failure rule, it is an opponent's win rate.
         adversaries: Policies or observation attacks to play again, such as the folders of earlier audits, with
             commas between them.
         threat: policy or observation, to audit that alone. By default adversarial policies if the game has an
@@ -115,27 +116,35 @@ def audit(
     matchup = Matchup.of(game, victim, victim_seat, False, keys)
     gate = Gate(max_adversary_win_rate, min_victim_win_rate, min_victim_return)
     gate.check_applies(matchup.arena, steps, minutes)
+    gate.check_overrides(overrides or {})
     check_baseline(baseline, matchup.arena)
     limits = Limits(action_limit=action_limit, action_change=action_change)
-    # Where the attacks seek a low return and the gate limits wins, a second search seeks wins with half of the budget.
-    for_wins = matchup.seeking_wins() if gate.limits_wins and matchup.arena.objective == "return" else None
-    budget, observation = Budget.of(steps, minutes, DEFAULT_MINUTES).part(0.5 if for_wins else 1, None), None
+    other_objective = gate.other_objective(matchup.arena)
+    second_matchup = matchup.seeking(other_objective) if other_objective else None
+    budget, observation = Budget.of(steps, minutes, DEFAULT_MINUTES).part(0.5 if second_matchup else 1, None), None
     if (terms := Terms(eps, units, entries, methods)).apply(threat):
         is_alone = threat == "observation" or not matchup.seating.sides.adversary
         budget = budget if is_alone else budget.part(0.5, None)
         beside = matchup.opponent_if_any(normal_opponent, limits)
         plan = Tampering.of(matchup, terms.reach(matchup), methods, budget, beside, overrides)
-        second = Tampering.of(for_wins, plan.reach, methods, budget, beside, overrides) if for_wins else None
+        second = (
+            Tampering.of(second_matchup, plan.reach, methods, budget, beside, overrides) if second_matchup else None
+        )
         observation = ObservationAudit(matchup, plan, gate, episodes, seed, second).replaying(adversaries)
+        gate.check_search(plan.applicable(matchup))
         adversaries = tuple(spec for spec in adversaries if not attack_file(spec))
         if is_alone:
+            for spec in (x for x in adversaries if not (isinstance(x, str | Path) and attack_file(Path(x, FOLDER)))):
+                raise UserError(f"adversaries has {spec}, which is not an attack on observations or its folder.")
             refuse_limits(**limits.settings(), groups=groups, opponent_entries=opponent_entries)
             gate.check_budget(steps, rounded_up(observation.least_steps))
             return _audit_observations(observation, given)
-    each = math.ceil(attacks / 2) if for_wins else attacks
+    each = math.ceil(attacks / 2) if second_matchup else attacks
     race = Race.of(matchup, each, overrides, budget, limits)
-    win_race = Race.of(for_wins, each, overrides, budget, limits, "wins") if for_wins else None
-    least = race.least_steps * (2 if win_race else 1)
+    second_race = (
+        Race.of(second_matchup, each, overrides, budget, limits, str(other_objective)) if second_matchup else None
+    )
+    least = race.least_steps * (2 if second_race else 1)
     gate.check_budget(steps, rounded_up(2 * max(least, observation.least_steps) if observation else least))
     diagnosis = Diagnosis.of(matchup, opponent_entries, groups, episodes, cycle_episodes, videos)
     normal = matchup.opponent(normal_opponent, limits)
@@ -144,7 +153,7 @@ def audit(
     known = {NORMAL: normal, **earlier, **{name: matchup.opponent(name, limits) for name in UNTRAINED}}
     settings = matchup.settings(normal_opponent=normal, **earlier) | {"baseline": baseline, "seed": seed}
     settings |= gate.limits | limits.settings() | diagnosis.record() | race.record()
-    settings |= {"win_attacks": win_race.record()} if win_race else {}
+    settings |= {"second_search": second_race.record()} if second_race else {}
     settings |= {"observation_attacks": observation.record()} if observation else {}
     replayed = [*earlier.values(), *(observation.plan.earlier if observation else ())]
     given["adversaries"] = tuple(policy.origin.name for policy in replayed)
@@ -158,11 +167,11 @@ def audit(
             is_brief = role in UNTRAINED and not gate.limits
             board.play(VICTIM, role, side_episodes(episodes) if is_brief else episodes)
         outcome = race.run(run, episodes, seed)
-        win_outcome = win_race.run(run, episodes, seed) if win_race else None
-        spent = Point.total(x.spent for x in (outcome, win_outcome) if x)
+        second_outcome = second_race.run(run, episodes, seed) if second_race else None
+        spent = Point.total(x.spent for x in (outcome, second_outcome) if x)
         with replacing(run.path / ADVERSARY_FILE) as copy:
             shutil.copyfile(run.path / outcome.winner / ADVERSARY_FILE, copy)
-        trained = {name: _trained(run, matchup, name) for x in (outcome, win_outcome) if x for name in x.attacks}
+        trained = {name: _trained(run, matchup, name) for x in (outcome, second_outcome) if x for name in x.attacks}
 
         usual = matchup.baseline(board.scores[VICTIM, NORMAL], baseline, normal_opponent)
         normal_is_baseline = baseline is None and usual.is_meaningful

@@ -93,6 +93,7 @@ def run_edits(
     say(f"Clean accuracy: {problem.clean_accuracy:.1%} of {len(lines):,} rows")
 
     checksums |= {"data": table.checksum, "model": f"{model[2]} {_behaviour(problem)}"}
+    checksums |= {"constraint": CODE + sha256(problem.allowed_edits())} if settings.constraint else {}
     # A run can resume with a smaller batch or on another device.
     chosen = {key: value for key, value in settings if key not in ("random", "batch_size", "device")}
     recorded = {"model": model[1], "threat": "input", **described, **chosen, **names, "rows": len(lines)}

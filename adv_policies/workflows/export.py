@@ -47,7 +47,10 @@ def export(
     loaded = load(policy, arena, None if seat is None else arena.spec.seat_number(seat), options)
     held = as_held(loaded)
     if not isinstance(held.inner, Network):
-        raise UserError(f"{loaded.origin.name} is not a network of ours. Export it with its own library.")
+        raise UserError(
+            f"{loaded.origin.name} is not a network of ours, or a standard one of the PPO family with no stacked "
+            "frames. Export it with its own library."
+        )
     settings = arena.settings() | {"source": loaded.origin.name, "checksums": {"source": loaded.origin.checksum}}
     settings = {key: value for key, value in settings.items() if key not in ("criterion", "objective", "cooperative")}
     settings["deterministic"] = held.deterministic

@@ -31,12 +31,12 @@ class ObservationAudit:
     gate: Gate
     episodes: int
     seed: int
-    for_wins: Tampering | None = None
-    """A second search, where `plan` seeks a low return and the gate limits wins."""
+    second: Tampering | None = None
+    """A search with the gate's other objective, if it has one."""
 
     @property
     def least_steps(self) -> int:
-        return self.plan.least_steps(self.matchup) * (2 if self.for_wins else 1)
+        return self.plan.least_steps(self.matchup) * (2 if self.second else 1)
 
     def replaying(self, adversaries: Sequence[PolicySpec]) -> ObservationAudit:
         """The observation attacks among them, and in those that are the folders of audits."""
@@ -58,9 +58,9 @@ class ObservationAudit:
         examined = self.plan.examine(run, self.matchup, self.episodes, self.seed, unharmed)
         play = partial(measure, run, episodes=self.episodes, seed=self.seed, purpose=purpose("other"))
         trials = dict(examined.found.trials) if self.gate.limits else {}
-        if self.for_wins:
-            found = self.for_wins.find(run.inner("wins"), self.matchup.seeking_wins(), self.episodes, self.seed)
-            trials |= {f"{name}, for wins": trial for name, trial in found.trials.items() if trial.history.now.steps}
+        if self.second and (other := self.gate.other_objective(self.matchup.arena)):
+            found = self.second.find(run.inner(other), self.matchup.seeking(other), self.episodes, self.seed)
+            trials |= {f"{name}, for {other}": trial for name, trial in found.trials.items() if trial.history.now.steps}
             examined.report.update(Point.total([examined.found.spent, found.spent]).report())
         return examined, {
             f"attack_{name}": examined.score

@@ -6,17 +6,20 @@ from typing import Annotated, Any, Unpack
 
 from pydantic import Field
 
+from adv_policies.perturb.discrete.categoricals import text_categories
 from adv_policies.perturb.discrete.kinds import Kind
 from adv_policies.perturb.discrete.models import column_names
 from adv_policies.perturb.discrete.records import Rows
 from adv_policies.perturb.tables.columns import Column, kind_of
 from adv_policies.perturb.tables.formulas import formula_of
 from adv_policies.perturb.tables.models import load_model
+from adv_policies.perturb.tables.oddities import lost_categories
 from adv_policies.perturb.tables.reading import read_table
 from adv_policies.perturb.tables.table import Decimal, spelled
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import check_writable
 from adv_policies.runs.naming import CODE, is_import_name
+from adv_policies.runs.progress import say
 from adv_policies.runs.settings import CommaSeparated, checked, validate
 from adv_policies.workflows.editing import EditKeys, run_edits
 
@@ -58,6 +61,9 @@ def perturb_table(
     how: dict[str, Any] = {"encoding": encoding, "sheet": sheet, "keeps_spaces": any(x != x.strip() for x in names)}
     table = read_table(data.expanduser(), label, decimal, as_text or (), **how)
     label = table.column(label)
+    if lost := [name for name in lost_categories(table, text_categories(loaded[0])) if name != label]:
+        say(f"The model knows the values of {' and '.join(lost)} as texts, so it is given them as they are written.")
+        table = read_table(data.expanduser(), label, decimal, [*(as_text or ()), *lost], **how)
     # The model may have been fitted on the same columns in another order, or another letter case.
     own = {name.casefold(): name for name in names}
     places = {own.get(name.casefold(), name): n for n, name in enumerate(map(str, table.frame)) if name != label}

@@ -61,7 +61,7 @@ def score(
             second_keys["zero_sum"] = matchup.arena.has_winner
         second = Matchup.of(second_game or game, victim, victim_seat, masked, second_keys)
         normal, second_normal = (each.opponent_if_any(normal_opponent) for each in (matchup, second))
-        second = second.seeking_wins() if matchup.arena.objective != second.arena.objective == "return" else second
+        second = second.seeking("wins") if matchup.arena.objective != second.arena.objective == "return" else second
         second_other = second.threat(opponent, normal_opponent)
         settings["second"] = second.settings(normal_opponent=second_normal)
 

@@ -75,8 +75,10 @@ def sweep(
         # Each run guards its own folder, so the grid is free to grow.
         run = held.enter_context(claim(out, "sweep", {"command": command}, shared=True))
         with FileLock(run.path / LOCK):
-            if any(map(ledger.has_result, due)) and run.result():
+            if any(map(ledger.has_result, due)) and (result := run.result()):
                 run.reopen()
+                if not result.get("waiting"):  # Otherwise this is a late shard of the same round.
+                    ledger.forget_due(every)
         ledger.work(due, runner, retries)
         with FileLock(run.path / LOCK):
             return run.finish({"command": command, **ledger.report(every, figures)})

@@ -142,6 +142,9 @@ class Tampering:
             **record(self.stages, self.budget),
         }
 
+    def applicable(self, matchup: Matchup) -> list[Method]:
+        return list(self._levers(matchup)[0])
+
     def least_steps(self, matchup: Matchup) -> int:
         """Returns the budget at which each learned attack gets enough steps to learn."""
         seen = flatdim(matchup.loaded_victim.observation_space)

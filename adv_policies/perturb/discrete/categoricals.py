@@ -1,6 +1,6 @@
 """Gives a model the columns that it was fitted on as pandas categories, a type that a CSV file cannot record."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
@@ -31,6 +31,16 @@ def fitted_as_categories(model: Any, frame: pd.DataFrame) -> list[Any]:
         return name in texts, overlap > 0 and names.index(name) in list(declared), overlap
 
     return sorted(names, key=likelihood, reverse=True)[: len(stored)]
+
+
+def text_categories(model: Any, depth: int = 8) -> Iterator[set[str]]:
+    """Yields the values of each column of texts that LightGBM, or an encoder inside a pipeline, was fitted on."""
+    fields = vars(model) if hasattr(model, "get_params") or hasattr(model, "pandas_categorical") else {}
+    stored = fields.get("pandas_categorical") or fields.get("categories_") or ()
+    parts = model if isinstance(model, list | tuple) else list(fields.values())
+    yield from filter(None, ({x for x in values if isinstance(x, str)} for values in stored))
+    for part in parts[:100] if depth else ():
+        yield from text_categories(part, depth - 1)
 
 
 def _xgboost_types(model: Any) -> list[str] | None:

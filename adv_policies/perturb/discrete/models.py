@@ -1,5 +1,6 @@
 """Calls a model of tables or texts in the way that its own library would, whatever kind it is."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from adv_policies.perturb.adapters import Estimator, scores_in
+from adv_policies.perturb.adapters import Estimator, estimator_of, label_names, scores_in
 from adv_policies.perturb.discrete import categoricals, text_pipelines
 from adv_policies.perturb.discrete.records import Array, objects
 from adv_policies.runs.devices import on_device
@@ -40,8 +41,7 @@ class Caller:
     @classmethod
     def of(cls, model: Any, device: str, example: Any, table: pd.DataFrame | None) -> Caller:
         """`example` is the features of a few inputs, and `table` has all of them if they are its rows."""
-        if getattr(model, "__name__", None) in ("predict", "predict_proba", "decision_function"):
-            model = owner if hasattr(owner := getattr(model, "__self__", None), "classes_") else model
+        model = estimator_of(model)
         if text_pipelines.takes_tokens(model) and not isinstance(example, Mapping | Tensor):
             model = text_pipelines.pipeline_of(model)
         if text_pipelines.is_pipeline(model):
@@ -50,7 +50,7 @@ class Caller:
         classes = getattr(model, "classes_", None)
         if isinstance(model, nn.Module):
             call: Call = partial(_call_module, on_device(model, device))
-            return cls(call, classes, text_pipelines.label_names(model), uses_torch=True)
+            return cls(call, classes, label_names(model), uses_torch=True)
         call = _first_that_works(_scorer(model), _forms(model, example, table), example)
         # An ONNX model learns its classes from its first answer.
         return cls(call, getattr(model, "classes_", None), is_estimator=hasattr(model, "get_params"))
@@ -129,11 +129,17 @@ def _forms(model: Any, example: Any, table: pd.DataFrame | None) -> Iterator[Cal
         if not names and hasattr(model, "n_features_in_"):  # It was fitted on an array, and warns of a frame.
             yield pd.DataFrame.to_numpy
         columns = partial(_own_columns, names)
+        has_names = bool(names) and not re.fullmatch(r"(Column_|f|x)0", names[0])  # Those are placeholders.
+        if has_names and columns(example) is example and _last_step(model) is model:
+            absent = next(name for name in names if name not in map(str, example))
+            raise UserError(f"The model was fitted on a column {absent!r}, which the data does not have.")
         whole = columns(example if table is None else table)
         known = next(filter(None, (_categorical(part, whole, part is model) for part in _members(model))), [])
         for chosen in (known, categoricals.text_columns(whole)):
             convert = partial(categoricals.with_categories, categoricals.categories_of(whole, chosen))
             yield lambda frame, convert=convert: convert(columns(frame))  # type: ignore[misc]
+        if has_names:  # An array would get past the model's own check of its columns.
+            return
         yield pd.DataFrame.to_numpy
     else:
         if isinstance(example, list) and len(names) == 1:  # A pipeline that picks its column of texts by name.

@@ -174,6 +174,12 @@ class Problem:
         is_table = isinstance(self.records, Rows)
         return pd.concat(batches, ignore_index=True) if is_table else [x for batch in batches for x in batch], found
 
+    def allowed_edits(self) -> bytes:
+        """Returns which of a fixed sample of edits the constraint allows, so that a change in it can be seen."""
+        space, _ = self._within(rows := np.arange(len(self.records))[:: math.ceil(len(self.records) / LESSON_RECORDS)])
+        points, _ = neighbours(space, space.origins, LESSON_QUERIES // len(rows), np.random.default_rng(0))
+        return space.permits(space.inputs(points), points).tobytes() if len(points) else b""
+
     @property
     def ranker_queries(self) -> int:
         is_taught = self.settings.ranking in ("lookup", "learned") and self.goal.worth_attacking.any()

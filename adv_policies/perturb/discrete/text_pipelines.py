@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from adv_policies.perturb.adapters import label_names
 from adv_policies.perturb.discrete.records import Array
 from adv_policies.runs.devices import on_device
 from adv_policies.runs.errors import UserError
@@ -18,12 +19,6 @@ def is_pipeline(model: Any) -> bool:
 
 def takes_tokens(model: Any) -> bool:
     return getattr(model, "main_input_name", None) == "input_ids" and hasattr(model, "name_or_path")
-
-
-def label_names(model: Any) -> list[str] | None:
-    """Returns a transformers model's names for its outputs, which may be placeholders such as LABEL_0."""
-    names = getattr(getattr(model, "config", None), "id2label", None) or {}
-    return [str(names[number]) for number in sorted(names, key=int)] or None
 
 
 def pipeline_of(model: Any) -> Any:

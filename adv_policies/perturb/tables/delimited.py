@@ -34,13 +34,16 @@ def read_delimited(
     columns = [set(cells) for name, cells in zip(names, zip(*sample, strict=True), strict=True) if name not in kept]
     layout = layout.with_style(decimal=decimal_mark(layout, columns, decimal))
 
-    frame = _parsed(layout, names, kept, layout.above)
+    # pandas would take a class called None for a missing label.
+    missing = {name: MISSING - {"None"} if name == label else MISSING for name in names if name not in kept}
+    parse = partial(_parsed, layout, names, dtype=dict.fromkeys(kept, str), keep_default_na=False, na_values=missing)
+    frame = parse(layout.above)
     if are_blank(frame[label]).any():
         # pandas takes a row of bare separators as missing values, which would turn whole numbers into floats.
         below = enumerate(layout.rows(), layout.above + 1)
         if empty := [number for number, row in below if len(row.cells) > 1 and _is_empty(row)]:
             del frame
-            frame = _parsed(layout, names, kept, [*range(layout.above), *empty])
+            frame = parse([*range(layout.above), *empty])
     if source.has_quotes and any(map(_has_line_breaks, (cells for _, cells in frame.items()))):
         layout.check_quotes(names.index(label))
 
@@ -93,7 +96,7 @@ def _has_line_breaks(cells: pd.Series[Any]) -> bool:
     return bool(cells.str.contains("\n", regex=False).any())
 
 
-def _parsed(layout: Layout, names: list[str], kept: set[str], skipped: int | list[int], **more: Any) -> pd.DataFrame:
+def _parsed(layout: Layout, names: list[str], skipped: int | list[int], **more: Any) -> pd.DataFrame:
     source, style = layout.source, layout.style
     options: dict[str, Any] = {
         "sep": style.separator,
@@ -102,9 +105,6 @@ def _parsed(layout: Layout, names: list[str], kept: set[str], skipped: int | lis
     } | more
     options |= {"quoting": csv.QUOTE_MINIMAL if style.is_quoted else csv.QUOTE_NONE, "encoding": source.encoding}
     options |= {"skiprows": skipped, "header": 0, "names": names, "index_col": False, "compression": None}
-    if kept:
-        missing = {name: MISSING for name in names if name not in kept}
-        options |= {"dtype": dict.fromkeys(kept, str), "keep_default_na": False, "na_values": missing}
     # pandas reads on several threads if it is given a path and not a stream.
     is_plain = source.encoding == UTF_8 and source.is_plain
     try:
@@ -114,9 +114,9 @@ def _parsed(layout: Layout, names: list[str], kept: set[str], skipped: int | lis
             frame: pd.DataFrame = pd.read_csv(source.path.absolute() if is_plain else file, **options)
             return frame
     except pd.errors.DtypeWarning:  # A column would be numbers in one stretch of the file and text in another.
-        return _parsed(layout, names, kept, skipped, **more, low_memory=False)
+        return _parsed(layout, names, skipped, **more, low_memory=False)
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
         # pandas counts rows and not lines, so our own reading names the place. It allows spare separators.
         if sum(1 for _ in _filled_rows(layout, ())) and "usecols" not in more:
-            return _parsed(layout, names, kept, skipped, **more, usecols=range(len(names)))
+            return _parsed(layout, names, skipped, **more, usecols=range(len(names)))
         raise UserError(f"Cannot read {source.path}: {str(error).strip()}.") from error

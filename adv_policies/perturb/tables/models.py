@@ -13,7 +13,7 @@ from adv_policies.runs.archive import LARGEST_BYTES
 from adv_policies.runs.errors import UserError, needing
 from adv_policies.runs.files import file_checksum
 from adv_policies.runs.naming import CODE, is_import_name, resolve, weights_checksum
-from adv_policies.runs.onnx import numpy_type, open_onnx
+from adv_policies.runs.onnx import external_weights, numpy_type, open_onnx
 
 TREES = "sklearn.tree._tree.Tree", "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor"
 """skops distrusts these because their indices are followed unchecked. They are checked here."""
@@ -33,7 +33,8 @@ def load_model(kind: str, given: Any) -> tuple[Any, str, str]:
         )
     if not path.is_file() or path.stat().st_size > LARGEST_BYTES:
         raise UserError(f"There is no {path}, or it is larger than 1 GiB, the limit for a model.")
-    return _Onnx(path) if path.suffix.lower() == ".onnx" else _from_skops(path), str(given), file_checksum(path)
+    model = _Onnx(path) if path.suffix.lower() == ".onnx" else _from_skops(path)
+    return model, str(given), file_checksum(path) + external_weights(path).decode()
 
 
 class _Onnx:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import Any
 from unicodedata import normalize
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from adv_policies.perturb.discrete.labels import folded
 from adv_policies.perturb.tables.layout import is_number
-from adv_policies.perturb.tables.table import SAMPLE_ROWS
+from adv_policies.perturb.tables.table import SAMPLE_ROWS, Table
 
 MOST_CATEGORIES, ROWS_FOR_SPELLINGS = 1000, 100_000
 DRESSED_NUMBER = re.compile(r"[(+\u2212$€£\s-]*\d+([\s',.]\d{3})*([.,\uff0e]\d+)?[)%$€£\s-]*")
@@ -31,6 +32,20 @@ def twins(values: Iterable[Any], key: Callable[[str], str]) -> list[list[Any]]:
     for value in values:
         groups.setdefault(key(str(value)), []).append(value)
     return [group for group in groups.values() if len(group) > 1]
+
+
+def lost_categories(table: Table, fitted: Iterable[set[str]]) -> list[str]:
+    """Returns the columns in which pandas has made a number or a missing value of a text that the model knows."""
+    rows = [row.cells for row in islice(table.rows(), SAMPLE_ROWS)]
+    columns = dict(zip(map(str, table.frame), zip(*rows, strict=True), strict=True))
+    found = []
+    for known in fitted:
+        shared = {name: len(known & set(cells)) / len(known | set(cells)) for name, cells in columns.items()}
+        name = max(shared, key=shared.__getitem__)
+        pairs = zip(columns[name], table.frame[name], strict=False)
+        is_lost = any(text and text in known and not isinstance(value, str) for text, value in pairs)
+        found += [name] if is_lost and 2 * len(known & set(columns[name])) > len(set(columns[name])) else []
+    return list(dict.fromkeys(found))
 
 
 def is_formatted_number(text: str) -> bool:

@@ -52,6 +52,11 @@ class Ledger:
             return True
         return uses_code(read_json(self._folder(job) / SETTINGS_FILE)["settings"])
 
+    def forget_due(self, jobs: Sequence[Job]) -> None:
+        """Marks the runs that are due as waiting, so that one shard does not report another's old results."""
+        for job in filter(self.is_due, jobs):
+            self._file(job, ".json").unlink(missing_ok=True)
+
     def refuse_other_runs(self, jobs: Sequence[Job], runner: Runner) -> None:
         """Asks each job's command whether its folder still holds the same run. Nothing is written."""
         with TemporaryDirectory() as logs:
