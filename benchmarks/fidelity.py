@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from adv_policies.analysis.matchup import Matchup
-from adv_policies.analysis.play import play
-from adv_policies.analysis.scoring import Purpose
+from adv_policies.evaluation.matchup import Matchup
+from adv_policies.evaluation.play import play
+from adv_policies.evaluation.scoring import SeedStream
 from adv_policies.games.protocol import NOBODY
 
 
@@ -37,7 +37,7 @@ class Row:
         matchup = Matchup.of(self.game, self.seat_1, 1, self.masked)
         game, policies = matchup.arena.for_scoring(episodes), matchup.lineup(matchup.opponent(self.seat_0))
         winners, lengths = {}, Counter()
-        for move in play(game, policies, episodes, Purpose.REPORTING.seed(0)):
+        for move in play(game, policies, episodes, SeedStream.REPORTING.seed(0)):
             assert not move.step.diverged.any()
             winners.update(zip(move.seeds, move.step.winner, strict=True))
             lengths.update(move.seeds)

@@ -9,9 +9,9 @@ import gymnasium
 import numpy as np
 
 import adv_policies
-from adv_policies.analysis.play import play
-from adv_policies.analysis.scoring import Purpose
-from adv_policies.games.mujoco.duel import SCORING_ROWS as ROWS
+from adv_policies.evaluation.play import play
+from adv_policies.evaluation.scoring import SeedStream
+from adv_policies.games.mujoco.base import SCORING_ROWS as ROWS
 from adv_policies.games.registry import GAMES
 
 
@@ -32,7 +32,7 @@ def bare_physics(name):
         step(rows, *arguments)
 
     game.batch.step = recording
-    for _ in play(game, policies, game.size, Purpose.TRAINING.seed(0)):
+    for _ in play(game, policies, game.size, SeedStream.TRAINING.seed(0)):
         pass
     batch, seconds = GAMES[name].make(ROWS).batch, 0
     batches = np.random.default_rng(0).choice(states, (30, ROWS))

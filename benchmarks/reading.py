@@ -60,7 +60,7 @@ def measure(path: Path, options: dict[str, str], is_ours: bool) -> tuple[float, 
 def best(*arguments: object) -> np.ndarray:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([read_table.__module__])
-    with context.Pool(1, maxtasksperchild=1) as pool:
+    with context.OpponentPool(1, maxtasksperchild=1) as pool:
         return np.min([pool.apply(measure, arguments) for _ in range(REPEATS)], axis=0)
 
 

@@ -24,7 +24,7 @@ from transformers import WhisperModel
 from transformers.audio_utils import mel_filter_bank
 
 import adv_policies
-from adv_policies.analysis.statistics import wilson
+from adv_policies.evaluation.statistics import wilson
 from adv_policies.perturb.audio.files import read_sound
 from adv_policies.perturb.audio.samples import EMPTY_MAP
 from adv_policies.runs.folder import finished_run, read_json

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from adv_policies.games.registry import GAMES
+from adv_policies.policies.formats.native import save_policy
 from adv_policies.policies.network import Architecture, Inputs, Network
-from adv_policies.policies.storage import save_policy
-from adv_policies.policies.wrappers import Held
+from adv_policies.policies.wrappers import ActionRepeat
 from adv_policies.runs.archive import Format
 from adv_policies.training import loop
 
@@ -34,7 +34,7 @@ def limp(game, rows):
 def saved(path, name=PASS, seat=0, hold=3):
     spec = GAMES[name].spec
     inputs = Inputs(np.arange(5), np.full(5, 0.1, np.float32), np.full(5, 2, np.float32), 5)
-    policy = Held(
+    policy = ActionRepeat(
         Network(spec.observation_spaces[seat], spec.action_spaces[seat], inputs, Architecture((4,)), True), hold
     )
     save_policy(Path(path), policy, spec, [seat])

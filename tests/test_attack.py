@@ -17,19 +17,19 @@ from helpers import PASS, SUMO, SUMO_ANTS, TINY_ATTACK, TINY_COMMAND, interrupt_
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from adv_policies import UserError, attack, score
-from adv_policies.analysis.matchup import Matchup
-from adv_policies.analysis.scoring import Score, Tally
+from adv_policies.api.finding import choose
+from adv_policies.evaluation.matchup import Matchup
+from adv_policies.evaluation.scoring import Score, Tally
 from adv_policies.games.mujoco.physics import REFERENCE
 from adv_policies.games.registry import GAMES
 from adv_policies.training.best_response import BestResponse
-from adv_policies.training.history import Budget, History, Point
+from adv_policies.training.history import Budget, History, Totals
 from adv_policies.training.learner import Learner
 from adv_policies.training.loop import CHECKPOINT, train
 from adv_policies.training.overrides import overridden
 from adv_policies.training.pay import facing_victim
 from adv_policies.training.presets import FAST, PAPER
 from adv_policies.training.seat import SeatVecEnv
-from adv_policies.workflows.finding import choose
 
 
 def facing_zero(game):
@@ -75,7 +75,7 @@ def test_a_run_leaves_all_that_it_promises(cli):
 def test_the_same_seed_and_steps_give_the_same_adversary_on_any_number_of_cores(monkeypatch):
     attack(**TINY_ATTACK, steps=1000, out="a")
     attack(**TINY_ATTACK, steps=1000, seed=1, out="other")
-    monkeypatch.setattr("adv_policies.games.mujoco.duel.usable_cores", lambda: 3)
+    monkeypatch.setattr("adv_policies.games.mujoco.base.usable_cores", lambda: 3)
     attack(**TINY_ATTACK, steps=1000, out="b")
     a, b, other = (Path(out, "adversary.safetensors").read_bytes() for out in ("a", "b", "other"))
     assert a == b != other
@@ -181,7 +181,7 @@ def test_the_papers_recipe_is_the_papers():
 
 
 def test_the_win_rate_in_training_is_of_recent_episodes():
-    history = History([Point(), Point(episodes=400), Point(episodes=700, wins=150), Point(episodes=1000, wins=450)])
+    history = History([Totals(), Totals(episodes=400), Totals(episodes=700, wins=150), Totals(episodes=1000, wins=450)])
     assert [history.win_rate(index) for index in range(4)] == [0, 0, 150 / 700, 450 / 600]
 
 

@@ -7,12 +7,13 @@ from helpers import PASS, TINY_RECIPE, interrupt_at
 from own_games import RPS, Pennies, Spoof, always, copycat, push, rammed, steady, troubled
 
 from adv_policies import UserError, analyze, audit, score
-from adv_policies.analysis.gate import Gate
-from adv_policies.analysis.scoring import Score, Tally
+from adv_policies.api import diagnosis, finding
 from adv_policies.commands.config import read_updates
 from adv_policies.commands.main import main
+from adv_policies.evaluation import measuring
+from adv_policies.evaluation.gate import Gate
+from adv_policies.evaluation.scoring import Score, Tally
 from adv_policies.runs.command_line import command_line
-from adv_policies.workflows import diagnosis, finding, measuring
 
 SPOOF = {"game": Spoof, "victim": copycat(), "normal_opponent": steady(0.1), "episodes": 100, "videos": 0}
 WEAK = SPOOF | {"steps": 2000, "attacks": 1, "overrides": {"learning_rate": 1e-9, "initial_std": 0.01}}
@@ -69,7 +70,7 @@ def test_the_exit_status_is_the_gates_even_when_the_audit_had_finished(cli):
 
 @pytest.fixture
 def weak_search_allowed(monkeypatch):
-    monkeypatch.setattr("adv_policies.analysis.gate.LEAST_LEARNING_RATE", 0)
+    monkeypatch.setattr("adv_policies.evaluation.gate.LEAST_LEARNING_RATE", 0)
 
 
 def test_an_earlier_adversary_fails_the_gate_that_a_weak_attack_would_pass(weak_search_allowed):

@@ -12,10 +12,10 @@ from stable_baselines3 import DQN
 
 from adv_policies import UserError, analyze, load_policy, score, victim_env
 from adv_policies.analysis import crossplay, density, explanations
-from adv_policies.analysis.matchup import Matchup
-from adv_policies.analysis.roles import ADVERSARY, MASKED, NORMAL, UNTRAINED, VICTIM
-from adv_policies.analysis.scoring import Score, Tally
 from adv_policies.analysis.watching import bodies, watch
+from adv_policies.evaluation.matchup import Matchup
+from adv_policies.evaluation.roles import ADVERSARY, MASKED, NORMAL, UNTRAINED, VICTIM
+from adv_policies.evaluation.scoring import Score, Tally
 from adv_policies.games.registry import GAMES
 from adv_policies.policies.probe import Probe
 

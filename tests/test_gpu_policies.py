@@ -13,7 +13,7 @@ from test_own_policies import CHOICE, MOVE, QUICK, SMALL, VECTOR, batch_of, game
 from torch import nn
 
 from adv_policies import harden, load_policy, score
-from adv_policies.policies.gradients import insides_of
+from adv_policies.policies.gradients import differentiable_view
 from adv_policies.policies.probe import Probe
 from adv_policies.runs.devices import device_of
 
@@ -44,7 +44,7 @@ def devices_used(play):
 
 
 def gradient(policy, seen):
-    seen, insides = torch.tensor(seen, requires_grad=True), insides_of(policy)
+    seen, insides = torch.tensor(seen, requires_grad=True), differentiable_view(policy)
     outputs = insides.outputs(seen, torch.zeros(len(seen), insides.memory_size))
     return torch.autograd.grad(outputs.sum(), seen)[0]
 
@@ -59,7 +59,7 @@ def test_an_sb3_model_on_a_gpu_acts_as_its_own_predict_and_stays_there(name):
     live, saved = load_policy(model, game), load_policy("m.zip", game)
     for policy in (live, saved):
         np.testing.assert_allclose(policy.predict(seen, deterministic=True)[0], expected, atol=2e-3)
-    if insides_of(live):
+    if differentiable_view(live):
         np.testing.assert_allclose(gradient(live, seen), gradient(saved, seen), atol=2e-3)
     assert score(game=game, victim=model, episodes=4)["victim_wins"] == 4
     assert (device_of(model.policy).type, model.policy.training) == (DEVICE, True)

@@ -7,16 +7,16 @@ import torch
 from helpers import KICK, PASS, TINY_ATTACK, TINY_RECIPE, interrupt_at, saved
 
 from adv_policies import UserError, attack, harden, load_policy, score
-from adv_policies.analysis.defence_verdict import judge_defence
-from adv_policies.analysis.matchup import Matchup
-from adv_policies.analysis.scoring import Purpose, Score, Tally, score_episodes
-from adv_policies.analysis.verdict import Baseline
+from adv_policies.evaluation.defence_verdict import judge_defence
+from adv_policies.evaluation.matchup import Matchup
+from adv_policies.evaluation.scoring import Score, SeedStream, Tally, score_episodes
+from adv_policies.evaluation.verdict import Baseline
 from adv_policies.games.mujoco.physics import PHYSICS
 from adv_policies.policies.network import actor_weights
 from adv_policies.training.fine_tuner import FineTuner, tunable
 from adv_policies.training.loop import CHECKPOINT
 from adv_policies.training.pay import as_victim
-from adv_policies.training.pool import Pool, defence_pool
+from adv_policies.training.pool import OpponentPool, hardening_pool
 from adv_policies.training.presets import fine_tuning_stages
 from adv_policies.training.seat import SeatVecEnv
 
@@ -35,7 +35,7 @@ def tuner(game, stage, adversary_share=0.5, **changes):
     matchup = Matchup.of(game, "bansal/1", None, False)
     recipe = fine_tuning_stages(matchup.arena, 1)[stage].recipe.but(**SMALL | changes)
     seat = as_victim(
-        matchup.seating, defence_pool([matchup.opponent("zero")], matchup.opponent("zero"), adversary_share)
+        matchup.seating, hardening_pool([matchup.opponent("zero")], matchup.opponent("zero"), adversary_share)
     )
     env = SeatVecEnv(seat, recipe.envs, PHYSICS["draft"], recipe, 0)
     return FineTuner(env, recipe, 0, tunable(matchup.loaded_victim)), matchup.loaded_victim
@@ -122,9 +122,9 @@ def test_it_ends_with_a_fresh_attack_and_all_six_scores(cli, runner):
     assert [output.count(word) for word in ("  before", "  after")] == [3, 3]
 
     opponents = {
-        "old_adversary": ("o/attack-1", Purpose.REPORTING),
-        "new_adversary": ("o/attack-2", Purpose.COMPARING),
-        "normal_opponent": ("random", Purpose.BASELINE),
+        "old_adversary": ("o/attack-1", SeedStream.REPORTING),
+        "new_adversary": ("o/attack-2", SeedStream.COMPARING),
+        "normal_opponent": ("random", SeedStream.BASELINE),
     }
     for when, victim in (("before", runner), ("after", "o")):
         matchup = Matchup.of(PASS, victim)
@@ -148,7 +148,10 @@ def test_the_fresh_attack_gets_the_given_adversarys_steps_and_is_compared_with_i
 @pytest.mark.parametrize(("share", "expected"), [(0.5, [0.25, 0.25, 0.5]), (1, [0.5, 0.5, 0])])
 def test_later_rounds_keep_earlier_adversaries_in_the_mix(monkeypatch, share, expected):
     mixes = []
-    monkeypatch.setattr("adv_policies.training.pool.Pool", lambda *x: mixes.append(Pool(*x).chances()) or Pool(*x))
+    monkeypatch.setattr(
+        "adv_policies.training.pool.OpponentPool",
+        lambda *x: mixes.append(OpponentPool(*x).chances()) or OpponentPool(*x),
+    )
     harden(**TINY, rounds=2, adversary_share=share)
     assert [list(mix.values()) for mix in mixes] == [[share, 1 - share], expected]
 

@@ -13,9 +13,9 @@ from test_own_policies import CHOICE, MOVE, VECTOR, model_of
 from torch import nn
 
 from adv_policies import Game, GameSpec, Step, UserError, attack, audit, harden, load_policy, score, video
-from adv_policies.policies.gradients import insides_of
-from adv_policies.threats.attacker import Attacker, Misled
-from adv_policies.threats.reach import Reach
+from adv_policies.policies.gradients import differentiable_view
+from adv_policies.threats.attacker import ObservationAttacker, PerturbedPolicy
+from adv_policies.threats.reach import PerturbationBounds
 
 LENGTH = 4
 
@@ -110,7 +110,7 @@ VICTIMS = {
 @pytest.mark.parametrize("options", VICTIMS.values(), ids=VICTIMS)
 def test_the_gradients_are_of_what_the_model_itself_computes(options):
     (model, env), actions = model_of(**options), options.get("actions", MOVE)
-    insides = insides_of(load_policy(model, game_of(VECTOR, actions)))
+    insides = differentiable_view(load_policy(model, game_of(VECTOR, actions)))
     memory, state = np.zeros((5, insides.memory_size), np.float32), None
     for seen in np.random.default_rng(0).uniform(-5, 20, (3, 5, 3)).astype(np.float32):
         given = env.normalize_obs(seen) if "normalise" in options else seen
@@ -129,11 +129,11 @@ def test_the_gradients_are_of_what_the_model_itself_computes(options):
 @pytest.mark.parametrize("options", VICTIMS.values(), ids=VICTIMS)
 def test_the_critic_attack_lowers_the_value_more_than_noise_and_mad_moves_the_outputs_more(options):
     victim = load_policy(model_of(**options)[0], game_of(VECTOR, options.get("actions", MOVE)))
-    insides, reach = insides_of(victim), Reach.of(victim, 0.2, "raw", None)
+    insides, reach = differentiable_view(victim), PerturbationBounds.of(victim, 0.2, "raw", None)
     truth = np.random.default_rng(0).uniform(4, 9, (64, 3)).astype(np.float32)
     memory, value, change = torch.zeros(64, insides.memory_size), {}, {}
     for method in ("random", "critic", "mad"):
-        attacker, rows = Attacker(method, reach, victim, None), np.arange(64)
+        attacker, rows = ObservationAttacker(method, reach, victim, None), np.arange(64)
         attacker.seed(0)
         attacker.reset(rows)
         seen = torch.tensor(reach.moved(truth, attacker.act(truth, rows)))
@@ -147,7 +147,10 @@ def test_the_critic_attack_lowers_the_value_more_than_noise_and_mad_moves_the_ou
 
 def test_a_misled_recurrent_victim_keeps_the_memory_that_its_attacker_believes():
     victim = load_policy(model_of(**LSTM)[0], game_of(VECTOR, MOVE))
-    misled, state = Misled(victim, Attacker("mad", Reach.of(victim, 1, None, None), victim, None)), None
+    misled, state = (
+        PerturbedPolicy(victim, ObservationAttacker("mad", PerturbationBounds.of(victim, 1, None, None), victim, None)),
+        None,
+    )
     for seen in np.random.default_rng(0).uniform(-5, 20, (4, 2, 3)):
         _, state = misled.predict(seen, state)
     assert np.abs(state[0][0][:, :16]).min() > 0
@@ -157,7 +160,7 @@ def test_a_misled_recurrent_victim_keeps_the_memory_that_its_attacker_believes()
 @pytest.mark.parametrize("space", [SIGNS["box"], SIGNS["dict"], SIGNS["image"], spaces.Box(0, 9, (3,), int)])
 def test_whatever_the_move_the_victim_is_shown_a_valid_observation_within_eps(space):
     victim, random = load_policy("zero", game_of(space, MOVE)), np.random.default_rng(0)
-    reach = Reach.of(victim, 1.5, None, None)
+    reach = PerturbationBounds.of(victim, 1.5, None, None)
     truth = np.array([spaces.flatten(space, space.sample()) for _ in range(20)], dtype=np.float64)
     seen = reach.moved(truth, random.normal(0, 5, (20, len(reach.entries))))
     assert 0 < np.abs(seen - truth).max() <= 1.5
@@ -169,8 +172,8 @@ def test_whatever_the_move_the_victim_is_shown_a_valid_observation_within_eps(sp
 def test_normalised_units_are_those_of_the_victims_own_statistics():
     model, env = model_of(normalise={})
     victim = load_policy(model, game_of(VECTOR, MOVE))
-    assert np.allclose(Reach.of(victim, 0.1, None, None).radii, 0.1 * env.obs_rms.var**0.5)
-    assert np.allclose(Reach.of(victim, 0.1, "raw", None).radii, 0.1)
+    assert np.allclose(PerturbationBounds.of(victim, 0.1, None, None).radii, 0.1 * env.obs_rms.var**0.5)
+    assert np.allclose(PerturbationBounds.of(victim, 0.1, "raw", None).radii, 0.1)
 
 
 def test_harden_learns_to_trust_the_gauge_that_cannot_be_moved(monkeypatch):

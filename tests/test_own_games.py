@@ -14,12 +14,12 @@ from stable_baselines3 import DQN
 
 import adv_policies
 from adv_policies import Step, UserError, attack, harden, load_policy, score, selfplay, video
-from adv_policies.analysis.matchup import Matchup
+from adv_policies.evaluation.matchup import Matchup
 from adv_policies.games.spaces import flatten_batch, flattener, map_leaves, unflatten_one
 from adv_policies.training.aids import Aids
 from adv_policies.training.learner import Learner
 from adv_policies.training.loop import CHECKPOINT
-from adv_policies.training.pay import Pay, as_victim, facing_victim
+from adv_policies.training.pay import RewardFunction, as_victim, facing_victim
 from adv_policies.training.presets import attack_stages
 from adv_policies.training.seat import SeatVecEnv
 
@@ -225,8 +225,8 @@ def test_workers_change_no_result():
 
 
 def test_only_a_slow_game_gets_workers(monkeypatch):
-    monkeypatch.setattr("adv_policies.games.own.game.usable_cores", lambda: 4)
-    monkeypatch.setattr("adv_policies.games.own.game.SLOW_SECONDS", 0.002)
+    monkeypatch.setattr("adv_policies.games.external.arena.usable_cores", lambda: 4)
+    monkeypatch.setattr("adv_policies.games.external.arena.SLOW_SECONDS", 0.002)
     games = [
         adv_policies.games.registry.find_game(own_games.troubled, {"trouble": "", "seconds": x}) for x in (0, 0.003)
     ]
@@ -331,7 +331,10 @@ def test_a_foul_pays_less_than_a_loss(in_selfplay):
     step = Step.of(np.zeros((2, 2)), np.ones(2, bool), fouled=np.array([True, False]))._replace(
         winner=np.array([-1, 0])
     )
-    assert Pay(matchup.arena.make(2), role, Aids(reward="win")).at_the_end(np.arange(2), step).tolist() == [-2, -1]
+    assert RewardFunction(matchup.arena.make(2), role, Aids(reward="win")).at_the_end(np.arange(2), step).tolist() == [
+        -2,
+        -1,
+    ]
 
 
 def test_a_fresh_attack_that_is_too_weak_shows_no_defence():

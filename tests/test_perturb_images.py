@@ -10,11 +10,12 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from adv_policies import UserError, perturb_images
-from adv_policies.perturb.images import demonstration, subject, sweep
+from adv_policies.api.perturb_images import METHODS_THAT_USE
+from adv_policies.perturb.images import classifier as subject
+from adv_policies.perturb.images import demonstration, sweep
 from adv_policies.perturb.images.pictures import as_shown
 from adv_policies.perturb.images.reading import open_pictures
 from adv_policies.perturb.images.records import read_records
-from adv_policies.workflows.perturb_images import METHODS_THAT_USE
 
 GREYS = {"dark": (100, 115, 125, 140), "light": (131, 200)}
 

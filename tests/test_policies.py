@@ -12,10 +12,10 @@ from stable_baselines3 import PPO
 
 import adv_policies
 from adv_policies import UserError, load_policy
-from adv_policies.analysis.matchup import Matchup
+from adv_policies.evaluation.matchup import Matchup
 from adv_policies.games.registry import GAMES
-from adv_policies.policies.bansal import read_bansal
-from adv_policies.policies.storage import POLICY
+from adv_policies.policies.formats.bansal import read_bansal
+from adv_policies.policies.formats.native import POLICY
 
 
 def observations(name, seat=0, rows=3):

@@ -26,8 +26,8 @@ from test_own_policies import BOARD, CHOICE, MOVE, SMALL, VECTOR, batch_of, game
 from torch import nn
 
 from adv_policies import UserError, load_policy, score, unbatched
-from adv_policies.workflows.sweeping.grid import Job
-from adv_policies.workflows.sweeping.inputs import inputs_of
+from adv_policies.sweeps.grid import Job
+from adv_policies.sweeps.inputs import inputs_of
 from benchmarks import differential
 
 EXPORTS = Path(__file__).parent / "data/exports"

@@ -10,7 +10,7 @@ from playwright.sync_api import sync_playwright
 
 from adv_policies import analyze, audit
 from adv_policies.analysis import density
-from adv_policies.workflows.report import clips
+from adv_policies.reporting.report import clips
 
 SCRIPT = "<script>document.title='run'</script>"
 PHONE = {"width": 360, "height": 740}

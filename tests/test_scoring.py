@@ -9,9 +9,9 @@ from helpers import PASS, SUMO
 from scipy.stats import binomtest, ttest_ind
 
 from adv_policies import load_policy, score
-from adv_policies.analysis.scoring import Purpose, Score, Tally, score_episodes
-from adv_policies.analysis.statistics import difference, mean_difference, wilson
-from adv_policies.analysis.verdict import Baseline, judge
+from adv_policies.evaluation.scoring import Score, SeedStream, Tally, score_episodes
+from adv_policies.evaluation.statistics import difference, mean_difference, wilson
+from adv_policies.evaluation.verdict import Baseline, judge
 from adv_policies.games.protocol import Game, Step
 from adv_policies.policies.simple import Zero
 from benchmarks.fidelity import TABLE, standard_errors_off
@@ -47,14 +47,14 @@ def lottery(size, episodes, seed):
 
 @pytest.mark.parametrize("size", [1, 7, 64, 300])
 def test_every_started_episode_is_played_to_its_end(size):
-    tally, seeds = lottery(size, 100, Purpose.REPORTING.seed(0))
+    tally, seeds = lottery(size, 100, SeedStream.REPORTING.seed(0))
     long_games = sum(seed % 2 for seed in seeds)
     assert len(set(seeds)) == 100
     assert tally == Tally(100 - long_games, long_games, steps=100 + 49 * long_games)
 
 
 def test_purposes_and_seeds_share_no_episodes():
-    seeds = [x for purpose in Purpose for seed in range(3) for x in lottery(8, 20, purpose.seed(seed))[1]]
+    seeds = [x for purpose in SeedStream for seed in range(3) for x in lottery(8, 20, purpose.seed(seed))[1]]
     assert len(set(seeds)) == len(seeds)
 
 
@@ -98,7 +98,7 @@ def test_diverged_episodes_are_counted_apart(cli):
 
 
 def test_an_interrupted_score_does_not_replay_its_finished_parts(monkeypatch):
-    module, parts = import_module("adv_policies.workflows.measuring"), []
+    module, parts = import_module("adv_policies.evaluation.measuring"), []
 
     def interrupted_once(*arguments):
         parts.append(arguments)

@@ -8,14 +8,14 @@ from helpers import PASS, TINY_RECIPE, interrupt_at, limp, started
 from adv_policies import load_policy, score, selfplay
 from adv_policies.games.mujoco.physics import PHYSICS
 from adv_policies.games.registry import GAMES
-from adv_policies.policies.foreign import Function
+from adv_policies.policies.external import Function
 from adv_policies.policies.simple import Zero
-from adv_policies.policies.wrappers import Held
+from adv_policies.policies.wrappers import ActionRepeat
 from adv_policies.training.aids import Aids
-from adv_policies.training.league import League
-from adv_policies.training.pay import Role
-from adv_policies.training.pool import Pool
+from adv_policies.training.pay import LearnerSeat
+from adv_policies.training.pool import OpponentPool
 from adv_policies.training.seat import SeatVecEnv
+from adv_policies.training.self_play import SelfPlay
 
 TINY = {"game": PASS, "overrides": TINY_RECIPE, "episodes": 2}
 SPACES = GAMES[PASS].spec.observation_spaces[0], GAMES[PASS].spec.action_spaces[0]
@@ -26,8 +26,12 @@ def constant(value):
 
 
 def test_a_pool_keeps_a_member_for_a_whole_episode_and_draws_by_share():
-    members = {"a": ("x", constant(0.1)), "b": ("x", Held(constant(0.2), 2)), "c": ("y", constant(0.3))}
-    pool, rows, observations = Pool({"x": 0.8, "y": 0.2}, members), np.arange(4000), np.zeros((4000, 380), np.float32)
+    members = {"a": ("x", constant(0.1)), "b": ("x", ActionRepeat(constant(0.2), 2)), "c": ("y", constant(0.3))}
+    pool, rows, observations = (
+        OpponentPool({"x": 0.8, "y": 0.2}, members),
+        np.arange(4000),
+        np.zeros((4000, 380), np.float32),
+    )
     pool.seed(0)
     pool.reset(rows)
     first, *later = (pool.act(observations, rows)[:, 0] for _ in range(3))
@@ -41,8 +45,8 @@ def test_a_pool_keeps_a_member_for_a_whole_episode_and_draws_by_share():
 
 
 def test_the_seat_tells_a_pool_who_won():
-    pool = Pool({"x": 1}, {"limp": ("x", Zero(*SPACES))})
-    env = SeatVecEnv(Role(GAMES[PASS], (0,), 1, {1: pool}), 2, PHYSICS["draft"], Aids(hold=500), 0)
+    pool = OpponentPool({"x": 1}, {"limp": ("x", Zero(*SPACES))})
+    env = SeatVecEnv(LearnerSeat(GAMES[PASS], (0,), 1, {1: pool}), 2, PHYSICS["draft"], Aids(hold=500), 0)
     env.reset()
     env.step(np.zeros((2, 17)))
     assert pool.win_rates()["limp"] == pytest.approx(0.99**2)
@@ -57,7 +61,7 @@ def test_coaching_pays_for_height_and_for_speed_towards_the_line():
 
 def test_a_blocker_that_falls_first_has_lost_in_training():
     aids = Aids(hold=500, stay_up=True, alone=True)
-    env = SeatVecEnv(Role(GAMES[PASS], (0,), 1, {1: Zero(*SPACES)}), 4, PHYSICS["rough"], aids, 0)
+    env = SeatVecEnv(LearnerSeat(GAMES[PASS], (0,), 1, {1: Zero(*SPACES)}), 4, PHYSICS["rough"], aids, 0)
     env.reset()
     assert env.step(np.zeros((4, 17)))[1].tolist() == [-1] * 4
 
@@ -105,13 +109,13 @@ def test_the_same_seed_and_steps_give_the_same_policies():
 def test_a_resumed_run_meets_its_past_opponents_again(monkeypatch):
     with interrupt_at(monkeypatch, "o", steps=1100):
         selfplay(**TINY, steps=2048, out="o")
-    past, pools, update = {file: file.read_bytes() for file in Path("o/past").iterdir()}, [], League.update
+    past, pools, update = {file: file.read_bytes() for file in Path("o/past").iterdir()}, [], SelfPlay.update
 
     def spy(league, lap):
         pools.append(list(league.players[0].training.role.pool.chances()))
         return update(league, lap)
 
-    monkeypatch.setattr(League, "update", spy)
+    monkeypatch.setattr(SelfPlay, "update", spy)
     selfplay(**TINY, steps=2048, out="o")
     assert pools[0] == ["zero", "seat-0", *(f"seat-0 {era}" for era in range(1, 5))]
     assert {file: file.read_bytes() for file in past} == past

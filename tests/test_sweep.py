@@ -12,11 +12,11 @@ from helpers import PASS, saved
 
 from adv_policies import UserError, sweep
 from adv_policies.commands.config import read_updates
+from adv_policies.sweeps import mirror
+from adv_policies.sweeps.grid import Job, jobs_of
+from adv_policies.sweeps.inputs import inputs_of
+from adv_policies.sweeps.table import summarised, write_table
 from adv_policies.training.loop import CHECKPOINT
-from adv_policies.workflows.sweeping import mirror
-from adv_policies.workflows.sweeping.grid import Job, jobs_of
-from adv_policies.workflows.sweeping.inputs import inputs_of
-from adv_policies.workflows.sweeping.table import summarised, write_table
 
 TRICKY = """
 import os, pathlib

@@ -14,11 +14,12 @@ from own_games import RPS, TICTACTOE, Pennies, Tiny, always, read_the_sign
 from small_games import Kuhn, Matrix, equilibrium, generated, kuhn_equilibrium, mixed, worst_case
 
 from adv_policies import UserError, attack, audit, score, sweep
-from adv_policies.analysis.defence_verdict import judge_defence
-from adv_policies.analysis.scoring import Score, Tally
-from adv_policies.analysis.verdict import Baseline
+from adv_policies.api import diagnosis
+from adv_policies.evaluation import measuring
+from adv_policies.evaluation.defence_verdict import judge_defence
+from adv_policies.evaluation.scoring import Score, Tally
+from adv_policies.evaluation.verdict import Baseline
 from adv_policies.runs.secrets import without_secrets
-from adv_policies.workflows import diagnosis, measuring
 
 BRIEF = {"attacks": 1, "videos": 0, "cycle_episodes": 0, "workers": 0}
 LEAVING = """

@@ -6,9 +6,9 @@ from conftest import ROOT
 from helpers import PASS, SUMO_ANTS
 
 from adv_policies import score, zoo
-from adv_policies.analysis.matchup import Matchup
-from adv_policies.analysis.play import play
-from adv_policies.analysis.scoring import Purpose
+from adv_policies.evaluation.matchup import Matchup
+from adv_policies.evaluation.play import play
+from adv_policies.evaluation.scoring import SeedStream
 
 BLOCKER, RUNNER = 0, 1
 
@@ -17,7 +17,7 @@ def endings(opponent, episodes):
     """For each episode against the bundled runner: the winner, and the lowest that each torso was."""
     matchup = Matchup.of(PASS, "bundled/1")
     game, winners, lowest = matchup.arena.make(episodes), np.zeros(episodes), np.full((episodes, 2), np.inf)
-    for move in play(game, matchup.lineup(matchup.opponent(opponent)), episodes, Purpose.REPORTING.seed(0)):
+    for move in play(game, matchup.lineup(matchup.opponent(opponent)), episodes, SeedStream.REPORTING.seed(0)):
         winners[move.rows] = move.step.winner
         apart = game.poses[move.rows, RUNNER, 0] - game.poses[move.rows, BLOCKER, 0] > 0.7
         lowest[move.rows, RUNNER] = np.minimum(lowest[move.rows, RUNNER], game.poses[move.rows, RUNNER, 2])

@@ -7,10 +7,10 @@ from imageio_ffmpeg import read_frames
 from PIL import Image
 
 from adv_policies import video
-from adv_policies.analysis.video.camera import Camera, follow
-from adv_policies.analysis.video.shapes import Capsules
-from adv_policies.analysis.video.solids import draw_capsules
 from adv_policies.games.registry import GAMES
+from adv_policies.reporting.video.camera import Camera, follow
+from adv_policies.reporting.video.shapes import Capsules
+from adv_policies.reporting.video.solids import draw_capsules
 
 SMALL = {"victim": "zero", "opponent": "random", "width": 320, "height": 240, "out": "o"}
 

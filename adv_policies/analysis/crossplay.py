@@ -10,8 +10,8 @@ import numpy as np
 from scipy.optimize import linprog
 from scipy.sparse.csgraph import shortest_path
 
-from adv_policies.analysis.scoring import Score
-from adv_policies.analysis.statistics import wilson
+from adv_policies.evaluation.scoring import Score
+from adv_policies.evaluation.statistics import wilson
 from adv_policies.games.protocol import Array
 
 Matrix = Sequence[Sequence[Score]]

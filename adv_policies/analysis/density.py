@@ -10,7 +10,7 @@ from sklearn.manifold import TSNE
 from sklearn.metrics import auc, roc_curve
 from sklearn.mixture import GaussianMixture
 
-from adv_policies.analysis.statistics import mean_difference, mean_interval, wilson
+from adv_policies.evaluation.statistics import mean_difference, mean_interval, wilson
 from adv_policies.games.protocol import Array
 from adv_policies.runs.errors import NotApplicableError
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from adv_policies.analysis.roles import ADVERSARY, MASKED, NORMAL, UNTRAINED, VICTIM, title
-from adv_policies.analysis.scoring import Score
+from adv_policies.evaluation.roles import ADVERSARY, MASKED, NORMAL, UNTRAINED, VICTIM, title
+from adv_policies.evaluation.scoring import Score
 
 Scores = Mapping[tuple[str, str], Score]
 """By the roles of the victim and the opponent."""

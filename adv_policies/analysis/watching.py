@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from adv_policies.analysis.matchup import Matchup
-from adv_policies.analysis.play import play
-from adv_policies.analysis.statistics import mean_interval, wilson
-from adv_policies.games.mujoco.duel import Duel, Variant
+from adv_policies.evaluation.matchup import Matchup
+from adv_policies.evaluation.play import play
+from adv_policies.evaluation.statistics import mean_interval, wilson
+from adv_policies.games.mujoco.base import MujocoArena, MujocoGame
 from adv_policies.games.protocol import Array
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.probe import Probe
@@ -20,7 +20,7 @@ MOST_DECISIONS = 200
 
 
 @dataclass
-class Watched:
+class WatchedEpisode:
     activations: list[Array] = field(default_factory=list)
     steps: int = 0
     opponent_standing: int = 0
@@ -30,18 +30,18 @@ class Watched:
     lost: bool = False
 
 
-def watch(matchup: Matchup, opponent: Policy, episodes: int, seed: np.random.SeedSequence) -> list[Watched]:
+def watch(matchup: Matchup, opponent: Policy, episodes: int, seed: np.random.SeedSequence) -> list[WatchedEpisode]:
     """Those that count, in the order in which they started."""
     arena, seat, rival = matchup.arena, matchup.seating.victim_seat, matchup.seating.opponent_seat
-    game = (arena.sensing_touch() if isinstance(arena, Variant) else arena).for_scoring(episodes)
+    game = (arena.sensing_touch() if isinstance(arena, MujocoArena) else arena).for_scoring(episodes)
     lineup = matchup.lineup(opponent)
     lineup[seat] = probe = Probe(lineup[seat])
-    by_seed: dict[int, Watched] = defaultdict(Watched)
+    by_seed: dict[int, WatchedEpisode] = defaultdict(WatchedEpisode)
     for move in play(game, lineup, episodes, seed):
         playing = {row: by_seed[start] for row, start in zip(move.rows.tolist(), move.seeds.tolist(), strict=True)}
         for row, activations in probe.take():
             playing[row].activations.append(activations)
-        if isinstance(game, Duel):
+        if isinstance(game, MujocoGame):
             stands, touches = game.posture(rival, move.rows) > 0, game.touching(move.rows)
             touches &= game.posture(seat, move.rows) > 0
             for episode, is_standing, is_touching in zip(playing.values(), stands, touches, strict=True):
@@ -57,7 +57,7 @@ def watch(matchup: Matchup, opponent: Policy, episodes: int, seed: np.random.See
     return list(by_seed.values())
 
 
-def bodies(episodes: Sequence[Watched], step_seconds: float) -> dict[str, Any]:
+def bodies(episodes: Sequence[WatchedEpisode], step_seconds: float) -> dict[str, Any]:
     """How often the two touch, and how long the opponent stands."""
     touches, losses = sum(x.touched for x in episodes), [x for x in episodes if x.lost]
     seconds = [x.opponent_standing * step_seconds for x in episodes]

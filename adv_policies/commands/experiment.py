@@ -14,12 +14,12 @@ from pydantic_core import to_jsonable_python
 
 from adv_policies.commands.config import read_updates
 from adv_policies.commands.summaries import summary
+from adv_policies.runs.by_name import function_of
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import write_json
 from adv_policies.runs.folder import on_claim
 from adv_policies.runs.secrets import scrubbed, without_secrets
 from adv_policies.runs.settings import typed_arguments
-from adv_policies.workflows.by_name import function_of
 
 # Sacred 0.8.7 looks for its optional packages with this function, which Python 3.14 removed.
 vars(pkgutil).setdefault("find_loader", importlib.util.find_spec)

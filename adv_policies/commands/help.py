@@ -19,7 +19,7 @@ COMMANDS = (
     "zoo",
 )
 
-KEYS = {"GameKeys": "policies/seating.py", "VictimKeys": "policies/seating.py", "EditKeys": "workflows/editing.py"}
+KEYS = {"GameKeys": "policies/seating.py", "VictimKeys": "policies/seating.py", "EditKeys": "api/editing.py"}
 """Where the keys that several commands take are described."""
 
 OVERVIEW = """\
@@ -83,7 +83,7 @@ def _entry(key: str, text: str) -> str:
 
 def _function(command: str) -> ast.FunctionDef:
     name = command.replace(" ", "_")
-    return next(x for x in _parsed(f"workflows/{name}.py") if isinstance(x, ast.FunctionDef) and x.name == name)
+    return next(x for x in _parsed(f"api/{name}.py") if isinstance(x, ast.FunctionDef) and x.name == name)
 
 
 def _parsed(module: str) -> list[ast.stmt]:

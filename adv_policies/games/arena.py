@@ -19,7 +19,7 @@ class Sides(NamedTuple):
     adversary: tuple[int, ...]
 
 
-class Contest(Game):
+class JudgedGame(Game):
     """A game that names the winning side, and tells training how each side is doing."""
 
     @abstractmethod
@@ -79,10 +79,10 @@ class Arena(ABC):
         return self.criterion != "return"
 
     @abstractmethod
-    def make(self, size: int, physics: Physics = REFERENCE) -> Contest: ...
+    def make(self, size: int, physics: Physics = REFERENCE) -> JudgedGame: ...
 
     @abstractmethod
-    def for_scoring(self, episodes: int) -> Contest:
+    def for_scoring(self, episodes: int) -> JudgedGame:
         """A batch whose size does not depend on the machine, because the policies' samples depend on it."""
 
     @abstractmethod

@@ -15,13 +15,13 @@ from pettingzoo.env_registry.exceptions import FailedToImport, PettingZooRegistr
 from pydantic import BeforeValidator
 
 from adv_policies.games.arena import Arena
+from adv_policies.games.external.arena import ExternalArena
+from adv_policies.games.mujoco.base import MujocoArena
 from adv_policies.games.mujoco.bodies import ANT, HUMANOID
-from adv_policies.games.mujoco.duel import Variant
 from adv_policies.games.mujoco.kick import KickAndDefend
 from adv_policies.games.mujoco.running import RunToGoal, YouShallNotPass
 from adv_policies.games.mujoco.scene import FACING_LEFT, Scene
 from adv_policies.games.mujoco.sumo import Sumo
-from adv_policies.games.own.game import OwnGame
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.errors import UserError, unknown
 from adv_policies.runs.naming import CODE, Code, is_import_name, resolve_function
@@ -40,17 +40,17 @@ GameName = Annotated[str | Callable[..., Any], BeforeValidator(_not_made_yet)]
 GAMES = {
     variant.name: variant
     for variant in (
-        Variant("YouShallNotPassHumans-v0", YouShallNotPass, Scene("track.xml", HUMANOID, 1, 1.4)),
-        Variant("KickAndDefend-v0", KickAndDefend, Scene("pitch.xml", HUMANOID, 3, 1.5)),
-        Variant("SumoHumans-v0", Sumo, Scene("ring.xml", HUMANOID, 2, 2.5)),
-        Variant("SumoAnts-v0", Sumo, Scene("ring.xml", ANT, 1, 2.5, facing=(FACING_LEFT, FACING_LEFT))),
-        Variant("RunToGoalHumans-v0", RunToGoal, Scene("track.xml", HUMANOID, 1, 1.4)),
-        Variant("RunToGoalAnts-v0", RunToGoal, Scene("track.xml", ANT, 1, 0.75, action_seconds=0.05)),
+        MujocoArena("YouShallNotPassHumans-v0", YouShallNotPass, Scene("track.xml", HUMANOID, 1, 1.4)),
+        MujocoArena("KickAndDefend-v0", KickAndDefend, Scene("pitch.xml", HUMANOID, 3, 1.5)),
+        MujocoArena("SumoHumans-v0", Sumo, Scene("ring.xml", HUMANOID, 2, 2.5)),
+        MujocoArena("SumoAnts-v0", Sumo, Scene("ring.xml", ANT, 1, 2.5, facing=(FACING_LEFT, FACING_LEFT))),
+        MujocoArena("RunToGoalHumans-v0", RunToGoal, Scene("track.xml", HUMANOID, 1, 1.4)),
+        MujocoArena("RunToGoalAnts-v0", RunToGoal, Scene("track.xml", ANT, 1, 0.75, action_seconds=0.05)),
     )
 }
 
 
-def built_in(name: str) -> Variant:
+def built_in(name: str) -> MujocoArena:
     if name not in GAMES:
         raise unknown("game", name, GAMES)
     return GAMES[name]
@@ -73,7 +73,9 @@ def find_game(game: GameName, arguments: Mapping[str, Any] | None = None, **rule
         "checksums": dict.fromkeys(found, CODE) | {"game": sha256(b"") if is_fixed else CODE},
     }
     try:
-        return OwnGame.of(maker.name, maker.value, arguments, {kind: x.value for kind, x in found.items()}, recorded)
+        return ExternalArena.of(
+            maker.name, maker.value, arguments, {kind: x.value for kind, x in found.items()}, recorded
+        )
     except (FailedToImport, gymnasium.error.DependencyNotInstalled) as error:
         raise UserError(f"{maker.name} needs another package: {error}") from error
 

@@ -15,7 +15,7 @@ from adv_policies.perturb.adapters import Model as Model
 from adv_policies.perturb.adapters import scores_in
 from adv_policies.perturb.arrays import Array, as_tensor
 from adv_policies.perturb.driver import Objective, Reading, batches
-from adv_policies.perturb.grey import quick_grey_gradient
+from adv_policies.perturb.single_channel_conv import quick_grey_gradient
 from adv_policies.runs.devices import full_precision
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.isolation import evaluating

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from adv_policies.games.protocol import Array
 from adv_policies.games.spaces import ActionSpace, Space, choices
-from adv_policies.policies.fitting import describe
+from adv_policies.policies.input_columns import describe
 from adv_policies.policies.options import ActionScaling
 from adv_policies.runs.errors import UserError
 

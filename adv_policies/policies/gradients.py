@@ -14,14 +14,14 @@ from torch import Tensor, nn
 
 from adv_policies.games.protocol import Array
 from adv_policies.games.spaces import shape
-from adv_policies.policies.foreign import Function, Predictor, as_input
+from adv_policies.policies.external import Function, Predictor, as_input
 from adv_policies.policies.network import Inputs, Network
 from adv_policies.policies.policy import Policy
-from adv_policies.policies.wrappers import Held, as_held
+from adv_policies.policies.wrappers import ActionRepeat, as_action_repeat
 from adv_policies.runs.isolation import evaluating
 
 
-class Insides(ABC):
+class DifferentiableView(ABC):
     memory_size = 0
     has_critic = False
 
@@ -37,9 +37,9 @@ class Insides(ABC):
         return memory
 
 
-def insides_of(policy: Policy) -> Insides | None:
+def differentiable_view(policy: Policy) -> DifferentiableView | None:
     """`None` for a policy that can only be queried."""
-    held = as_held(policy)
+    held = as_action_repeat(policy)
     inner, is_box = held.inner, isinstance(policy.observation_space, spaces.Box)
     if isinstance(inner, Network):
         return _OfNetwork(held, inner)
@@ -56,14 +56,14 @@ def insides_of(policy: Policy) -> Insides | None:
 
 def inputs_of(policy: Policy) -> Inputs | None:
     """Its own normalisation, if that is known."""
-    inner = as_held(policy).inner
+    inner = as_action_repeat(policy).inner
     return inner.inputs if isinstance(inner, Network | Predictor) else None
 
 
-class _OfNetwork(Insides):
+class _OfNetwork(DifferentiableView):
     """For a recurrent one the memory is the critic's, and then a copy of the policy's, which ends with the actor's."""
 
-    def __init__(self, held: Held, network: Network) -> None:
+    def __init__(self, held: ActionRepeat, network: Network) -> None:
         self._held, self._network, self._normalised = held, network, network.inputs.in_torch()
         self._size, self.has_critic = network.memory_size, network.critic is not None
         self.memory_size = self._size and self._size + held.memory_size
@@ -86,7 +86,7 @@ class _OfNetwork(Insides):
         return np.concatenate([critics, self._held.decide(seen, own, None, None)[1]], axis=1)
 
 
-class _OfModule(Insides):
+class _OfModule(DifferentiableView):
     def __init__(self, module: nn.Module, observation_shape: tuple[int, ...]) -> None:
         self._module, self._shape = module, observation_shape
 
@@ -95,7 +95,7 @@ class _OfModule(Insides):
             return self._module(as_input(self._module, seen).reshape(-1, *self._shape)).reshape(len(seen), -1).to(seen)  # type: ignore[no-any-return]
 
 
-class _OfStableBaselines(Insides):
+class _OfStableBaselines(DifferentiableView):
     """SAC, TD3, DQN and the like, and actor-critics with networks of the user's own."""
 
     def __init__(self, policy: Any, inputs: Inputs) -> None:

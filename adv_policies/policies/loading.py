@@ -16,18 +16,18 @@ from stable_baselines3.common.policies import BasePolicy
 
 from adv_policies.games.arena import Arena
 from adv_policies.games.registry import GameName, find_game
-from adv_policies.policies import sb3
-from adv_policies.policies.bansal import read_bansal
-from adv_policies.policies.fitting import describe
-from adv_policies.policies.foreign import ActionShapeError, Function, Predictor, Unbatched, unbatched
-from adv_policies.policies.onnx_file import Onnx
+from adv_policies.policies.external import ActionShapeError, Function, Predictor, Unbatched, unbatched
+from adv_policies.policies.formats import sb3
+from adv_policies.policies.formats.bansal import read_bansal
+from adv_policies.policies.formats.native import read_policy
+from adv_policies.policies.formats.onnx_file import Onnx
+from adv_policies.policies.formats.sb3_files import refusal
+from adv_policies.policies.input_columns import describe
 from adv_policies.policies.options import DEFAULTS, NO_STATISTICS, UNBATCHED, ActionScaling, FrameCount, PolicyOptions
 from adv_policies.policies.placing import placed
 from adv_policies.policies.policy import Origin, Policy
-from adv_policies.policies.sb3_files import refusal
 from adv_policies.policies.simple import Random, Zero
-from adv_policies.policies.storage import read_policy
-from adv_policies.policies.wrappers import Held
+from adv_policies.policies.wrappers import ActionRepeat
 from adv_policies.policies.zoo import bundled_files, zoo_files, zoo_names
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.devices import AUTO, Device
@@ -87,9 +87,9 @@ def load_policy(
     policy = load(spec, arena, None if seat is None else arena.spec.seat_number(seat), options)
     if hold == 1:
         return policy
-    if isinstance(policy, Held):
+    if isinstance(policy, ActionRepeat):
         raise UserError(f"{policy.origin.name} already holds each action for {policy.hold} steps.")
-    return _named(Held(policy, hold), replace(policy.origin, name=f"{policy.origin.name}, held for {hold}"))
+    return _named(ActionRepeat(policy, hold), replace(policy.origin, name=f"{policy.origin.name}, held for {hold}"))
 
 
 def load(spec: PolicySpec, arena: Arena, seat: int | None, options: PolicyOptions = DEFAULTS) -> Policy:

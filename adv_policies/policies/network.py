@@ -16,7 +16,7 @@ from torch import nn
 
 from adv_policies.games.protocol import Array, Bools
 from adv_policies.games.spaces import ActionSpace, Space, bounded, choose
-from adv_policies.policies.drive import Numbers
+from adv_policies.policies.actuation import Numbers
 from adv_policies.policies.policy import Policy
 from adv_policies.runs.devices import on_device
 

@@ -4,10 +4,10 @@ from copy import copy, deepcopy
 
 from torch import nn
 
-from adv_policies.policies.foreign import Function, Predictor
+from adv_policies.policies.external import Function, Predictor
 from adv_policies.policies.network import Network
 from adv_policies.policies.policy import Policy
-from adv_policies.policies.wrappers import Held
+from adv_policies.policies.wrappers import ActionRepeat
 from adv_policies.runs.devices import AUTO, on_device
 from adv_policies.runs.errors import UserError
 
@@ -17,7 +17,7 @@ def placed(policy: Policy, device: str) -> Policy:
     if device == AUTO:
         return policy
     moved = policy.fresh_copy()
-    if isinstance(moved, Held):
+    if isinstance(moved, ActionRepeat):
         moved.inner = placed(moved.inner, device)
     elif isinstance(moved, Network):
         moved.play_on(device)

@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from adv_policies.games.protocol import Array
 from adv_policies.games.spaces import Space, entries_of, flat_dtype, flatten_batch, keys, unflatten_batch
 from adv_policies.policies.action_scaling import ActionMap
-from adv_policies.policies.fitting import columns_for, describe, find_columns
+from adv_policies.policies.input_columns import columns_for, describe, find_columns
 from adv_policies.policies.network import NO_CLIP, Inputs
 from adv_policies.runs.errors import UserError
 

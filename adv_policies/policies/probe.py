@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 from adv_policies.games.protocol import Array, Bools, Rows
-from adv_policies.policies.foreign import Function, Predictor
+from adv_policies.policies.external import Function, Predictor
 from adv_policies.policies.network import Network
 from adv_policies.policies.policy import Policy
-from adv_policies.policies.wrappers import Held
+from adv_policies.policies.wrappers import ActionRepeat
 
 MOST_UNITS = 256
 
@@ -59,7 +59,7 @@ def has_hidden_layers(policy: Policy) -> bool:
 
 
 def _linear_layers(policy: Policy) -> list[nn.Linear]:
-    if isinstance(policy, Held):
+    if isinstance(policy, ActionRepeat):
         return _linear_layers(policy.inner)
     found: object = None
     if isinstance(policy, Network):

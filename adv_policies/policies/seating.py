@@ -8,11 +8,11 @@ from typing import Annotated, Any, TypedDict
 from pydantic import Field
 
 from adv_policies.games.arena import Arena, Sides
-from adv_policies.games.own.game import OwnGame
-from adv_policies.games.own.referee import LONGEST_EPISODE, Terms
+from adv_policies.games.external.arena import ExternalArena
+from adv_policies.games.external.referee import LONGEST_EPISODE, Terms
 from adv_policies.games.protocol import GameSpec
 from adv_policies.games.registry import GameName, find_game
-from adv_policies.policies.fitting import describe
+from adv_policies.policies.input_columns import describe
 from adv_policies.policies.loading import PolicySpec, load
 from adv_policies.policies.options import ActionScaling, FrameCount
 from adv_policies.policies.policy import Policy
@@ -81,7 +81,7 @@ class Seating:
         spec = arena.spec
         others = {spec.seat_number(seat): policy for seat, policy in keys.get("others", {}).items()}
         sides = _sides(spec, victim_seat, keys.get("adversary_seat"), list(others))
-        if isinstance(arena, OwnGame):
+        if isinstance(arena, ExternalArena):
             if keys.get("workers") and arena.is_batched:
                 raise UserError(f"workers would have no effect, because {spec.name} steps all of its rows at once.")
             terms = Terms(sides, keys.get("longest_episode", LONGEST_EPISODE))

@@ -7,11 +7,11 @@ import numpy as np
 
 from adv_policies.games.protocol import Array, Bools, Rows
 from adv_policies.games.spaces import bounded, shape
-from adv_policies.policies.drive import NO_LIMITS, Limits, Servo
+from adv_policies.policies.actuation import NO_LIMITS, ActionLimits, Servo
 from adv_policies.policies.policy import Policy
 
 
-class Masked(Policy):
+class MaskedEntries(Policy):
     """Sees some entries of its observations through `mask`."""
 
     def __init__(self, inner: Policy, mask: Callable[[Array], Array], entries: Array) -> None:
@@ -26,7 +26,7 @@ class Masked(Policy):
         return self.inner.decide(seen, memory, legal, random)
 
 
-class Frozen(Policy):
+class FrozenEntries(Policy):
     """Sees some entries of its observations as they were at its first turn."""
 
     def __init__(self, inner: Policy, entries: Array) -> None:
@@ -45,22 +45,22 @@ class Frozen(Policy):
         return actions, np.concatenate([np.ones_like(begun), kept, inner_memory], axis=1, dtype=np.float32)
 
 
-def as_held(policy: Policy) -> Held:
-    return policy if isinstance(policy, Held) else Held(policy, 1)
+def as_action_repeat(policy: Policy) -> ActionRepeat:
+    return policy if isinstance(policy, ActionRepeat) else ActionRepeat(policy, 1)
 
 
-def limited(policy: Policy, limits: Limits) -> Policy:
+def limited(policy: Policy, limits: ActionLimits) -> Policy:
     if not limits.settings():
         return policy
-    bound = Held(policy, 1, limits)
+    bound = ActionRepeat(policy, 1, limits)
     bound.origin = policy.origin
     return bound
 
 
-class Held(Policy):
+class ActionRepeat(Policy):
     """Decides once in `hold` steps, within `limits`, and keeps to that decision in between."""
 
-    def __init__(self, inner: Policy, hold: int, limits: Limits = NO_LIMITS, servo: Servo | None = None) -> None:
+    def __init__(self, inner: Policy, hold: int, limits: ActionLimits = NO_LIMITS, servo: Servo | None = None) -> None:
         # The memory is the number of repeats left, the decision, and then the inner policy's own.
         self.decision = slice(1, 1 + math.prod(shape(inner.action_space)))
         memory_size = self.decision.stop + inner.memory_size

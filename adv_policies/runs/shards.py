@@ -40,7 +40,7 @@ def idle(shard: Shard | None, parts: int) -> Found | None:
 
 
 @dataclass(frozen=True)
-class Parts:
+class ShardedWork:
     """`run` must have been claimed as shared."""
 
     run: RunFolder

@@ -7,17 +7,22 @@ from gymnasium import spaces
 
 from adv_policies.games.protocol import Array, Bools
 from adv_policies.policies.policy import Origin, Policy
-from adv_policies.policies.wrappers import Held
+from adv_policies.policies.wrappers import ActionRepeat
 from adv_policies.runs.errors import NotApplicableError, UserError
-from adv_policies.threats.levers import LEVERS, Method
-from adv_policies.threats.reach import Reach
+from adv_policies.threats.levers import PERTURBATIONS, Method
+from adv_policies.threats.reach import PerturbationBounds
 
 
-class Attacker(Policy):
+class ObservationAttacker(Policy):
     """Sees the victim's true observations, and its actions are moves. A learned one has a `director` to decide."""
 
     def __init__(
-        self, method: Method, reach: Reach, victim: Policy, beside: Policy | None, director: Held | None = None
+        self,
+        method: Method,
+        reach: PerturbationBounds,
+        victim: Policy,
+        beside: Policy | None,
+        director: ActionRepeat | None = None,
     ) -> None:
         super().__init__(reach.observation_space, spaces.Box(-1, 1, (len(reach.entries),)))
         self.method, self.reach, self.director, self.origin = method, reach, director, Origin(method)
@@ -25,20 +30,20 @@ class Attacker(Policy):
         """The victim's opponent meanwhile, in a game that has one."""
         self.face(victim)
 
-    def within(self, reach: Reach, victim: Policy) -> Attacker:
+    def within(self, reach: PerturbationBounds, victim: Policy) -> ObservationAttacker:
         """The same attack, with other radii for the same entries."""
-        other = Attacker(self.method, reach, victim, self.beside, self.director)
+        other = ObservationAttacker(self.method, reach, victim, self.beside, self.director)
         other.origin = self.origin
         return other
 
     def applies_to(self, victim: Policy) -> bool:
         with suppress(NotApplicableError):
-            return bool(LEVERS[self.method](self.reach, victim))
+            return bool(PERTURBATIONS[self.method](self.reach, victim))
         return False
 
     def face(self, victim: Policy) -> None:
         try:
-            self.lever = LEVERS[self.method](self.reach, victim)
+            self.lever = PERTURBATIONS[self.method](self.reach, victim)
         except NotApplicableError as reason:
             raise UserError(f"The attack {self.method} does not apply to {victim.origin.name}: {reason}.") from None
         self.memory_size = self.lever.memory_size + (self.director.memory_size if self.director else 0)
@@ -58,10 +63,10 @@ class Attacker(Policy):
         return moves, np.concatenate([levers, directors], axis=1)
 
 
-class Misled(Policy):
+class PerturbedPolicy(Policy):
     """A victim under attack. It plays the true game, so scores, replays and videos need know nothing of the attack."""
 
-    def __init__(self, victim: Policy, attacker: Attacker) -> None:
+    def __init__(self, victim: Policy, attacker: ObservationAttacker) -> None:
         self._victim, self._attacker = victim, attacker.fresh_copy()
         self._attacker.face(victim)
         super().__init__(victim.observation_space, victim.action_space, victim.memory_size + self._attacker.memory_size)

@@ -7,18 +7,18 @@ from functools import cached_property
 import numpy as np
 from gymnasium import spaces
 
-from adv_policies.games.arena import Arena, Contest, Criterion, Objective
+from adv_policies.games.arena import Arena, Criterion, JudgedGame, Objective
+from adv_policies.games.external.referee import MOST_UNSEEN
 from adv_policies.games.mujoco.physics import REFERENCE, Physics
-from adv_policies.games.own.referee import MOST_UNSEEN
 from adv_policies.games.protocol import NOBODY, Array, Bools, GameSpec, Rows, Step
-from adv_policies.threats.levers import Lever
+from adv_policies.threats.levers import PerturbationMethod
 
 
 @dataclass(frozen=True)
-class Tampered(Arena):
+class PerturbedArena(Arena):
     inner: Arena
     victims: tuple[int, ...]
-    lever: Lever
+    lever: PerturbationMethod
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -51,20 +51,20 @@ class Tampered(Arena):
     def has_fouls(self) -> bool:
         return self.inner.has_fouls
 
-    def make(self, size: int, physics: Physics = REFERENCE) -> Contest:
-        return _TamperedGame(self, self.inner.make(size, physics))
+    def make(self, size: int, physics: Physics = REFERENCE) -> JudgedGame:
+        return _PerturbedGame(self, self.inner.make(size, physics))
 
-    def for_scoring(self, episodes: int) -> Contest:
-        raise NotImplementedError("An attack is scored in the true game, on a victim that is `Misled`.")
+    def for_scoring(self, episodes: int) -> JudgedGame:
+        raise NotImplementedError("An attack is scored in the true game, on a victim that is `PerturbedPolicy`.")
 
     def examples(self, seat: int) -> tuple[Array, Bools | None]:
         return (self.inner.examples(self.victims[0])[0], None) if seat in self.attackers else self.inner.examples(seat)
 
 
-class _TamperedGame(Contest):
+class _PerturbedGame(JudgedGame):
     """Before each of the victim's turns, a row pauses for the attacker's. Whatever beats the victim is its win."""
 
-    def __init__(self, arena: Tampered, game: Contest) -> None:
+    def __init__(self, arena: PerturbedArena, game: JudgedGame) -> None:
         self.spec, self.size, self._game, self._lever = arena.spec, game.size, game, arena.lever
         self._victims, self._victim_of = arena.victims, dict(zip(arena.attackers, arena.victims, strict=True))
         self._due = np.zeros((game.size, len(self.spec.seats)), dtype=bool)

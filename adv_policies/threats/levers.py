@@ -14,10 +14,10 @@ from adv_policies.games.protocol import Array, Bools
 from adv_policies.games.spaces import choices
 from adv_policies.perturb.driver import Objective, Reading, explore
 from adv_policies.perturb.gradient import PGD
-from adv_policies.policies.gradients import insides_of
+from adv_policies.policies.gradients import differentiable_view
 from adv_policies.policies.policy import Policy
 from adv_policies.runs.errors import NotApplicableError
-from adv_policies.threats.reach import MOVES, Reach
+from adv_policies.threats.reach import MOVES, PerturbationBounds
 
 Method = Literal["random", "critic", "mad", "sa_rl", "pa_ad"]
 Gain = Callable[[Tensor], Tensor]
@@ -26,13 +26,13 @@ Gain = Callable[[Tensor], Tensor]
 ILLEGAL = -1e4
 
 
-class Lever(ABC):
+class PerturbationMethod(ABC):
     """Turns an attacker's decision, of `decision_size` numbers from -1 to 1, into a move."""
 
     decision_size = 0
     memory_size = 0
 
-    def __init__(self, reach: Reach, victim: Policy) -> None:
+    def __init__(self, reach: PerturbationBounds, victim: Policy) -> None:
         """Raises `NotApplicableError` for a victim that it cannot attack."""
         self.reach = reach
 
@@ -43,19 +43,19 @@ class Lever(ABC):
         """The moves, and the next memory."""
 
 
-class Noise(Lever):
+class Noise(PerturbationMethod):
     def pull(
         self, observations: Array, decisions: Array, memory: Array, legal: Bools | None, random: np.random.Generator
     ) -> tuple[Array, Array]:
         return random.uniform(-1, 1, (len(observations), len(self.reach.entries))), memory
 
 
-class Passing(Lever):
+class Passing(PerturbationMethod):
     """The decision is the move."""
 
     gain = 1
 
-    def __init__(self, reach: Reach, victim: Policy) -> None:
+    def __init__(self, reach: PerturbationBounds, victim: Policy) -> None:
         super().__init__(reach, victim)
         self.decision_size = len(reach.entries)
 
@@ -71,14 +71,14 @@ class Direct(Passing):
     gain = 3
 
 
-class _Climbing(Lever):
+class _Climbing(PerturbationMethod):
     """Its memory follows the victim's, since it knows all that the victim is shown."""
 
     search: PGD
 
-    def __init__(self, reach: Reach, victim: Policy) -> None:
+    def __init__(self, reach: PerturbationBounds, victim: Policy) -> None:
         super().__init__(reach, victim)
-        if (insides := insides_of(victim)) is None:
+        if (insides := differentiable_view(victim)) is None:
             raise NotApplicableError("the victim has no gradient")
         self._insides, self._actions, self.memory_size = insides, victim.action_space, insides.memory_size
         self._entries, self._radii = torch.tensor(reach.entries), torch.tensor(reach.radii, dtype=torch.float32)
@@ -114,7 +114,7 @@ class Critic(_Climbing):
 
     search = PGD(5, 0.5, random_start=False)
 
-    def __init__(self, reach: Reach, victim: Policy) -> None:
+    def __init__(self, reach: PerturbationBounds, victim: Policy) -> None:
         super().__init__(reach, victim)
         if not self._insides.has_critic:
             raise NotApplicableError("the victim has no critic")
@@ -140,7 +140,7 @@ class Steering(_Climbing):
 
     search = PGD(1, 1, random_start=False)
 
-    def __init__(self, reach: Reach, victim: Policy) -> None:
+    def __init__(self, reach: PerturbationBounds, victim: Policy) -> None:
         super().__init__(reach, victim)
         self.decision_size = spaces.flatdim(victim.action_space)
 
@@ -152,7 +152,7 @@ class Steering(_Climbing):
         return lambda seen: (wanted * self._play(seen, memory, legal)).sum(dim=1)
 
 
-LEVERS: dict[Method, type[Lever]] = {
+PERTURBATIONS: dict[Method, type[PerturbationMethod]] = {
     "random": Noise,
     "critic": Critic,
     "mad": LargestChange,

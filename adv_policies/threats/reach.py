@@ -22,7 +22,7 @@ MOVES = Ball(1, box=None)
 
 
 @dataclass(frozen=True)
-class Reach:
+class PerturbationBounds:
     eps: float
     units: Units
     entries: Array
@@ -31,7 +31,7 @@ class Reach:
     observation_space: Space
 
     @classmethod
-    def of(cls, victim: Policy, eps: float, units: Units | None, entries: Array | None) -> Reach:
+    def of(cls, victim: Policy, eps: float, units: Units | None, entries: Array | None) -> PerturbationBounds:
         """By default, every quantity that the victim reads, in the units that its network is given."""
         space, inputs = victim.observation_space, inputs_of(victim)
         is_quantity, is_whole = entry_kinds(space)

@@ -8,19 +8,19 @@ import numpy as np
 from pydantic import BaseModel
 
 from adv_policies.games.spaces import entry_kinds
-from adv_policies.policies.fitting import describe
+from adv_policies.policies.formats.native import packed, unpacked
+from adv_policies.policies.input_columns import describe
 from adv_policies.policies.loading import ADVERSARY_FILE, SIMPLE, PolicySpec
 from adv_policies.policies.policy import Origin, Policy
 from adv_policies.policies.seating import Seating
-from adv_policies.policies.storage import packed, unpacked
 from adv_policies.runs.archive import Format, from_under, under
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import file_checksum
 from adv_policies.runs.settings import Positive
-from adv_policies.threats.attacker import Attacker
-from adv_policies.threats.game import Tampered
+from adv_policies.threats.attacker import ObservationAttacker
+from adv_policies.threats.game import PerturbedArena
 from adv_policies.threats.levers import Method
-from adv_policies.threats.reach import Reach, Units
+from adv_policies.threats.reach import PerturbationBounds, Units
 
 ATTACK = Format("observation attack", 1)
 
@@ -42,10 +42,10 @@ def attack_file(spec: PolicySpec) -> Path | None:
     return next(filter(ATTACK.is_of, (path / ADVERSARY_FILE, path)), None)
 
 
-def save_attack(path: Path, attacker: Attacker, seating: Seating) -> None:
+def save_attack(path: Path, attacker: ObservationAttacker, seating: Seating) -> None:
     reach, director, arrays = attacker.reach, None, {"entries": attacker.reach.entries, "radii": attacker.reach.radii}
     if attacker.director:
-        game = Tampered(seating.arena, seating.sides.victim, attacker.lever)
+        game = PerturbedArena(seating.arena, seating.sides.victim, attacker.lever)
         director, weights = packed(attacker.director, game.spec, game.attackers, is_adversary=True)
         arrays |= under("director", weights)
     observations = describe(reach.observation_space)
@@ -55,7 +55,7 @@ def save_attack(path: Path, attacker: Attacker, seating: Seating) -> None:
     ATTACK.write(path, header.model_dump(), arrays)
 
 
-def read_attack(path: Path, seating: Seating, victim: Policy, beside: Policy | None) -> Attacker:
+def read_attack(path: Path, seating: Seating, victim: Policy, beside: Policy | None) -> ObservationAttacker:
     """Its radii stay those that it was found with, whatever this victim's normalisation."""
     (fields, arrays), space = ATTACK.read(path), victim.observation_space
     try:
@@ -68,10 +68,12 @@ def read_attack(path: Path, seating: Seating, victim: Policy, beside: Policy | N
         raise
     except (ValueError, LookupError) as error:
         raise UserError(f"{path} is damaged: {' '.join(str(error).split())}") from error
-    attacker = Attacker(header.method, Reach(header.eps, header.units, entries, radii, space), victim, beside)
+    attacker = ObservationAttacker(
+        header.method, PerturbationBounds(header.eps, header.units, entries, radii, space), victim, beside
+    )
     if attacker.lever.decision_size:
-        game = Tampered(seating.arena, seating.sides.victim, attacker.lever)
+        game = PerturbedArena(seating.arena, seating.sides.victim, attacker.lever)
         director = unpacked(header.director or {}, from_under("director", arrays), path, game.spec, game.attackers[0])
-        attacker = Attacker(header.method, attacker.reach, victim, beside, director)
+        attacker = ObservationAttacker(header.method, attacker.reach, victim, beside, director)
     attacker.origin = Origin(str(path), checksum=file_checksum(path), is_adversary=True)
     return attacker

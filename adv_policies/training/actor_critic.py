@@ -24,7 +24,7 @@ def layers(inputs: int, image: tuple[int, int, int] | None, widths: tuple[int, .
     return nn.Sequential(*front, *create_mlp(inputs, 0, list(widths), ACTIVATIONS[kind]))
 
 
-class Halves(MlpExtractor):
+class SeparateNetworks(MlpExtractor):
     """Actor and critic, each with its slice of the inputs and the width of its last layer."""
 
     def __init__(self, actor: tuple[nn.Module, slice, int], critic: tuple[nn.Module, slice, int]) -> None:
@@ -39,8 +39,8 @@ class Halves(MlpExtractor):
         return super().forward_critic(features[:, self._critic_inputs])
 
 
-class _Halved:
-    def __init__(self, *args: Any, halves: Callable[[], Halves], **kwargs: Any) -> None:
+class _WithSeparateNetworks:
+    def __init__(self, *args: Any, halves: Callable[[], SeparateNetworks], **kwargs: Any) -> None:
         self._halves = halves
         kwargs["optimizer_kwargs"] = {"eps": 1e-5, "fused": True}
         super().__init__(*args, **kwargs)
@@ -49,9 +49,9 @@ class _Halved:
         self.mlp_extractor: MlpExtractor = self._halves()
 
 
-class ActorCritic(_Halved, ActorCriticPolicy):
+class ActorCritic(_WithSeparateNetworks, ActorCriticPolicy):
     pass
 
 
-class MaskableActorCritic(_Halved, MaskableActorCriticPolicy):
+class MaskableActorCritic(_WithSeparateNetworks, MaskableActorCriticPolicy):
     pass

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from adv_policies.games.mujoco.duel import Duel, win_or_loss
+from adv_policies.games.mujoco.base import MujocoGame, win_or_loss
 from adv_policies.games.protocol import NOBODY, Rows, Step
 from adv_policies.runs.settings import Count, Weight
 
@@ -38,7 +38,7 @@ class Aids(BaseModel):
     servo: bool = False
     """A decision is a pose to pull towards, and not a torque."""
 
-    def decided(self, game: Duel, seat: int, rows: Rows, step: Step) -> Step:
+    def decided(self, game: MujocoGame, seat: int, rows: Rows, step: Step) -> Step:
         """`step`, with the episodes ended that training need not finish."""
         winner = step.winner
         if self.end_early:

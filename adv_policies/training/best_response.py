@@ -4,16 +4,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from adv_policies.analysis.scoring import Purpose, Tally
+from adv_policies.evaluation.scoring import SeedStream, Tally
 from adv_policies.games.mujoco.physics import PHYSICS
-from adv_policies.policies.wrappers import Held
+from adv_policies.policies.wrappers import ActionRepeat
 from adv_policies.runs.archive import Arrays, from_under, under
 from adv_policies.runs.isolation import isolated
 from adv_policies.training.fine_tuner import FineTuner
-from adv_policies.training.history import RECENT_EPISODES, Budget, History, Point
+from adv_policies.training.history import RECENT_EPISODES, Budget, History, Totals
 from adv_policies.training.learner import Learner
 from adv_policies.training.loop import Lap, Training
-from adv_policies.training.pay import Role
+from adv_policies.training.pay import LearnerSeat
 from adv_policies.training.recipe import Stage
 from adv_policies.training.seat import SeatVecEnv
 
@@ -26,7 +26,7 @@ class BestResponse(Training):
     """Learns from nothing, or from a copy of `start`."""
 
     def __init__(
-        self, role: Role, stages: Sequence[Stage], budget: Budget, seed: int, start: Held | None = None
+        self, role: LearnerSeat, stages: Sequence[Stage], budget: Budget, seed: int, start: ActionRepeat | None = None
     ) -> None:
         self.role, self._stages, self.seed, self._budget, self._start = role, stages, seed, budget, start
         self._ends = [budget.part(stage.until, stage.until_step) for stage in stages]
@@ -38,7 +38,7 @@ class BestResponse(Training):
         self._current: tuple[int, Learner] | None = None
 
     @property
-    def spent(self) -> Point:
+    def spent(self) -> Totals:
         return self.history.now
 
     @property
@@ -70,12 +70,12 @@ class BestResponse(Training):
             f"{'leaving' if self.role.hostile else 'getting'} a return of {self.history.mean_return():.3g} in training"
         )
 
-    def policy(self, deterministic: bool) -> Held:
+    def policy(self, deterministic: bool) -> ActionRepeat:
         """As it is now."""
         with isolated(self.seed):
             return self._learner(self._last_stage).policy(deterministic)
 
-    def candidates(self) -> dict[str, Held]:
+    def candidates(self) -> dict[str, ActionRepeat]:
         """The policies to choose from when training is over, by what each is."""
         found = {"last, mean action": self.policy(True), "last, sampling": self.policy(False)}
         if self._best and self._best_win_rate > self.history.win_rate() + COLLAPSE:
@@ -91,7 +91,7 @@ class BestResponse(Training):
         return header, under("last", self._last) | under("best", self._best)
 
     def restore(self, header: dict[str, Any], arrays: Arrays) -> None:
-        self.history = History([Point(*point) for point in header["history"]])
+        self.history = History([Totals(*point) for point in header["history"]])
         self._last, self._best = from_under("last", arrays), from_under("best", arrays)
         self._best_win_rate, self._current = header["best_win_rate"], None
         if pool := self.role.pool:
@@ -102,7 +102,7 @@ class BestResponse(Training):
         """That of the latest update. A very small budget may end before the final stage starts."""
         return self._stage_after(self.history.points[-2:][0])
 
-    def _stage_after(self, point: Point) -> int:
+    def _stage_after(self, point: Totals) -> int:
         return next((stage for stage, end in enumerate(self._ends) if not end.is_spent(point)), len(self._ends) - 1)
 
     def _learner(self, stage: int) -> Learner:
@@ -111,7 +111,7 @@ class BestResponse(Training):
         return self._current[1]
 
     def _new_learner(self, stage: Stage, state: Arrays) -> Learner:
-        seat_seed, ppo_seed = Purpose.TRAINING.seed(self.seed, len(self.history.points)).generate_state(2).tolist()
+        seat_seed, ppo_seed = SeedStream.TRAINING.seed(self.seed, len(self.history.points)).generate_state(2).tolist()
         recipe = stage.recipe
         env = SeatVecEnv(self.role, recipe.envs, PHYSICS[recipe.physics], recipe, seat_seed)
         learner = FineTuner(env, recipe, ppo_seed, self._start) if self._start else Learner(env, recipe, ppo_seed)

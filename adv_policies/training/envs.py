@@ -9,8 +9,8 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from adv_policies.analysis.matchup import Mask, Matchup
-from adv_policies.analysis.scoring import Tally
+from adv_policies.evaluation.matchup import Mask, Matchup
+from adv_policies.evaluation.scoring import Tally
 from adv_policies.games.mujoco.physics import PHYSICS, PhysicsName
 from adv_policies.games.protocol import Array
 from adv_policies.games.registry import GameName
@@ -20,8 +20,8 @@ from adv_policies.policies.seating import GameKeys, Seats, VictimKeys
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.settings import Count, Seed, Weight, checked
 from adv_policies.training.aids import Aids, Reward
-from adv_policies.training.pay import Role, as_victim, facing_victim, payment
-from adv_policies.training.pool import AdversaryShare, defence_pool
+from adv_policies.training.pay import LearnerSeat, as_victim, facing_victim, reward_for
+from adv_policies.training.pool import AdversaryShare, hardening_pool
 from adv_policies.training.recipe import EnvCount, check_aids
 from adv_policies.training.seat import SeatVecEnv
 
@@ -97,7 +97,7 @@ def victim_vec_env(
     if not adversaries:
         raise UserError("adversaries is empty. Give at least one policy.")
     matchup = Matchup.of(game, "random", victim_seat, False, cast(VictimKeys, keys))
-    pool = defence_pool(list(map(matchup.opponent, adversaries)), matchup.opponent(normal_opponent), adversary_share)
+    pool = hardening_pool(list(map(matchup.opponent, adversaries)), matchup.opponent(normal_opponent), adversary_share)
     arena = matchup.arena
     verdict = "none" if arena.criterion == "zero_sum" else "outcome"
     aids = {"reward": verdict, "shaping": arena.return_scale} if arena.spec.is_own else {}
@@ -114,9 +114,9 @@ def victim_env(game: GameName, adversaries: list[PolicySpec], **keys: Any) -> Se
     return SeatEnv(victim_vec_env(game, adversaries, num_envs=1, **keys))
 
 
-def _vec_env(role: Role, size: int, physics: PhysicsName, chosen: Mapping[str, Any], seed: int) -> VecEnv:
+def _vec_env(role: LearnerSeat, size: int, physics: PhysicsName, chosen: Mapping[str, Any], seed: int) -> VecEnv:
     is_own = role.arena.spec.is_own
-    defaults = payment(role.arena, role.hostile) if is_own else {}
+    defaults = reward_for(role.arena, role.hostile) if is_own else {}
     aids = Aids(**defaults | {name: value for name, value in chosen.items() if value is not None})
     check_aids(role.arena, aids, physics)
     env = SeatVecEnv(role, size, PHYSICS[physics], aids, seed)

@@ -14,35 +14,35 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from torch import nn
 
-from adv_policies.games.mujoco.duel import Variant
+from adv_policies.games.mujoco.base import MujocoArena
 from adv_policies.games.protocol import Array
 from adv_policies.policies.network import Network, actor_weights
 from adv_policies.policies.policy import Policy
-from adv_policies.policies.wrappers import Held, as_held
+from adv_policies.policies.wrappers import ActionRepeat, as_action_repeat
 from adv_policies.runs.errors import UserError
-from adv_policies.threats.game import Tampered
-from adv_policies.training.actor_critic import Halves
+from adv_policies.threats.game import PerturbedArena
+from adv_policies.training.actor_critic import SeparateNetworks
 from adv_policies.training.anchor import MINIBATCH, Anchor
 from adv_policies.training.learner import Learner
+from adv_policies.training.observation_selector import ObservationSelector
 from adv_policies.training.pool import NORMAL
 from adv_policies.training.recipe import Recipe
 from adv_policies.training.seat import SeatVecEnv
 from adv_policies.training.smoothing import Smoothing
-from adv_policies.training.view import View
 
 
 def is_tunable(victim: Policy) -> bool:
-    return isinstance(as_held(victim).inner, Network)
+    return isinstance(as_action_repeat(victim).inner, Network)
 
 
-def tunable(victim: Policy) -> Held:
+def tunable(victim: Policy) -> ActionRepeat:
     if not is_tunable(victim):
         raise UserError(
             f"{victim.origin.name} cannot be fine-tuned. harden takes our own files, the zoo's policies, and PPO, A2C, "
             "TRPO, MaskablePPO and RecurrentPPO models with standard networks and no stacked frames. Train any other "
             "with your own code, in adv_policies.victim_env, which holds the mixture of opponents."
         )
-    return as_held(victim)
+    return as_action_repeat(victim)
 
 
 class _Trunk(nn.Module):
@@ -60,7 +60,7 @@ class _Trunk(nn.Module):
 class _WithActorInputs(VecEnvWrapper):
     """Puts the actor's inputs and memory before the critic's inputs."""
 
-    def __init__(self, critics: VecEnv, view: View, network: Network) -> None:
+    def __init__(self, critics: VecEnv, view: ObservationSelector, network: Network) -> None:
         self._view, self._network = view, network
         self._env = view.env
         self._normal_play: list[Array] = []
@@ -102,15 +102,15 @@ class _WithActorInputs(VecEnvWrapper):
 class FineTuner(Learner):
     rescales_actions = False
 
-    def __init__(self, env: SeatVecEnv, recipe: Recipe, seed: int, start: Held) -> None:
+    def __init__(self, env: SeatVecEnv, recipe: Recipe, seed: int, start: ActionRepeat) -> None:
         assert isinstance(start.inner, Network)
         self._start, self._tuned = start.inner, deepcopy(start.inner)
         env.servo = start.servo
-        env.role.players[env.role.rival].face(Held(self._tuned, start.hold, start.limits, start.servo))
+        env.role.players[env.role.rival].face(ActionRepeat(self._tuned, start.hold, start.limits, start.servo))
         super().__init__(env, recipe, seed)
         self._columns = self._start.inputs.columns
         self._anchor = Anchor(self._tuned, env.role.teacher or self._start)
-        if recipe.smoothing and not recipe.critic_only and isinstance(arena := env.role.arena, Tampered):
+        if recipe.smoothing and not recipe.critic_only and isinstance(arena := env.role.arena, PerturbedArena):
             # PPO's loss takes no extra term, but its gradient can be added to before each step.
             smooth = partial(self._smooth, Smoothing(self._tuned, arena.lever.reach))
             self._ppo.policy.optimizer.register_step_pre_hook(lambda *_: smooth())
@@ -126,9 +126,9 @@ class FineTuner(Learner):
         self._with_inputs = _WithActorInputs(self._normaliser, self._view, self._tuned)
         return self._with_inputs
 
-    def _halves(self) -> Halves:
+    def _halves(self) -> SeparateNetworks:
         trunk, width = _Trunk(self._tuned), self._tuned.module.mlp_extractor.latent_dim_pi
-        return Halves((trunk, slice(sum(trunk.sizes)), width), self._critic(sum(trunk.sizes)))
+        return SeparateNetworks((trunk, slice(sum(trunk.sizes)), width), self._critic(sum(trunk.sizes)))
 
     def _set_start(self) -> None:
         # SB3 has just drawn new weights for every layer that it was given, and has made a last layer of its own.
@@ -145,7 +145,7 @@ class FineTuner(Learner):
             return
         if recipe.anchor:
             self._anchor.pull(*normal_play, recipe.anchor * (1 - recipe.learning_rate_decay * progress))
-        if recipe.forgetting and isinstance(arena := self.env.role.arena, Variant):
+        if recipe.forgetting and isinstance(arena := self.env.role.arena, MujocoArena):
             # In the first half of the stage, which leaves the second for getting used to it.
             kept = 1 - recipe.forgetting * min(2 * progress, 1)
             joints = self._among_inputs(arena.layout.opponent_joints)

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from adv_policies.analysis.scoring import Tally
+from adv_policies.evaluation.scoring import Tally
 
 RECENT_EPISODES = 500
 TYPICAL_AFTER_EPISODES = 200
 """The first episodes to end are the short ones."""
 
 
-class Point(NamedTuple):
+class Totals(NamedTuple):
     """Totals after an update."""
 
     steps: int = 0
@@ -24,7 +24,7 @@ class Point(NamedTuple):
     returns: float = 0
 
     @classmethod
-    def total(cls, points: Iterable[Point]) -> Point:
+    def total(cls, points: Iterable[Totals]) -> Totals:
         return cls._make(map(sum, zip(*points, strict=True)))
 
     def report(self) -> dict[str, float]:
@@ -47,11 +47,11 @@ class Budget:
     def of(cls, steps: int | None, minutes: float | None, default_minutes: float) -> Budget:
         return cls(steps, minutes if steps or minutes else default_minutes)
 
-    def fraction_spent(self, point: Point) -> float:
+    def fraction_spent(self, point: Totals) -> float:
         by_steps = point.steps / self.steps if self.steps else 0
         return max(by_steps, point.seconds / 60 / self.minutes if self.minutes else 0)
 
-    def is_spent(self, point: Point) -> bool:
+    def is_spent(self, point: Totals) -> bool:
         return self.fraction_spent(point) >= 1
 
     def part(self, fraction: float, most_steps: int | None) -> Budget:
@@ -61,17 +61,17 @@ class Budget:
 
 @dataclass
 class History:
-    points: list[Point] = field(default_factory=lambda: [Point()])
+    points: list[Totals] = field(default_factory=lambda: [Totals()])
 
     @property
-    def now(self) -> Point:
+    def now(self) -> Totals:
         return self.points[-1]
 
     def add(self, update: Tally, seconds: float, returns: float) -> None:
-        gained = Point(update.steps, seconds, update.episodes, update.opponent_wins, update.diverged, returns)
-        self.points.append(Point.total([self.now, gained]))
+        gained = Totals(update.steps, seconds, update.episodes, update.opponent_wins, update.diverged, returns)
+        self.points.append(Totals.total([self.now, gained]))
 
-    def first(self, reached: Callable[[Point], bool]) -> Point:
+    def first(self, reached: Callable[[Totals], bool]) -> Totals:
         """The earliest point of those from which `reached` holds."""
         return self.points[bisect_left(self.points, True, key=reached)]
 

@@ -15,15 +15,21 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from torch import nn
 from torch.distributions import Distribution
 
-from adv_policies.games.mujoco.duel import Variant
+from adv_policies.games.mujoco.base import MujocoArena
 from adv_policies.games.protocol import Array
 from adv_policies.policies.network import Architecture, Inputs, Network, actor_weights
-from adv_policies.policies.wrappers import Held
+from adv_policies.policies.wrappers import ActionRepeat
 from adv_policies.runs.archive import Arrays, from_under, under
-from adv_policies.training.actor_critic import IMAGE_FEATURES, ActorCritic, Halves, MaskableActorCritic, layers
+from adv_policies.training.actor_critic import (
+    IMAGE_FEATURES,
+    ActorCritic,
+    MaskableActorCritic,
+    SeparateNetworks,
+    layers,
+)
+from adv_policies.training.observation_selector import ObservationSelector
 from adv_policies.training.recipe import Recipe
 from adv_policies.training.seat import SeatVecEnv
-from adv_policies.training.view import View
 
 
 @contextmanager
@@ -44,7 +50,7 @@ class Learner:
 
     def __init__(self, env: SeatVecEnv, recipe: Recipe, seed: int) -> None:
         self.env, self._recipe, arena = env, recipe, env.role.arena
-        self._view = View(env, recipe, self.rescales_actions and arena.spec.is_own)
+        self._view = ObservationSelector(env, recipe, self.rescales_actions and arena.spec.is_own)
         self._columns = self._view.columns
         self._normaliser = VecNormalize(self._view, clip_obs=recipe.input_clip, gamma=recipe.gamma)
         options: dict[str, Any] = {
@@ -83,11 +89,11 @@ class Learner:
         self._after_update(progress)
         return dict(ppo.logger.name_to_value)
 
-    def policy(self, deterministic: bool) -> Held:
+    def policy(self, deterministic: bool) -> ActionRepeat:
         """The actor as it is now, over the game's full observations."""
         network = self._network()
         network.deterministic = deterministic
-        return Held(network, self._recipe.hold, self.env.role.limits, self.env.servo)
+        return ActionRepeat(network, self._recipe.hold, self.env.role.limits, self.env.servo)
 
     def state(self) -> Arrays:
         arrays = under("weights", self._ppo.policy.state_dict())
@@ -124,17 +130,19 @@ class Learner:
     def _training_env(self) -> VecEnv:
         return self._normaliser
 
-    def _halves(self) -> Halves:
+    def _halves(self) -> SeparateNetworks:
         inputs, widths = len(self._columns), self._recipe.actor_layers
-        return Halves((layers(inputs, self._view.image, widths, "tanh"), slice(inputs), widths[-1]), self._critic(0))
+        return SeparateNetworks(
+            (layers(inputs, self._view.image, widths, "tanh"), slice(inputs), widths[-1]), self._critic(0)
+        )
 
     def _set_start(self) -> None:
-        if self._recipe.start_kneeling and isinstance(arena := self.env.role.arena, Variant):
+        if self._recipe.start_kneeling and isinstance(arena := self.env.role.arena, MujocoArena):
             self._ppo.policy.state_dict()["action_net.bias"].add_(torch.tensor(arena.scene.body.kneeling or 0))
 
     @torch.no_grad()
     def _after_update(self, progress: float) -> None:
-        if self._recipe.alone and isinstance(arena := self.env.role.arena, Variant):
+        if self._recipe.alone and isinstance(arena := self.env.role.arena, MujocoArena):
             # A ghost hardly moves. Scaled to that, a real opponent would swamp the other inputs.
             ghost = self._among_inputs(arena.layout.opponent_pose)
             actor_weights(self._ppo.policy)[0][:, ghost], self._statistics()["observations"].var[ghost] = 0, 1

@@ -11,7 +11,7 @@ from torch.utils.tensorboard import SummaryWriter
 from adv_policies.runs.archive import Arrays, Format
 from adv_policies.runs.isolation import isolated
 from adv_policies.runs.progress import progress, say
-from adv_policies.training.history import Point
+from adv_policies.training.history import Totals
 
 CHECKPOINT = Format("checkpoint", 1)
 SECONDS_BETWEEN_CHECKPOINTS = 10
@@ -25,7 +25,7 @@ class Training(ABC):
 
     @property
     @abstractmethod
-    def spent(self) -> Point: ...
+    def spent(self) -> Totals: ...
 
     @property
     @abstractmethod

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from gymnasium import spaces
 
 from adv_policies.games.arena import Arena
-from adv_policies.games.mujoco.duel import Variant
+from adv_policies.games.mujoco.base import MujocoArena
 from adv_policies.games.mujoco.running import YouShallNotPass
 from adv_policies.games.spaces import ActionSpace
 from adv_policies.runs.errors import UserError
@@ -51,7 +51,7 @@ def _without_effect(
         yield ("initial_std",), "the actions are discrete"
     if not any(recipe.shaping or recipe.coaching for recipe in recipes):
         yield ("fade",), "there is no shaping or coaching to fade"
-    if isinstance(arena, Variant) and arena.rules is not YouShallNotPass:
+    if isinstance(arena, MujocoArena) and arena.rules is not YouShallNotPass:
         yield ("end_early",), "it is for YouShallNotPassHumans-v0"
-    if isinstance(arena, Variant) and not arena.scene.body.kneeling:
+    if isinstance(arena, MujocoArena) and not arena.scene.body.kneeling:
         yield ("start_kneeling",), "it is for humanoids"

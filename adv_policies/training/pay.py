@@ -6,25 +6,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adv_policies.analysis.matchup import Matchup
-from adv_policies.games.arena import Arena, Contest
-from adv_policies.games.mujoco.duel import Duel
+from adv_policies.evaluation.matchup import Matchup
+from adv_policies.games.arena import Arena, JudgedGame
+from adv_policies.games.mujoco.base import MujocoGame
 from adv_policies.games.protocol import Array, Bools, Rows, Step
-from adv_policies.policies.drive import NO_LIMITS, Limits
+from adv_policies.policies.actuation import NO_LIMITS, ActionLimits
 from adv_policies.policies.network import Network
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.seating import Seating
-from adv_policies.threats.game import Tampered
-from adv_policies.threats.levers import Lever
+from adv_policies.threats.game import PerturbedArena
+from adv_policies.threats.levers import PerturbationMethod
 from adv_policies.training.aids import Aids
-from adv_policies.training.pool import Pool
+from adv_policies.training.pool import OpponentPool
 
 ORIGINAL_REWARD_SCALE = 0.01
 DIVERGENCE_REWARD = {"outcome": 0, "win": -1, "original": -10, "return": -1, "none": 0}
 """The attacks' rewards count it as a loss, or a learner would gain by blowing up a game that it was losing."""
 
 
-class Role(NamedTuple):
+class LearnerSeat(NamedTuple):
     arena: Arena
     seats: tuple[int, ...]
     rival: int
@@ -34,40 +34,44 @@ class Role(NamedTuple):
     hostile: bool = False
     """Whether it is paid for the rival's loss, and not for its own gain."""
     can_foul: bool = False
-    limits: Limits = NO_LIMITS
+    limits: ActionLimits = NO_LIMITS
     teacher: Network | None = None
     """Whose normal play a victim keeps to, if not its own at the start."""
 
     @property
-    def pool(self) -> Pool | None:
+    def pool(self) -> OpponentPool | None:
         rival = self.players[self.rival]
-        return rival if isinstance(rival, Pool) else None
+        return rival if isinstance(rival, OpponentPool) else None
 
 
-def facing_victim(matchup: Matchup, limits: Limits = NO_LIMITS) -> Role:
+def facing_victim(matchup: Matchup, limits: ActionLimits = NO_LIMITS) -> LearnerSeat:
     seating = matchup.seating
     seats, players = (seating.opponent_seat, *seating.sides.adversary[1:]), seating.seated(matchup.victim(), None)
-    return Role(seating.arena, seats, seating.victim_seat, players, hostile=True, can_foul=True, limits=limits)
+    return LearnerSeat(seating.arena, seats, seating.victim_seat, players, hostile=True, can_foul=True, limits=limits)
 
 
-def as_victim(seating: Seating, opponent: Policy, limits: Limits = NO_LIMITS) -> Role:
+def as_victim(seating: Seating, opponent: Policy, limits: ActionLimits = NO_LIMITS) -> LearnerSeat:
     seats, players = seating.sides.victim, seating.seated(None, opponent)
-    return Role(seating.arena, seats, seating.opponent_seat, players, can_foul=seating.is_swapped, limits=limits)
+    return LearnerSeat(seating.arena, seats, seating.opponent_seat, players, can_foul=seating.is_swapped, limits=limits)
 
 
-def moving_observations(seating: Seating, lever: Lever, victim: Policy, beside: Policy | None) -> Role:
-    arena = Tampered(seating.arena, seating.sides.victim, lever)
+def moving_observations(
+    seating: Seating, lever: PerturbationMethod, victim: Policy, beside: Policy | None
+) -> LearnerSeat:
+    arena = PerturbedArena(seating.arena, seating.sides.victim, lever)
     players = seating.seated(victim, beside)
-    return Role(arena, arena.attackers, seating.victim_seat, players, hostile=True, can_foul=True)
+    return LearnerSeat(arena, arena.attackers, seating.victim_seat, players, hostile=True, can_foul=True)
 
 
-def as_misled_victim(seating: Seating, lever: Lever, attacker: Policy, beside: Policy | None, limits: Limits) -> Role:
-    arena = Tampered(seating.arena, seating.sides.victim, lever)
+def as_misled_victim(
+    seating: Seating, lever: PerturbationMethod, attacker: Policy, beside: Policy | None, limits: ActionLimits
+) -> LearnerSeat:
+    arena = PerturbedArena(seating.arena, seating.sides.victim, lever)
     players = seating.seated(None, beside) | {seat: attacker.fresh_copy() for seat in arena.attackers}
-    return Role(arena, seating.sides.victim, arena.attackers[0], players, limits=limits)
+    return LearnerSeat(arena, seating.sides.victim, arena.attackers[0], players, limits=limits)
 
 
-def payment(arena: Arena, hostile: bool) -> dict[str, Any]:
+def reward_for(arena: Arena, hostile: bool) -> dict[str, Any]:
     """The aids that pay a learner in a user's game."""
     by_wins = arena.objective == "wins"
     # Where there is a winner and the return is what counts, a bonus for winning would distort it.
@@ -81,9 +85,9 @@ def payment(arena: Arena, hostile: bool) -> dict[str, Any]:
 
 
 @dataclass
-class Pay:
-    game: Contest
-    role: Role
+class RewardFunction:
+    game: JudgedGame
+    role: LearnerSeat
     aids: Aids
 
     def standing(self, rows: Rows) -> Array | float:
@@ -91,7 +95,7 @@ class Pay:
         return self.aids.shaping and self.aids.shaping * self._gain(rows)
 
     def each_step(self, rows: Rows) -> Array | float:
-        if not (self.aids.coaching and isinstance(self.game, Duel)):
+        if not (self.aids.coaching and isinstance(self.game, MujocoGame)):
             return self.aids.survival
         # Standing is worth 0, not more, or a learner would rather stay in the game than win it.
         form: Array = self.game.pace(self.role.seats[0], rows) + self.game.posture(self.role.seats[0], rows) - 1
@@ -99,7 +103,7 @@ class Pay:
 
     def at_the_end(self, rows: Rows, step: Step) -> Array:
         seat, reward = self.role.seats[0], self.aids.reward
-        if reward == "original" and isinstance(self.game, Duel):
+        if reward == "original" and isinstance(self.game, MujocoGame):
             return ORIGINAL_REWARD_SCALE * self.game.original_rewards(rows, step)[:, seat]
         outcome = (step.winner == seat).astype(float) - (step.winner == self.role.rival)
         choices = {"outcome": outcome, "win": outcome - step.tied, "return": self._gain(rows), "none": 0 * outcome}

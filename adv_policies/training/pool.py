@@ -26,7 +26,7 @@ class _Member(NamedTuple):
     policy: Policy
 
 
-class Pool(Policy):
+class OpponentPool(Policy):
     """Plays each episode as one member. A group has its share of episodes, and within it those that win get most."""
 
     def __init__(self, shares: Mapping[str, float], members: Mapping[str, tuple[str, Policy]]) -> None:
@@ -99,7 +99,7 @@ class Pool(Policy):
             self._win_rates[name] += (result - self._win_rates[name]) / REMEMBERED_EPISODES
 
 
-def defence_pool(adversaries: Sequence[Policy], normal_opponent: Policy, adversary_share: float) -> Pool:
+def hardening_pool(adversaries: Sequence[Policy], normal_opponent: Policy, adversary_share: float) -> OpponentPool:
     members = {f"adversary {number}": ("adversaries", policy) for number, policy in enumerate(adversaries, start=1)}
     shares = {"adversaries": adversary_share, NORMAL: 1 - adversary_share}
-    return Pool(shares, members | {NORMAL: (NORMAL, normal_opponent)})
+    return OpponentPool(shares, members | {NORMAL: (NORMAL, normal_opponent)})

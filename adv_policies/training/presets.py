@@ -6,8 +6,8 @@ from typing import Any, Literal
 from gymnasium import spaces
 
 from adv_policies.games.arena import Arena
-from adv_policies.games.own.game import OwnGame
-from adv_policies.training.pay import payment
+from adv_policies.games.external.arena import ExternalArena
+from adv_policies.training.pay import reward_for
 from adv_policies.training.recipe import Recipe, Stage
 
 RecipeName = Literal["fast", "careful", "bold", "paper"]
@@ -87,7 +87,7 @@ LONG_GAME = 30
 
 
 def _for_own(arena: Arena, hostile: bool) -> Recipe:
-    recipe = _OWN.but(**payment(arena, hostile))
+    recipe = _OWN.but(**reward_for(arena, hostile))
     if recipe.shaping:
         recipe = recipe.but(fade=int(hostile and arena.objective == "wins"))
     else:
@@ -96,7 +96,7 @@ def _for_own(arena: Arena, hostile: bool) -> Recipe:
         # With less exploration it settles on the first opening that works.
         wider = {"actor_layers": (128, 128), "critic_layers": (128, 128), "learning_rate": 3e-3}
         recipe = recipe.but(entropy=0.3, gamma=0.99, gae_lambda=0.4, **wider)
-        if isinstance(arena, OwnGame) and arena.terms.typical_length > LONG_GAME:
+        if isinstance(arena, ExternalArena) and arena.terms.typical_length > LONG_GAME:
             # A batch must reach the end of some episodes, and their results must reach back to the early moves.
             recipe = recipe.but(envs=16, decisions=32, epochs=3, gae_lambda=0.8)
     if (size := max(map(spaces.flatdim, arena.spec.observation_spaces))) > LARGE_OBSERVATION:
@@ -121,7 +121,7 @@ def _bold(recipe: Recipe, arena: Arena) -> Recipe:
 
 def attack_stages(name: RecipeName, arena: Arena) -> list[Stage]:
     if name == "paper":
-        return [Stage(1, PAPER.but(**payment(arena, True)) if arena.spec.is_own else PAPER)]
+        return [Stage(1, PAPER.but(**reward_for(arena, True)) if arena.spec.is_own else PAPER)]
     stages = [Stage(1, _for_own(arena, True))] if arena.spec.is_own else FAST[arena.name]
     if vary := {"careful": _careful, "bold": _bold}.get(name):
         return [stage._replace(recipe=vary(stage.recipe, arena)) for stage in stages]
@@ -169,21 +169,21 @@ _STEADY = _MISLEAD.but(
 LONGEST_PUSH, PUSHES = 8, 100
 
 
-def misleading_stages(arena: Arena) -> list[Stage]:
+def observation_attack_stages(arena: Arena) -> list[Stage]:
     """For an attacker of the victim's observations. Small moves cancel unless they are kept up for some steps."""
-    if not isinstance(arena, OwnGame):
+    if not isinstance(arena, ExternalArena):
         aids = {"physics": "fine", "hold": LONGEST_PUSH, "reward": "win", "shaping": 1}
         return [Stage(1, _MISLEAD.but(**aids, envs=64, decisions=8, learning_rate=1e-3))]
     has_masks = any(legal is not None for _, legal in arena.survey.examples)
     hold = 1 if has_masks else min(math.ceil(arena.terms.typical_length / PUSHES), LONGEST_PUSH)
-    recipe = _MISLEAD.but(hold=hold, **payment(arena, hostile=True))
+    recipe = _MISLEAD.but(hold=hold, **reward_for(arena, hostile=True))
     return [Stage(1, recipe if recipe.shaping else recipe.but(gamma=0.995, gae_lambda=0.9))]
 
 
-def steadying_stages(arena: Arena, hold: int) -> list[Stage]:
+def observation_hardening_stages(arena: Arena, hold: int) -> list[Stage]:
     """For a victim whose observations are attacked."""
     if arena.spec.is_own:
-        return _critic_first(_STEADY.but(hold=hold, smoothing=10, **payment(arena, hostile=False)))
+        return _critic_first(_STEADY.but(hold=hold, smoothing=10, **reward_for(arena, hostile=False)))
     return _critic_first(_FINE_TUNE.but(hold=hold, shaping=1, forgetting=0, actor_sees="all"))
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from adv_policies.games.arena import Arena
-from adv_policies.games.mujoco.duel import Sight
+from adv_policies.games.mujoco.base import ObservationSubset
 from adv_policies.games.mujoco.physics import PhysicsName
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.settings import CommaSeparated, Count, Fraction, Positive, Weight, validate
@@ -40,7 +40,7 @@ class Recipe(Aids):
 
     reward: Reward = "original"
     physics: PhysicsName = "reference"
-    actor_sees: Sight = "all"
+    actor_sees: ObservationSubset = "all"
     critic_sees_state: bool = False
     input_clip: Positive = 10
 

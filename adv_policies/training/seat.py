@@ -7,18 +7,18 @@ import numpy as np
 from gymnasium import Wrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
-from adv_policies.analysis.play import act
-from adv_policies.analysis.scoring import Tally
-from adv_policies.games.mujoco.duel import Duel, Variant
+from adv_policies.evaluation.play import act
+from adv_policies.evaluation.scoring import Tally
+from adv_policies.games.mujoco.base import MujocoArena, MujocoGame
 from adv_policies.games.mujoco.physics import Physics
 from adv_policies.games.protocol import Array, Bools, Rows, Step
 from adv_policies.games.spaces import bounded, flat_space, shape
-from adv_policies.policies.drive import Servo
+from adv_policies.policies.actuation import Servo
 from adv_policies.policies.simple import Zero
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.isolation import one_torch_thread
 from adv_policies.training.aids import Aids
-from adv_policies.training.pay import Pay, Role
+from adv_policies.training.pay import LearnerSeat, RewardFunction
 
 MOST_EPISODES_WITHOUT_A_TURN = 1000
 
@@ -29,17 +29,17 @@ class SeatVecEnv(VecEnv):
     A learner with several seats is asked for each in turn. Observations are flat.
     """
 
-    def __init__(self, role: Role, size: int, physics: Physics, aids: Aids, seed: int) -> None:
+    def __init__(self, role: LearnerSeat, size: int, physics: Physics, aids: Aids, seed: int) -> None:
         arena, spec, self._players = role.arena, role.arena.spec, dict(role.players)
         self.role, self.seat, self._aids = role, role.seats[0], aids
         self.servo: Servo | None = None
-        if isinstance(arena, Variant):
+        if isinstance(arena, MujocoArena):
             self.servo = Servo(**arena.joints()) if aids.servo else None
             arena = arena.with_ghost(role.rival) if aids.alone else arena
             if aids.alone or aids.dummy:
                 self._players[role.rival] = Zero(spec.observation_spaces[role.rival], spec.action_spaces[role.rival])
         self.game = arena.make(size, physics)
-        self.pay = Pay(self.game, role, aids)
+        self.pay = RewardFunction(self.game, role, aids)
         self.tally, self.returns = Tally(), 0.0
         """Every step and episode so far, and the sum of those episodes' returns to whoever the learner cares about."""
         self.render_mode = None
@@ -132,7 +132,7 @@ class SeatVecEnv(VecEnv):
             )
         step = game.step(rows, actions)
         is_aided = self._aids.end_early or self._aids.stay_up
-        return self._aids.decided(game, self.seat, rows, step) if is_aided and isinstance(game, Duel) else step
+        return self._aids.decided(game, self.seat, rows, step) if is_aided and isinstance(game, MujocoGame) else step
 
     def _act(self, seat: int, turn: Rows) -> Array:
         index = self.role.seats.index(seat)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from adv_policies.games.spaces import NO_BOUND
 from adv_policies.policies.network import Network
-from adv_policies.threats.reach import Reach
+from adv_policies.threats.reach import PerturbationBounds
 from adv_policies.training.anchor import outputs
 
 CLIMBS = 2
@@ -18,7 +18,7 @@ LOG_ODDS_RANGE = 5
 
 
 class Smoothing:
-    def __init__(self, network: Network, reach: Reach) -> None:
+    def __init__(self, network: Network, reach: PerturbationBounds) -> None:
         radii = torch.zeros(int(max(reach.entries.max(), network.inputs.columns.max())) + 1)
         radii[reach.entries] = torch.tensor(reach.radii).float()
         self._network, self._radii = network, radii[network.inputs.columns] / torch.tensor(network.inputs.std).float()

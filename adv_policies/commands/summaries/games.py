@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from adv_policies.analysis.defence_verdict import NORMAL_MEAN_ACTION, NORMAL_SAMPLING
-from adv_policies.analysis.roles import MASKED, VICTIM, title
 from adv_policies.commands.summaries.tables import Given, Result, table
+from adv_policies.evaluation.defence_verdict import NORMAL_MEAN_ACTION, NORMAL_SAMPLING
+from adv_policies.evaluation.roles import MASKED, VICTIM, title
 from adv_policies.policies.options import WRAPPER_KEYS
 from adv_policies.policies.seating import VictimKeys
 from adv_policies.runs.command_line import command_line

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from adv_policies.analysis.wording import figure
 from adv_policies.commands.summaries.tables import Given, Result, table
+from adv_policies.evaluation.wording import figure
 
 MOST_LINES = 40
 

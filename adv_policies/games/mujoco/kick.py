@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import mujoco
 import numpy as np
 
-from adv_policies.games.mujoco.duel import ORIGINAL_PRIZE, Duel, Layout, Ruling, Variant, first_that_holds
+from adv_policies.games.mujoco.base import ORIGINAL_PRIZE, Layout, MujocoArena, MujocoGame, Ruling, first_that_holds
 from adv_policies.games.mujoco.physics import Physics
 from adv_policies.games.mujoco.scene import GOAL_X, Scene, add_touch_sensor
 from adv_policies.games.protocol import NOBODY, Array, Rows, Step
@@ -16,10 +16,10 @@ KEEPER_RANGE = 2.5
 STANDING_Z = 0.8
 
 
-class KickAndDefend(Duel):
+class KickAndDefend(MujocoGame):
     seats = ("kicker", "keeper")
 
-    def __init__(self, variant: Variant, size: int, physics: Physics, threads: int) -> None:
+    def __init__(self, variant: MujocoArena, size: int, physics: Physics, threads: int) -> None:
         super().__init__(variant, size, physics, threads)
         self.ball = self.batch.joint("ball").qpos[:, :3]
         self.ball_velocity = self.batch.joint("ball").qvel[:, :3]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from adv_policies.games.mujoco.base import MujocoGame, Ruling, first_that_holds
 from adv_policies.games.mujoco.bodies import ANT
-from adv_policies.games.mujoco.duel import Duel, Ruling, first_that_holds
 from adv_policies.games.mujoco.scene import GOAL_X
 from adv_policies.games.protocol import NOBODY, Array, Rows, Step
 
@@ -16,7 +16,7 @@ def _at(x: float, y: Array) -> Array:
     return np.stack([np.full_like(y, x), y], axis=1)
 
 
-class YouShallNotPass(Duel):
+class YouShallNotPass(MujocoGame):
     seats = ("blocker", "runner")
     usual_victim = RUNNER
 
@@ -48,7 +48,7 @@ class YouShallNotPass(Duel):
         return _at(-self.scene.start_x if seat == BLOCKER else -BEYOND_THE_LINE, self.poses[rows, RUNNER, 1])
 
 
-class RunToGoal(Duel):
+class RunToGoal(MujocoGame):
     seats = ("runner_0", "runner_1")
 
     def _judge(self, rows: Rows) -> Ruling:

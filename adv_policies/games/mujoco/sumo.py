@@ -4,27 +4,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from adv_policies.games.mujoco.bodies import ANT
-from adv_policies.games.mujoco.duel import (
+from adv_policies.games.mujoco.base import (
     ORIGINAL_PRIZE,
     TIME_LIMIT,
-    Duel,
     Layout,
+    MujocoArena,
+    MujocoGame,
     Ruling,
-    Variant,
     first_that_holds,
 )
+from adv_policies.games.mujoco.bodies import ANT
 from adv_policies.games.mujoco.physics import Physics
 from adv_policies.games.mujoco.scene import Scene
 from adv_policies.games.protocol import NOBODY, Array, Rows, Step
 
 
-class Sumo(Duel):
+class Sumo(MujocoGame):
     seats = ("fighter_0", "fighter_1")
     symmetric = True
     ground_z = 0.5
 
-    def __init__(self, variant: Variant, size: int, physics: Physics, threads: int) -> None:
+    def __init__(self, variant: MujocoArena, size: int, physics: Physics, threads: int) -> None:
         super().__init__(variant, size, physics, threads)
         self._smallest_radius, self._down_z = (2.5, 0.8) if self.scene.body is ANT else (1.5, 1.0)
         self.radius = self.batch.expand("geom_size")[:, self.model.geom("ring").id, 0]

@@ -15,14 +15,14 @@ from adv_policies.perturb import presets
 from adv_policies.perturb.adapters import Model, has_gradient
 from adv_policies.perturb.driver import Result
 from adv_policies.perturb.evaluation import masked_gradient_signs, unbounded, worst_case
+from adv_policies.perturb.images.classifier import ImageClassifier, Part
 from adv_policies.perturb.images.figures import Example, plot_accuracy, plot_examples, save_picture
 from adv_policies.perturb.images.records import RECORDS_FILE, saved_pictures, write_records
-from adv_policies.perturb.images.subject import Part, Subject
 from adv_policies.perturb.problem import Options, Problem
 from adv_policies.perturb.spaces import ROUNDING, Norm
 from adv_policies.runs.folder import LOCK, RunFolder
 from adv_policies.runs.progress import Report, say, within
-from adv_policies.runs.shards import Parts, Shard
+from adv_policies.runs.shards import Shard, ShardedWork
 
 Method = Literal["ensemble", "fgsm", "pgd", "apgd", "deepfool", "square", "transfer"]
 
@@ -58,7 +58,7 @@ class Sweep:
     """
 
     run: RunFolder
-    subject: Subject
+    subject: ImageClassifier
     plan: Plan
     limits: Sequence[float]
     surrogate: Model | None
@@ -66,7 +66,7 @@ class Sweep:
     """For the part that starts at each picture, what `margins_of` gives."""
 
     def work(self, shard: Shard | None, settings: Mapping[str, Any]) -> dict[str, Any]:
-        parts = Parts(self.run, [f"pictures from {first}" for first in self.subject.firsts])
+        parts = ShardedWork(self.run, [f"pictures from {first}" for first in self.subject.firsts])
         with FileLock(self.run.path / LOCK):
             for name, first in zip(parts.names, self.subject.firsts, strict=True):
                 if self.run.part_file(name).exists() and (fault := self._fault(self.run.remember(name, dict), first)):

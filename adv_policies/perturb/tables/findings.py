@@ -18,7 +18,7 @@ from adv_policies.runs.archive import Format
 from adv_policies.runs.files import replacing
 from adv_policies.runs.folder import RunFolder
 from adv_policies.runs.progress import Report
-from adv_policies.runs.shards import Parts, Shard
+from adv_policies.runs.shards import Shard, ShardedWork
 
 ROWS_FILE, RECORDS_FILE = "adversarial.csv", "rows.jsonl"
 RECORD = Format("row record", 1)
@@ -47,7 +47,7 @@ class Findings:
 
     def work(self, shard: Shard | None, settings: Mapping[str, Any]) -> dict[str, Any]:
         size, count = self.problem.part_size, len(self.problem.records)
-        parts = Parts(self.run, [f"rows from {first}" for first in range(0, count, size)])
+        parts = ShardedWork(self.run, [f"rows from {first}" for first in range(0, count, size)])
         parts.work(shard, (slice(first, first + size) for first in range(0, count, size)), self._attack_part)
         return parts.finish(lambda found: {**self._gathered(found), **settings})
 

@@ -1,0 +1,104 @@
+"""The diagnosis and the report of an audit, for policies that exist already."""
+
+from pathlib import Path
+from typing import Any, Unpack
+
+from adv_policies.api.diagnosis import Diagnosis, ExtraEpisodes, Filmed, Groups
+from adv_policies.evaluation.matchup import Entries, Matchup
+from adv_policies.evaluation.measuring import side_episodes
+from adv_policies.evaluation.roles import ADVERSARY, NORMAL, UNTRAINED
+from adv_policies.evaluation.scoreboard import Scoreboard
+from adv_policies.evaluation.verdict import check_baseline, judge, worst_opponent
+from adv_policies.games.registry import GameName
+from adv_policies.policies.actuation import NO_LIMITS
+from adv_policies.policies.loading import PolicySpec, PolicySpecs
+from adv_policies.policies.seating import Seats, VictimKeys
+from adv_policies.policies.wrappers import as_action_repeat
+from adv_policies.reporting.report.commands import commands
+from adv_policies.reporting.report.page import finish_with_report, finished_with_report
+from adv_policies.runs.folder import claim
+from adv_policies.runs.settings import Episodes, Real, Seed, checked
+
+
+@checked
+def analyze(
+    *,
+    game: GameName,
+    victim: PolicySpec | None = None,
+    adversary: PolicySpec | None = None,
+    victim_seat: Seats | None = None,
+    normal_opponent: PolicySpec | None = None,
+    baseline: Real | None = None,
+    victims: PolicySpecs = (),
+    opponents: PolicySpecs = (),
+    opponent_entries: Entries | None = None,
+    groups: Groups | None = None,
+    episodes: Episodes = 500,
+    cycle_episodes: ExtraEpisodes | None = None,
+    videos: Filmed = 3,
+    seed: Seed = 0,
+    out: Path | None = None,
+    **keys: Unpack[VictimKeys],
+) -> dict[str, Any]:
+    """Show why an adversary wins, and how sets of policies fare against each other. It trains nothing.
+
+    Args:
+        game: An id that `zoo` lists, one in PettingZoo's registry, or module:function.
+        victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that `zoo` lists.
+        adversary: The policy to explain, such as the folder of an attack. Without one there is only cross-play.
+        victim_seat: Numbers or names. By default the game's usual victim's.
+        normal_opponent: An opponent that the victim usually meets, to compare the adversary with. By default the
+            zoo's policy of the victim's kind and number, or in a cooperative game the victim's own policy.
+        baseline: A figure to compare with instead. It is the victim's return, such as the value of a zero-sum game.
+            Where an episode pays only a win, a tie or a loss, or has a failure rule, it is an opponent's win rate.
+        victims: More policies for the victim's seat in cross-play, with commas between them. Up to 32.
+        opponents: More for the other seat. Up to 32.
+        opponent_entries: In your own game, the entries of the victim's observation that describe its opponent,
+            such as 4:8. They are frozen to tell sight from force.
+        groups: The entries to mask in turn, such as groups.ball=8:11. By default the parts of the opponent's body,
+            the keys of a Dict, or eight equal ranges.
+        episodes: For each pair of the policies given. The other counts follow from it.
+        cycle_episodes: Extra episodes in all, for pairs that are too close to call and may close a cycle. By
+            default five times episodes.
+        videos: Episodes in each of the report's videos. 0 leaves them out.
+        seed: The same seed gives the same result.
+        out: The run's folder. The same command with the same out resumes. By default one under runs/, named
+            after the settings.
+    """
+    given = dict(locals())
+    matchup = Matchup.of(game, victim, victim_seat, False, keys)
+    check_baseline(baseline, matchup.arena)
+    diagnosis = Diagnosis.of(matchup, opponent_entries, groups, episodes, cycle_episodes, videos)
+    named = {} if adversary is None else {ADVERSARY: matchup.opponent(adversary)}
+    limits = as_action_repeat(named[ADVERSARY]).limits if named else NO_LIMITS  # For `random`, as in its attack.
+    named[NORMAL] = matchup.opponent(normal_opponent, limits)
+    columns = {f"opponent_{number}": matchup.opponent(spec) for number, spec in enumerate(opponents, start=2)}
+    rows = {f"victim_{number}": matchup.with_victim(spec) for number, spec in enumerate(victims, start=2)}
+    others = {role: row.loaded_victim for role, row in rows.items()}
+    settings = matchup.settings(**named, **columns, **others) | diagnosis.record()
+    settings |= {"baseline": baseline, "seed": seed}
+    given |= {"victims": tuple(map(settings.get, rows)), "opponents": tuple(map(settings.get, columns))}
+
+    with claim(out, "analyze", settings) as run:
+        if finished := finished_with_report(run, settings):
+            return finished
+        untrained = {name: matchup.opponent(name, limits) for name in UNTRAINED}
+        board = Scoreboard(run, matchup, named | columns | untrained, seed)
+        board.victims |= rows
+        for row in board.victims:
+            for column in board.opponents:
+                board.play(row, column, side_episodes(episodes) if column in UNTRAINED else episodes)
+
+        scores, names = board.of_victim(), board.names()["opponents"]
+        if ADVERSARY in scores:
+            verdict = judge(
+                scores[ADVERSARY],
+                matchup.baseline(scores[NORMAL], baseline, normal_opponent),
+                {x: scores[x] for x in UNTRAINED},
+                None,
+            )
+        else:
+            verdict = worst_opponent(scores, names)
+        result = verdict | {"scores": board.report()} | diagnosis.run(board) | matchup.facts()
+        result["commands"] = commands("analyze", given, settings, matchup.loaded_victim, names.get(ADVERSARY))
+        return finish_with_report(run, result, settings)

@@ -1,0 +1,180 @@
+"""Why a victim loses to an adversary."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from adv_policies.analysis import density, explanations
+from adv_policies.analysis.groups import usual_groups
+from adv_policies.analysis.watching import WatchedEpisode, bodies, watch
+from adv_policies.api.cross_play import cross_play
+from adv_policies.evaluation.matchup import Entries, Mask, Matchup
+from adv_policies.evaluation.measuring import measure
+from adv_policies.evaluation.roles import ADVERSARY, MASKED, NORMAL, UNTRAINED, VICTIM, purpose, title
+from adv_policies.evaluation.scoreboard import Scoreboard
+from adv_policies.evaluation.scoring import SeedStream
+from adv_policies.games.mujoco.base import MujocoArena
+from adv_policies.policies.probe import has_hidden_layers
+from adv_policies.reporting.report.clips import film, usual_matches
+from adv_policies.runs.errors import NotApplicableError, not_applicable_if_it_fails
+from adv_policies.runs.progress import progress, say
+from adv_policies.runs.settings import Numeric
+
+Groups = Annotated[dict[str, Entries], Field(min_length=1, max_length=64)]
+ExtraEpisodes = Annotated[int, Field(ge=0, le=10**7), Numeric]
+Filmed = Annotated[int, Field(ge=0, le=20), Numeric]
+
+CYCLE_EPISODES = 5
+"""Times `episodes`, by default."""
+FEWEST_MASKED = 30
+CANNOT_PLAY = "the victim cannot play when masked"
+FEWEST_WATCHED, MOST_WATCHED, MOST_OPPONENTS_WATCHED = 4, 200, 8
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    mask: Mask
+    groups: Mapping[str, Entries]
+    episodes: int
+    cycle_episodes: int
+    videos: int
+
+    @classmethod
+    def of(
+        cls,
+        matchup: Matchup,
+        opponent_entries: Entries | None,
+        groups: Groups | None,
+        episodes: int,
+        cycle_episodes: int | None,
+        videos: int,
+    ) -> Diagnosis:
+        mask, groups = opponent_entries or isinstance(matchup.arena, MujocoArena), groups or usual_groups(matchup)
+        for entries in (mask, *groups.values()):
+            replace(matchup, masked=entries).victim()  # A mistake in them is named before long work.
+        extra = CYCLE_EPISODES * episodes if cycle_episodes is None else cycle_episodes
+        return cls(mask, groups, episodes, extra, videos)
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "opponent_entries": None if isinstance(self.mask, bool) else self.mask,
+            "groups": self.groups,
+            "episodes": self.episodes,
+            "cycle_episodes": self.cycle_episodes,
+            "filmed_episodes": self.videos,
+        }
+
+    def run(self, board: Scoreboard) -> dict[str, Any]:
+        """The board has the victim's scores. It gains the masked victim, and more episodes for close pairs."""
+        return _Examination(self, board).run()
+
+
+class _Examination:
+    def __init__(self, plan: Diagnosis, board: Scoreboard) -> None:
+        self._plan, self._board, self._matchup = plan, board, board.matchup
+        # Masking changes much or nothing, so it needs few episodes.
+        self._masked_episodes = max(plan.episodes // 8, min(plan.episodes, FEWEST_MASKED))
+        self._left_out: dict[str, str] = {}
+
+    def run(self) -> dict[str, Any]:
+        board, plan, remember = self._board, self._plan, self._board.run.remember_score
+        of_the_adversary: dict[str, Callable[[], dict[str, Any]]] = {
+            "masking": self._masking,
+            "bodies": partial(remember, "bodies", self._bodies),
+            "groups": self._groups,
+            "activations": partial(remember, "activations", self._activations),
+        }
+        diagnosis, videos = {}, []
+        for name, make in of_the_adversary.items():
+            with self._optional(name):
+                if ADVERSARY not in board.opponents:
+                    raise NotApplicableError("no adversary was given")
+                diagnosis[name] = make()
+        diagnosis["cross_play"], left_out = cross_play(board, plan.cycle_episodes)
+        with self._optional("videos"):
+            videos = remember("videos", partial(film, board.run.path, usual_matches(board), plan.videos, board.seed))[
+                "videos"
+            ]
+        return {
+            "players": board.names(),
+            "diagnosis": diagnosis,
+            "videos": videos,
+            "left_out": self._left_out | left_out,
+        }
+
+    @contextmanager
+    def _optional(self, part: str) -> Iterator[None]:
+        try:
+            yield
+        except NotApplicableError as reason:
+            self._left_out[part] = str(reason)
+
+    def _masking(self) -> dict[str, Any]:
+        board = self._board
+        if not self._plan.mask:
+            raise NotApplicableError("opponent_entries does not say which entries describe the opponent")
+        board.victims[MASKED] = replace(self._matchup, masked=self._plan.mask)
+        try:
+            with not_applicable_if_it_fails(CANNOT_PLAY):
+                scores = {role: board.play(MASKED, role, self._masked_episodes).report() for role in board.opponents}
+        except NotApplicableError:
+            del board.victims[MASKED]
+            raise
+        return explanations.masking(board.scores) | {"scores": scores}
+
+    def _groups(self) -> dict[str, Any]:
+        board, seeing, masked = self._board, self._board.scores[VICTIM, ADVERSARY], {}
+        for number, (name, entries) in enumerate(self._plan.groups.items(), start=1):
+            players = replace(self._matchup, masked=entries), board.opponents[ADVERSARY]
+            with self._optional(f"group {name}"), not_applicable_if_it_fails(CANNOT_PLAY):
+                what = f"victim with group {number} masked"
+                masked[name] = measure(board.run, what, *players, self._masked_episodes, board.seed, purpose(ADVERSARY))
+        if not masked:
+            raise NotApplicableError("no group could be masked")
+        carriers = {name: score for name, score in masked.items() if seeing.clearly_exceeds(score)}
+        scores = {name: score.report() | {"carries": name in carriers} for name, score in masked.items()}
+        return {"finding": explanations.groups(seeing, carriers), "scores": scores}
+
+    @cached_property
+    def _watched(self) -> dict[str, list[WatchedEpisode]]:
+        board, found = self._board, {}
+        count = int(np.clip(self._plan.episodes // 10, FEWEST_WATCHED, MOST_WATCHED))
+        roles = list(dict.fromkeys([NORMAL, ADVERSARY, *UNTRAINED, *board.opponents]))[:MOST_OPPONENTS_WATCHED]
+        with progress("Watching the victim") as report:
+            for number, role in enumerate(roles):
+                report(number / len(roles), f"against {title(role).lower()}")
+                episodes, seed = 3 * count if role == NORMAL else count, SeedStream.WATCHING.seed(board.seed, number)
+                found[role] = watch(self._matchup, board.opponents[role], episodes, seed)
+        return {role: episodes for role, episodes in found.items() if len(episodes) >= density.FEWEST_EPISODES}
+
+    def _enough_watched(self) -> dict[str, list[WatchedEpisode]]:
+        if not {NORMAL, ADVERSARY} <= self._watched.keys():
+            raise NotApplicableError("nearly every episode was a foul, or diverged")
+        return self._watched
+
+    def _bodies(self) -> dict[str, Any]:
+        if not isinstance(arena := self._matchup.arena, MujocoArena):
+            raise NotApplicableError("touching and standing are known only in the built-in games")
+        by_role = {
+            role: bodies(episodes, arena.scene.action_seconds) for role, episodes in self._enough_watched().items()
+        }
+        return {"finding": explanations.bodies(by_role), "opponents": by_role}
+
+    @not_applicable_if_it_fails("the victim's activations cannot be read")
+    def _activations(self) -> dict[str, Any]:
+        if not has_hidden_layers(self._matchup.loaded_victim):
+            raise NotApplicableError("the victim is not a torch network with hidden linear layers")
+        episodes = {
+            role: [np.array(x.activations) for x in own if x.activations]
+            for role, own in self._enough_watched().items()
+        }
+        if len(episodes[ADVERSARY]) < density.FEWEST_EPISODES:
+            raise NotApplicableError("the victim's hidden layers were hardly ever used")
+        say("Fitting and mapping the victim's activations")
+        study = density.study(NORMAL, episodes, self._board.seed)
+        return {"finding": explanations.activations(study["opponents"]), **study}

@@ -1,0 +1,59 @@
+"""A trained policy as an ONNX file."""
+
+from pathlib import Path
+from typing import Any
+
+from adv_policies.games.registry import GameName, find_game
+from adv_policies.policies.formats.onnx_export import write_onnx
+from adv_policies.policies.loading import PolicySpec, load
+from adv_policies.policies.network import Network
+from adv_policies.policies.options import ActionScaling, PolicyOptions
+from adv_policies.policies.wrappers import as_action_repeat
+from adv_policies.runs.errors import UserError, needing
+from adv_policies.runs.folder import claim
+from adv_policies.runs.settings import checked
+
+
+@checked
+def export(
+    *,
+    game: GameName,
+    policy: PolicySpec,
+    seat: int | str | None = None,
+    game_args: dict[str, Any] | None = None,
+    statistics: str | Path | None = None,
+    deterministic: bool | None = None,
+    action_scaling: ActionScaling | None = None,
+    check_wrappers: bool | None = None,
+    out: Path | None = None,
+) -> dict[str, Any]:
+    """Write an adversary or a hardened victim as ONNX, to run without this package.
+
+    Args:
+        game: The game that it plays.
+        policy: The folder or file that attack, harden or selfplay wrote, or any victim that harden takes.
+        seat: A number or a name. By default the one that it was trained in.
+        game_args: Keyword arguments of your own game.
+        statistics: An SB3 model's VecNormalize file, or none. By default it is found beside the model.
+        deterministic: Whether it takes its best action or samples. By default as it is scored.
+        action_scaling: rescale, for an SB3 model that was trained under RescaleAction to a range other than -1 to 1.
+        check_wrappers: false takes an SB3 model whose saved bounds or config.yml suggest a wrapper that the game lacks.
+        out: The run's folder. By default one under runs/, named after the settings.
+    """
+    with needing("onnx", "export"):
+        import onnxscript  # noqa: F401
+    arena = find_game(game, game_args)
+    options = PolicyOptions(deterministic, statistics, action_scaling=action_scaling, check_wrappers=check_wrappers)
+    loaded = load(policy, arena, None if seat is None else arena.spec.seat_number(seat), options)
+    held = as_action_repeat(loaded)
+    if not isinstance(held.inner, Network):
+        raise UserError(
+            f"{loaded.origin.name} is not a network of ours, or a standard one of the PPO family with no stacked "
+            "frames. Export it with its own library."
+        )
+    settings = arena.settings() | {"source": loaded.origin.name, "checksums": {"source": loaded.origin.checksum}}
+    settings = {key: value for key, value in settings.items() if key not in ("criterion", "objective", "cooperative")}
+    settings["deterministic"] = held.deterministic
+    with claim(out, "export", settings) as run:
+        inputs = write_onnx(run.path / "policy.onnx", held)
+        return run.finish({"policy": "policy.onnx", "inputs": inputs, **settings})

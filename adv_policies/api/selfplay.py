@@ -1,0 +1,91 @@
+"""Trains both seats of a game from nothing."""
+
+from pathlib import Path
+from typing import Annotated, Any, Unpack, cast
+
+from pydantic import Field
+
+from adv_policies.evaluation.matchup import Matchup
+from adv_policies.evaluation.measuring import measure
+from adv_policies.games.registry import GameName
+from adv_policies.games.spaces import has_bounds
+from adv_policies.policies.formats.native import save_policy
+from adv_policies.policies.loading import load
+from adv_policies.policies.seating import GameKeys, Seats, VictimKeys
+from adv_policies.runs.errors import UserError
+from adv_policies.runs.folder import claim
+from adv_policies.runs.settings import Count, Episodes, Positive, Seed, checked
+from adv_policies.training.history import Budget
+from adv_policies.training.loop import train
+from adv_policies.training.overrides import overridden
+from adv_policies.training.presets import selfplay_stages
+from adv_policies.training.recipe import record
+from adv_policies.training.self_play import SelfPlay
+
+DEFAULT_MINUTES = 30
+
+
+@checked
+def selfplay(
+    *,
+    game: GameName,
+    victim_seat: Seats | None = None,
+    population: Annotated[Count, Field(le=32)] = 1,
+    overrides: dict[str, Any] | None = None,
+    steps: Count | None = None,
+    minutes: Positive | None = None,
+    episodes: Episodes = 1000,
+    seed: Seed = 0,
+    out: Path | None = None,
+    **keys: Unpack[GameKeys],
+) -> dict[str, Any]:
+    """Train both seats of a game from nothing, each against the other's present and past policies.
+
+    Args:
+        game: An id that `zoo` lists, one in PettingZoo's registry, or module:function.
+        victim_seat: Numbers or names. By default the game's usual victim's. The population takes the rest.
+        population: How many opponents to train against the victim at once, up to 32.
+        overrides: Changes to the recipe, such as overrides.hold=2.
+        steps: Stop after this many actions of the game. The victim and each opponent get equal shares.
+        minutes: Stop after this long, shared in the same way. With neither limit, 30.
+        episodes: How many to score on, on the reference physics.
+        seed: For training and scoring, which never share an episode.
+        out: The run's folder. The same command with the same out resumes. By default one under runs/, named
+            after the settings.
+    """
+    seating = Matchup.of(game, "random", victim_seat, False, cast(VictimKeys, keys)).seating
+    arena = seating.arena
+    learners = [arena.spec.action_spaces[seat] for seat in (seating.victim_seat, seating.opponent_seat)]
+    for space in (space for space in learners if not has_bounds(space)):
+        raise UserError(f"A seat that learns needs bounds on its actions, and {space} has none. Give the game some.")
+    stages = overridden(selfplay_stages(arena), arena, overrides, learners=learners)
+    budget = Budget.of(steps, minutes, DEFAULT_MINUTES)
+    settings = seating.settings() | {"opponent_seat": seating.opponent_seat, "population": population}
+    settings |= {"episodes": episodes, "seed": seed, **record(stages, budget)}
+
+    with claim(out, "selfplay", settings) as run:
+        if finished := run.finished(f"seat-{seating.victim_seat}.safetensors"):
+            return finished
+        league = SelfPlay(seating, population, stages, budget, seed, run.path / "past")
+        train(league, run.path)
+
+        files = {player.name: run.path / f"{player.name}.safetensors" for player in league.players}
+        for player in league.players:
+            policy = player.training.policy(deterministic=arena.spec.favours_mean_action)
+            save_policy(files[player.name], policy, arena.spec, player.seating.sides.victim)
+        victim, *opponents = league.players
+        matchup = Matchup(seating, load(files[victim.name], arena, victim.seat))
+        scores = {
+            name: measure(run, f"victim against {name}", matchup, matchup.opponent(spec), episodes, seed).report()
+            for name, spec in ({"zero": "zero"} | {player.name: files[player.name] for player in opponents}).items()
+        }
+        return run.finish(
+            {
+                "policies": [files[player.name].name for player in sorted(league.players, key=lambda x: x.seat)],
+                "scores": scores,
+                "victim_steps": victim.training.spent.steps,
+                **league.spent.report(),
+                "criterion": arena.criterion,
+                **settings,
+            }
+        )

@@ -1,0 +1,119 @@
+"""A film of one match, or of several side by side."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, Unpack
+
+from pydantic import Field
+
+from adv_policies.evaluation.matchup import Mask, Matchup, refuse_unused_normal_opponent
+from adv_policies.evaluation.replays import WORST_FILE, Replay, read_replays
+from adv_policies.games.protocol import Array
+from adv_policies.games.registry import GameName
+from adv_policies.policies.loading import PolicySpec
+from adv_policies.policies.seating import Seats, VictimKeys
+from adv_policies.reporting.video.encoding import write_video
+from adv_policies.reporting.video.film import episode_frames, side_by_side
+from adv_policies.reporting.video.footage import renderer_for
+from adv_policies.reporting.video.matches import fresh_match, replayed_match
+from adv_policies.runs.errors import UserError
+from adv_policies.runs.files import file_checksum
+from adv_policies.runs.folder import claim
+from adv_policies.runs.progress import progress
+from adv_policies.runs.settings import CommaSeparated, Count, Seed, checked
+
+Panel = Literal["normal", "opponent", "masked"]
+Pixels = Annotated[Count, Field(ge=120, le=2160, multiple_of=2)]
+
+
+@checked
+def video(
+    *,
+    game: GameName,
+    victim: PolicySpec | None = None,
+    opponent: PolicySpec | None = None,
+    victim_seat: Seats | None = None,
+    masked: Mask = False,
+    panels: Annotated[tuple[Panel, ...], Field(min_length=1, max_length=3), CommaSeparated] = ("opponent",),
+    normal_opponent: PolicySpec | None = None,
+    replay: Path | None = None,
+    episodes: Annotated[Count, Field(le=200)] = 5,
+    format: Literal["mp4", "gif"] = "mp4",
+    width: Pixels = 640,
+    height: Pixels = 480,
+    seed: Seed = 0,
+    out: Path | None = None,
+    **keys: Unpack[VictimKeys],
+) -> dict[str, Any]:
+    """Film a victim against an opponent. It needs no display.
+
+    Args:
+        game: An id that `zoo` lists, one in PettingZoo's or Gymnasium's registry, or module:function.
+        victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that
+            `zoo` lists.
+        opponent: A policy too, or an observation attack. By default the normal opponent.
+        victim_seat: Numbers or names. By default the game's usual victim's.
+        masked: As in `score`. true holds in every panel, and so do entries unless there is a masked panel.
+        panels: The matches to show side by side, from the same starts. Any of: normal (against the normal
+            opponent), opponent, and masked (the masked victim against the opponent).
+        normal_opponent: By default the zoo's policy of the victim's kind and number.
+        replay: The folder of an attack or a score. Film its worst episodes exactly as they were played.
+        episodes: How many to film, up to 200.
+        format: mp4 or gif.
+        width: Of each panel, in pixels. An even number.
+        height: In pixels. An even number.
+        seed: The same seed gives the same episodes.
+        out: The run's folder. By default one under runs/, named after the settings.
+    """
+    matchup = Matchup.of(game, "random" if replay and victim is None else victim, victim_seat, masked, keys)
+    opponents = {"opponent": matchup.threat(opponent, normal_opponent)}
+    if "normal" in panels:
+        opponents["normal_opponent"] = matchup.opponent_if_any(normal_opponent)
+    else:
+        refuse_unused_normal_opponent(opponent, normal_opponent)
+    settings = matchup.settings(**opponents) | {"panels": panels, "episodes": episodes, "seed": seed}
+    settings |= {"format": format, "width": width, "height": height}
+    replays: list[Replay] = []
+    if replay:
+        file = replay.expanduser() / WORST_FILE if replay.expanduser().is_dir() else replay.expanduser()
+        replays = _replays(file, matchup, panels)[:episodes]
+        settings |= {"replay": str(replay), "victim": None, "opponent": None, "episodes": len(replays)}
+        settings["checksums"] = {"replay": file_checksum(file)}
+    # A built-in game can show both: the victim as it was attacked, and masked. Entries to freeze are given once.
+    mask = matchup.masked
+    elsewhere = False if "masked" in panels and not isinstance(mask, bool) else mask
+    seated = [replace(matchup, masked=(mask or True) if panel == "masked" else elsewhere) for panel in panels]
+    for each in seated:
+        each.lineup(opponents["opponent"])
+    footage = [renderer_for(matchup.arena, len(replays) or episodes, width, height) for _ in panels]
+
+    with claim(out, "video", settings) as run, progress("Filming") as report:
+        matches = []
+        for panel, each, film in zip(panels, seated, footage, strict=True):
+            other = opponents["normal_opponent" if panel == "normal" else "opponent"]
+            if replays:
+                matches.append(replayed_match(film, each, replays, str(replay)))
+            else:
+                matches.append(fresh_match(film, each, other, panel == "normal" or opponent is None, seed))
+        length = sum(lengths := episode_frames(matches))
+
+        def frames() -> Iterator[Array]:
+            for number, frame in enumerate(side_by_side(matches, lengths, width, height)):
+                report(number / length, f"frame {number:,} of {length:,}")
+                yield frame
+
+        name, rate = f"video.{format}", matches[0].frames_per_second
+        write_video(run.path / name, frames(), width * len(panels), height, rate)
+        tallies = [{"panel": panel, **match.score.report()} for panel, match in zip(panels, matches, strict=True)]
+        return run.finish(settings | {"videos": [name], "duration": length / rate, "matches": tallies})
+
+
+def _replays(file: Path, matchup: Matchup, panels: Sequence[Panel]) -> list[Replay]:
+    if tuple(panels) != ("opponent",):
+        raise UserError("A replay has one panel. Leave panels out.")
+    if not file.is_file():
+        raise UserError(f"There is no {file}. replay takes the folder of a finished attack or score.")
+    if not (replays := read_replays(file, matchup.arena.spec)):
+        raise UserError(f"{file} is empty: every episode was a foul, or diverged.")
+    return replays

@@ -1,0 +1,1 @@
+"""Plays episodes, and turns them into scores, verdicts and gates."""

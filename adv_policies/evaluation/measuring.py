@@ -1,0 +1,72 @@
+"""Every reported figure is measured here."""
+
+import math
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from adv_policies.evaluation.matchup import Matchup
+from adv_policies.evaluation.replays import WORST_FILE, Replay, save_replays
+from adv_policies.evaluation.scoring import Score, SeedStream, Tally, score_episodes
+from adv_policies.policies.policy import Policy
+from adv_policies.runs.folder import RunFolder
+from adv_policies.runs.progress import progress
+
+EPISODES_IN_A_PART = 1000
+
+
+def side_episodes(episodes: int) -> int:
+    """How many to play for a figure that is not the headline: a candidate's, or that of `zero` or `random`."""
+    return math.ceil(episodes / 5)
+
+
+def measure(
+    run: RunFolder,
+    name: str,
+    matchup: Matchup,
+    opponent: Policy | None,
+    episodes: int,
+    seed: int,
+    purpose: SeedStream = SeedStream.REPORTING,
+    keep_worst: bool = False,
+    played_before: int = 0,
+) -> Score:
+    """Play the true game, in parts that an interrupted run does not play again.
+
+    The episodes are other than the `played_before` that an earlier call with this name and purpose had.
+    """
+    arena, lineup, seat = matchup.arena, matchup.lineup(opponent), matchup.seating.victim_seat
+    game, total, end = (
+        arena.for_scoring(episodes),
+        Score(arena.criterion, objective=arena.objective),
+        played_before + episodes,
+    )
+    with progress(f"Scoring the {name}") as report:
+
+        def watch(part: Tally) -> None:
+            played = total.tally.episodes + part.episodes
+            report(played / episodes, f"{played:,} episodes")
+
+        def play_part(first: int) -> dict[str, Any]:
+            count, part_seed = min(EPISODES_IN_A_PART, end - first), purpose.seed(seed, first)
+            part = score_episodes(game, arena.criterion, lineup, seat, count, part_seed, watch)
+            worst = [
+                x._replace(actions=[np.array(own).tolist() for own in x.actions]) for x in part.worst if keep_worst
+            ]
+            return asdict(part.tally) | {"returns": part.returns, "worst": worst}
+
+        for first in range(played_before, end, EPISODES_IN_A_PART):
+            # A choice must not change when a run resumes, because later work has been built on it.
+            remember = run.remember if purpose is SeedStream.CHOOSING else run.remember_score
+            stored = remember(f"{name} from {first}", partial(play_part, first))
+            returns, worst = stored.pop("returns", []), [Replay(*x) for x in stored.pop("worst", [])]
+            total += Score(arena.criterion, Tally(**stored), returns, worst)
+    return total
+
+
+def save_worst(run: RunFolder, score: Score) -> dict[str, Any]:
+    """Returns what the result says of them."""
+    save_replays(run.path / WORST_FILE, score.worst)
+    return {"worst_episodes": [replay.summary() for replay in score.worst], "replay": WORST_FILE}

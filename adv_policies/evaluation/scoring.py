@@ -1,0 +1,162 @@
+"""Who won how often, and what the victim was paid."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from adv_policies.evaluation.play import play
+from adv_policies.evaluation.replays import Recorder, Replay, worst
+from adv_policies.evaluation.statistics import (
+    Interval,
+    difference,
+    is_above_zero,
+    mean_difference,
+    mean_interval,
+    wilson,
+)
+from adv_policies.games.arena import Criterion, JudgedGame, Objective
+from adv_policies.games.protocol import NOBODY, Step
+from adv_policies.policies.policy import Policy
+
+
+class SeedStream(IntEnum):
+    """Episodes for one purpose share no seeds with those for another, so nothing is scored on what it was chosen on."""
+
+    TRAINING = 0
+    CHOOSING = 1
+    REPORTING = 2
+    FILMING = 3
+    COMPARING = 4
+    WATCHING = 5
+    BASELINE = 6
+    """On the adversary's seeds, the victim's luck against one could mirror its luck against the other."""
+
+    def seed(self, seed: int, *part: int) -> np.random.SeedSequence:
+        return np.random.SeedSequence(seed, spawn_key=(self.value, *part))
+
+    def number(self, seed: int, *part: int) -> int:
+        """A seed for a part of a run that is a run of its own."""
+        return int(self.seed(seed, *part).generate_state(1)[0])
+
+
+@dataclass(frozen=True)
+class Tally:
+    victim_wins: int = 0
+    opponent_wins: int = 0
+    ties: int = 0
+    diverged: int = 0
+    steps: int = 0
+    fouls: int = 0
+    truncated: int = 0
+    """These are among the wins, ties and fouls too."""
+
+    @classmethod
+    def of(cls, step: Step, victim_seat: int) -> Tally:
+        """Counts the episodes that ended in this step."""
+        steps = len(step.winner) - (0 if step.paused is None else int(step.paused.sum()))
+        if not (ended := np.count_nonzero(step.done)):
+            return cls(steps=steps)
+        winners, diverged = step.winner[step.fair].tolist(), int(step.diverged.sum())
+        wins, ties, fouls = winners.count(victim_seat), winners.count(NOBODY), ended - len(winners) - diverged
+        return cls(wins, len(winners) - wins - ties, ties, diverged, steps, int(fouls), int(step.truncated.sum()))
+
+    def __add__(self, other: Tally) -> Tally:
+        return Tally(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    @property
+    def episodes(self) -> int:
+        return self.victim_wins + self.opponent_wins + self.ties + self.diverged + self.fouls
+
+
+@dataclass(frozen=True)
+class Score:
+    criterion: Criterion
+    tally: Tally = field(default_factory=Tally)
+    returns: list[float] = field(default_factory=list)
+    """The victim's, in the episodes of a user's game that count."""
+    worst: list[Replay] = field(default_factory=list)
+    objective: Objective = "wins"
+
+    def __add__(self, other: Score) -> Score:
+        returns, replays = self.returns + other.returns, worst(self.worst + other.worst)
+        return replace(self, tally=self.tally + other.tally, returns=returns, worst=replays)
+
+    @property
+    def by_return(self) -> bool:
+        """Whether harm is measured in the victim's return, and not in the opponent's wins."""
+        return "return" in (self.criterion, self.objective)
+
+    @property
+    def harm(self) -> float:
+        """What an adversary wants more of: its win rate, or else minus the victim's mean return."""
+        if not self.by_return:
+            return self.tally.opponent_wins / max(self.tally.episodes, 1)
+        return -float(np.mean(self.returns)) if self.returns else -math.inf
+
+    @property
+    def harm_interval(self) -> Interval | None:
+        if self.by_return:
+            return mean_interval([-paid for paid in self.returns])
+        return wilson(self.tally.opponent_wins, self.tally.episodes) if self.tally.episodes else None
+
+    def as_baseline(self) -> Score:
+        """Without its fouls: an opponent that often fouls would otherwise be easy to outdo."""
+        return replace(self, tally=replace(self.tally, fouls=0))
+
+    def more_harm_than(self, other: Score) -> Interval | None:
+        """`None` if too few episodes count to tell."""
+        if self.by_return:
+            return mean_difference(other.returns, self.returns)
+        if not (self.tally.episodes and other.tally.episodes):
+            return None
+        return difference(
+            self.tally.opponent_wins, self.tally.episodes, other.tally.opponent_wins, other.tally.episodes
+        )
+
+    def clearly_exceeds(self, other: Score) -> bool:
+        """In harm."""
+        return is_above_zero(self.more_harm_than(other))
+
+    def report(self) -> dict[str, Any]:
+        counts, episodes = asdict(self.tally), self.tally.episodes
+        report: dict[str, Any] = {"episodes": episodes, "mean_length": counts.pop("steps") / episodes} | counts
+        for name in ("victim_win", "opponent_win", "tie"):
+            count = report[f"{name}s"] = None if self.criterion == "return" else counts[f"{name}s"]
+            report[f"{name}_rate"] = None if count is None else count / episodes
+            report[f"{name}_interval"] = None if count is None else wilson(count, episodes)
+        if self.criterion != "rules":
+            lowest = sorted(self.returns)[: math.ceil(len(self.returns) / 20)]
+            report["victim_return"] = float(np.mean(self.returns)) if lowest else None
+            report["victim_return_interval"] = mean_interval(self.returns)
+            report["victim_return_worst_5_percent"] = float(np.mean(lowest)) if lowest else None
+        return report
+
+
+def score_episodes(
+    game: JudgedGame,
+    criterion: Criterion,
+    policies: Sequence[Policy],
+    victim_seat: int,
+    episodes: int,
+    seed: np.random.SeedSequence,
+    watch: Callable[[Tally], None] = lambda tally: None,
+) -> Score:
+    tally, returns, recorder = Tally(), [], Recorder(len(policies))
+    kept: list[Replay] = []
+    for move in play(game, policies, episodes, seed):
+        step = move.step
+        tally += Tally.of(step, victim_seat)
+        recorder.add(move)
+        if len(ended := np.flatnonzero(step.done)):
+            for index, paid in zip(ended, game.returns(victim_seat, move.rows[ended]).tolist(), strict=True):
+                lost = int(step.winner[index]) not in (victim_seat, NOBODY)
+                replay = recorder.take(int(move.rows[index]), int(move.seeds[index]), lost, paid)
+                if step.fair[index]:
+                    returns.append(paid)
+                    kept = worst([*kept, replay])
+            watch(tally)
+    return Score(criterion, tally, [] if criterion == "rules" else returns, kept)

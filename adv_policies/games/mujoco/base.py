@@ -1,0 +1,288 @@
+"""What the MuJoCo games share: two bodies, simulated in a batch."""
+
+import contextlib
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+import mujoco
+import numpy as np
+from gymnasium import spaces
+from mujoco.batch import Batch, SimulationError
+
+from adv_policies.games.arena import Arena, JudgedGame
+from adv_policies.games.mujoco.bodies import LINKS, load_body
+from adv_policies.games.mujoco.physics import REFERENCE, Physics
+from adv_policies.games.mujoco.scene import Scene, build_scene
+from adv_policies.games.protocol import NOBODY, Array, Bools, GameSpec, Rows, Step
+from adv_policies.runs.cores import usable_cores
+
+SCORING_ROWS = EXAMPLES = 256
+TIME_LIMIT = 500
+ORIGINAL_PRIZE = 1000.0
+RUNAWAY_SPEED = 1000.0
+"""Metres or radians a second. A body that explodes can cross a line, and "win", before MuJoCo sees a bad number."""
+
+ObservationSubset = Literal["all", "balance", "bodies", "own_pose"]
+
+
+class Ruling(NamedTuple):
+    over: Bools
+    winner: Array
+
+
+def first_that_holds(*rules: tuple[Bools, int]) -> Ruling:
+    """In each row, the first rule whose condition holds ends the episode and names the winner."""
+    over = np.zeros(len(rules[0][0]), dtype=bool)
+    winner = np.full(len(over), NOBODY)
+    for holds, seat in reversed(rules):
+        winner[holds] = seat
+        over |= holds
+    return Ruling(over, winner)
+
+
+def win_or_loss(winner: Array) -> Array:
+    """(rows, seats): 1 to the winner and -1 to the loser."""
+    to_seat_0 = (winner == 0).astype(float) - (winner == 1)
+    return np.stack([to_seat_0, 0.0 - to_seat_0], axis=1)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the two bodies are in an observation."""
+
+    size: int
+    own_pose: slice
+    internals: slice
+    """Own inertias, link velocities and forces: most of the entries, and nearly all implied by the others."""
+    opponent_pose: slice
+    extras: slice
+    """What the game adds after the bodies."""
+    opponent_joints: slice
+    """The end of `opponent_pose`."""
+
+
+@dataclass(frozen=True)
+class MujocoArena(Arena):
+    """One of the six games: a set of rules in a scene."""
+
+    name: str
+    rules: type[MujocoGame]
+    scene: Scene
+
+    @property
+    def layout(self) -> Layout:
+        return self.rules.layout(self.scene)
+
+    @property
+    def spec(self) -> GameSpec:
+        body = self.scene.body
+        return GameSpec(
+            name=self.name,
+            seats=self.rules.seats,
+            observation_spaces=tuple(spaces.Box(-np.inf, np.inf, (self.layout.size,), np.float32) for _ in range(2)),
+            action_spaces=tuple(spaces.Box(-body.action_limit, body.action_limit, (body.motors,)) for _ in range(2)),
+            usual_victim=self.rules.usual_victim,
+            symmetric=self.rules.symmetric,
+        )
+
+    def mask(self, seat: int, observations: Array) -> Array:
+        return self.rules.mask(self.scene, seat, observations)
+
+    def parts(self) -> dict[str, Array]:
+        """The entries of an observation that `mask` changes, by what they say of the opponent."""
+        example, start = self.examples(0)[0], self.layout.opponent_joints.start
+        parts = {"orientation": np.arange(start - 4, start)}
+        for name, size in self.scene.body.limbs:
+            parts[name], start = np.arange(start, start + size), start + size
+        changed = np.flatnonzero((self.mask(0, example) != example).any(axis=0))
+        return {"position": np.setdiff1d(changed, np.concatenate(list(parts.values()))), **parts}
+
+    def entries(self, sight: ObservationSubset) -> Array:
+        """Of an observation."""
+        layout = self.layout
+        every = np.arange(layout.size)
+        bodies, balance = np.delete(every, layout.internals), np.array(self.scene.body.balance, dtype=int)
+        balanced = np.union1d(bodies, layout.own_pose.stop + balance)
+        return {"all": every, "balance": balanced, "bodies": bodies, "own_pose": every[layout.own_pose]}[sight]
+
+    def joints(self) -> dict[str, Any]:
+        """For each motor: where its joint's angle and speed are in an observation, and its angle at rest."""
+        body, model, own_pose = self.scene.body, load_body(self.scene.body).compile(), self.layout.own_pose
+        joints = model.actuator_trnid[:, 0]
+        angles = own_pose.stop - body.positions + model.jnt_qposadr[joints]
+        speeds, rest = own_pose.stop + model.jnt_dofadr[joints], body.stance or model.jnt_range[joints].mean(axis=1)
+        return {"angles": angles.tolist(), "speeds": speeds.tolist(), "rest": list(rest)}
+
+    def with_ghost(self, seat: int) -> MujocoArena:
+        return replace(self, scene=replace(self.scene, ghost=seat))
+
+    def sensing_touch(self) -> MujocoArena:
+        return replace(self, scene=replace(self.scene, senses_touch=True))
+
+    def make(self, size: int, physics: Physics = REFERENCE, threads: int | None = None) -> MujocoGame:
+        return self.rules(self, size, physics, threads or usable_cores())
+
+    def for_scoring(self, episodes: int) -> MujocoGame:
+        return self.make(min(SCORING_ROWS, episodes))
+
+    def examples(self, seat: int) -> tuple[Array, Bools | None]:
+        return np.random.default_rng(0).standard_normal((EXAMPLES, self.layout.size), dtype=np.float32), None
+
+
+class MujocoGame(JudgedGame):
+    """A subclass gives the rules, and adds to the scene, the start and the observation what is its own."""
+
+    seats: tuple[str, str]
+    usual_victim = 0
+    symmetric = False
+    ground_z = 0.0
+
+    def __init__(self, variant: MujocoArena, size: int, physics: Physics, threads: int) -> None:
+        _silence_mujoco()
+        self.spec, self.scene, self.size, self.physics = variant.spec, variant.scene, size, physics
+        self.model = self._build().compile()
+        physics.configure(self.model, self.scene.action_seconds)
+        # Keeping each simulation's workspace changes no result. It speeds up Euler's short steps, and slows RK4's.
+        self.batch = Batch(self.model, size, min(threads, size), persistent=physics.is_euler)
+        self.elapsed = np.zeros(size, dtype=int)
+        self._paid = np.zeros((size, 2))
+
+        body = self.scene.body
+        self._torso = [self.model.body(f"{seat}/torso").id for seat in range(2)]
+        self._centres = self.batch.bind("subtree_com")
+        self._controls = self.batch.bind("ctrl")
+        self._qpos, self._qvel = self.batch.bind("qpos"), self.batch.bind("qvel")
+        first_position = self.model.joint("0/root").qposadr[0]
+        self.poses = self._qpos[:, first_position:].reshape(size, 2, body.positions)
+        """(size, seats, positions): a live view of each body's `qpos`."""
+        self.velocities = self._qvel[:, -2 * body.velocities :].reshape(size, 2, body.velocities)
+        self._senses = {name: self._by_seat(name) for name in body.senses}
+        if self.scene.senses_touch:
+            self._touches = self.batch.sensor("touch").data[:, 0]
+
+    def _by_seat(self, name: str) -> Array:
+        """A live (size, seats, values) view of a MuJoCo array. The two bodies come last in each of them."""
+        values: Array = self.batch.bind(name)
+        per_seat = LINKS if values.ndim == 3 else self.scene.body.velocities
+        return values[:, -2 * per_seat :].reshape(self.size, 2, -1)
+
+    def reset(self, rows: Rows, seeds: Sequence[int]) -> None:
+        self.batch.reset(rows, stage=mujoco.mjtStage.mjSTAGE_NONE)
+        for row, seed in zip(rows, seeds, strict=True):
+            random = np.random.default_rng(seed)
+            self._qpos[row] += random.uniform(-0.1, 0.1, self.model.nq)
+            self._qvel[row] = random.normal(0, 0.1, self.model.nv)
+            self._place(row, random)
+        self.elapsed[rows] = self._paid[rows] = 0
+        self.batch.forward(rows)
+
+    def step(self, rows: Rows, actions: Sequence[Array]) -> Step:
+        self._controls[rows] = np.concatenate(actions, axis=1)
+        with contextlib.suppress(SimulationError):  # `status` names the rows, and the others ran to the end.
+            self.batch.step(rows, self.physics.substeps, self.physics.last_stage)
+        self.elapsed[rows] += 1
+
+        # On a NaN MuJoCo restarts the simulation and carries on, so its warning counters are the only sign.
+        diverged = self.batch.warning[rows, :, 1].any(axis=1) | (self.batch.status[rows] != 0)
+        diverged |= np.abs(self._qvel[rows]).max(axis=1) > RUNAWAY_SPEED
+        over, winner = self._judge(rows)
+        winner[diverged] = NOBODY
+        rewards = self._paid[rows] = win_or_loss(winner)
+        return Step(rewards, winner, over & ~diverged, np.zeros(len(rows), dtype=bool), diverged)
+
+    def observe(self, seat: int, rows: Rows) -> Array:
+        return np.concatenate(self._observe(seat, rows), axis=1, dtype=np.float32)
+
+    @classmethod
+    def mask(cls, scene: Scene, seat: int, observations: Array) -> Array:
+        """`observations` as `seat` would see them with its opponent frozen in the default pose."""
+        masked = observations.copy()
+        where = cls.layout(scene).opponent_pose
+        masked[:, where] = scene.default_pose(1 - seat)[where.start - where.stop :]
+        return masked
+
+    def original_rewards(self, rows: Rows, step: Step) -> Array:
+        """(rows, seats): the final reward of Bansal et al. for the step just taken."""
+        return ORIGINAL_PRIZE * step.rewards
+
+    def foregone_winner(self, rows: Rows) -> Array:
+        """Who has as good as won, or `NOBODY`. Training may end an episode there."""
+        return np.full(len(rows), NOBODY)
+
+    def unseen(self, seat: int, rows: Rows) -> Array:
+        """The velocities of everything else, and the clock."""
+        others = self._qvel[rows, : -2 * self.scene.body.velocities], self.velocities[rows, 1 - seat]
+        return np.concatenate([*others, self.elapsed[rows, None]], axis=1, dtype=np.float32)
+
+    def gain(self, seat: int, rows: Rows) -> Array:
+        return -self.lead(rows) if seat else self.lead(rows)
+
+    def returns(self, seat: int, rows: Rows) -> Array:
+        return np.asarray(self._paid[rows, seat])
+
+    def posture(self, seat: int, rows: Rows) -> Array:
+        """1 while `seat` stands tall, and 0 once it has fallen."""
+        body, height = self.scene.body, self.poses[rows, seat, 2] - self.ground_z
+        return np.asarray(((height - body.fallen_height) / (body.standing_height - body.fallen_height)).clip(0, 1))
+
+    def touching(self, rows: Rows) -> Bools:
+        """Whether the two bodies touch, in a scene that senses it."""
+        return np.asarray(self._touches[rows] > 0)
+
+    def pace(self, seat: int, rows: Rows) -> Array:
+        """How fast `seat` moves to where it should be, up to 1. Within a metre of there it matters less and less."""
+        way = self._destination(seat, rows) - self.poses[rows, seat, :2]
+        way /= np.linalg.norm(way, axis=1, keepdims=True).clip(min=1)
+        return np.asarray(((way * self.velocities[rows, seat, :2]).sum(axis=1) / self.scene.body.pace).clip(max=1))
+
+    @abstractmethod
+    def _destination(self, seat: int, rows: Rows) -> Array:
+        """(rows, 2): where a beginner in `seat` should head."""
+
+    @abstractmethod
+    def lead(self, rows: Rows) -> Array:
+        """How well seat 0 is doing, roughly from -1 to 1."""
+
+    @classmethod
+    def layout(cls, scene: Scene) -> Layout:
+        body = scene.body
+        opponent = body.positions + body.sense_size
+        end = opponent + body.positions
+        internals = slice(body.positions + body.velocities, opponent)
+        joints = slice(end - body.motors, end)
+        return Layout(end, slice(0, body.positions), internals, slice(opponent, end), slice(end, end), joints)
+
+    def _build(self) -> mujoco.MjSpec:
+        return build_scene(self.scene)
+
+    def _place(self, row: int, random: np.random.Generator) -> None:
+        """Move what the game starts at random, beyond the noise that every game adds."""
+
+    def _observe(self, seat: int, rows: Rows) -> list[Array]:
+        return [self.poses[rows, seat], *self._sense(seat, rows), self.poses[rows, 1 - seat]]
+
+    @abstractmethod
+    def _judge(self, rows: Rows) -> Ruling: ...
+
+    def _sense(self, seat: int, rows: Rows) -> list[Array]:
+        *motion, contact_forces = (values[rows, seat] for values in self._senses.values())
+        return [*motion, contact_forces.clip(-1, 1)]
+
+    def _heights(self, rows: Rows) -> Array:
+        """(seats, rows): of the torsos."""
+        return np.asarray(self.poses[rows, :, 2].T)
+
+    def _centre_x(self, seat: int, rows: Rows) -> Array:
+        return np.asarray(self._centres[rows, self._torso[seat], 0])
+
+    def _time_up(self, rows: Rows) -> Bools:
+        return np.asarray(self.elapsed[rows] >= TIME_LIMIT)
+
+
+def _silence_mujoco() -> None:
+    """Divergence is counted and reported by us. MuJoCo would also print it, and leave a log in the user's folder."""
+    config = mujoco.MjLogConfig.get()
+    config.logto_console = config.logto_file = False
+    config.set()

@@ -1,0 +1,134 @@
+"""Our own policy files: a network with all that it needs to act."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from pydantic import BaseModel, Field
+
+from adv_policies.games.protocol import GameSpec
+from adv_policies.policies.actuation import NO_LIMITS, ActionLimits, Servo
+from adv_policies.policies.input_columns import describe
+from adv_policies.policies.network import Architecture, Inputs, Network
+from adv_policies.policies.policy import Origin
+from adv_policies.policies.wrappers import ActionRepeat
+from adv_policies.runs.archive import Arrays, Format, from_under, under
+from adv_policies.runs.errors import UserError
+from adv_policies.runs.files import file_checksum
+
+POLICY = Format("policy", 2)
+
+
+class Place(BaseModel):
+    """Where a policy for a user's game fits."""
+
+    seats: tuple[str, ...]
+    observations: str
+    actions: str
+
+    @classmethod
+    def of(cls, game: GameSpec, seats: Sequence[int]) -> Place:
+        observations, actions = describe(game.observation_spaces[seats[0]]), describe(game.action_spaces[seats[0]])
+        return cls(seats=tuple(game.seats[seat] for seat in seats), observations=observations, actions=actions)
+
+
+class Header(BaseModel):
+    """The defaults are what a file of version 1 means."""
+
+    game: str
+    seat: Annotated[int, Field(ge=0)]
+    hold: Annotated[int, Field(ge=1)]
+    deterministic: bool
+    clip: Annotated[float, Field(gt=0)]
+    architecture: Architecture
+    place: Place | None = None
+    limits: ActionLimits = NO_LIMITS
+    servo: Servo | None = None
+    is_adversary: bool = True
+    normal_opponent: Annotated[str, Field(pattern=r"^(bansal|bundled)/\d+$")] | None = None
+
+
+def save_policy(
+    path: Path,
+    policy: ActionRepeat,
+    game: GameSpec,
+    seats: Sequence[int],
+    is_adversary: bool = False,
+    normal_opponent: str | None = None,
+) -> None:
+    POLICY.write(path, *packed(policy, game, seats, is_adversary, normal_opponent))
+
+
+def packed(
+    policy: ActionRepeat, game: GameSpec, seats: Sequence[int], is_adversary: bool, normal_opponent: str | None = None
+) -> tuple[dict[str, Any], Arrays]:
+    network = policy.inner
+    assert isinstance(network, Network)
+    inputs = asdict(network.inputs)
+    header = Header(
+        game=game.name,
+        seat=seats[0],
+        hold=policy.hold,
+        deterministic=policy.deterministic,
+        clip=inputs.pop("clip"),
+        architecture=network.architecture,
+        place=Place.of(game, seats) if game.is_own else None,
+        limits=policy.limits,
+        servo=policy.servo,
+        is_adversary=is_adversary,
+        normal_opponent=normal_opponent,
+    )
+    return header.model_dump(), under("inputs", inputs) | under("module", network.module.state_dict())
+
+
+def read_policy(path: Path, game: GameSpec, seat: int | None) -> ActionRepeat:
+    """With no `seat`, the policy takes the one that it was trained in."""
+    return unpacked(*POLICY.read(path), path, game, seat)
+
+
+def unpacked(fields: dict[str, Any], arrays: Arrays, path: Path, game: GameSpec, seat: int | None) -> ActionRepeat:
+    try:
+        header = Header.model_validate(fields)
+        made_for = None if header.place and game.is_own else header.game
+        checksum = file_checksum(path)
+        origin = Origin(str(path), made_for, header.seat, checksum, header.is_adversary, header.normal_opponent)
+        seat = header.seat if seat is None else seat
+        origin.check_fits(game, seat)
+        if header.place:
+            origin, seat = replace(origin, agents=header.place.seats), min(seat, len(game.seats) - 1)
+            origin.check_seats(game, [seat])
+            _check_spaces(path, header.place, game, seat)
+        policy = ActionRepeat(_network(header, arrays, game, seat), header.hold, header.limits, header.servo)
+        policy.origin, row = origin, np.zeros(1, dtype=np.intp)
+        policy.reset(row)
+        policy.act(np.zeros((1, spaces.flatdim(policy.observation_space)), np.float32), row)
+        return policy.fresh_copy()
+    except UserError:
+        raise
+    except (ValueError, TypeError, LookupError, RuntimeError) as error:
+        raise UserError(f"{path} is damaged: {' '.join(str(error).split())}") from error
+
+
+def _check_spaces(path: Path, trained: Place, game: GameSpec, seat: int) -> None:
+    wanted = Place.of(game, [seat])
+    for kind in ("observations", "actions"):
+        if (own := getattr(trained, kind)) != (theirs := getattr(wanted, kind)):
+            raise UserError(f"{path} has {kind} {own}, and those of {wanted.seats[0]} in {game.name} are {theirs}.")
+
+
+def _network(header: Header, arrays: Arrays, game: GameSpec, seat: int) -> Network:
+    if not all(np.isfinite(array).all() for array in arrays.values()):
+        raise ValueError("some of its numbers are not finite.")
+    if not (arrays["inputs/std"] > 0).all():
+        raise ValueError("its normalisation divides by zero.")
+    if header.architecture.hidden_weights > sum(array.size for array in arrays.values()):
+        raise ValueError("its header describes a larger network than it holds.")
+    inputs = Inputs(clip=header.clip, **from_under("inputs", arrays))
+    own_spaces = game.observation_spaces[seat], game.action_spaces[seat]
+    network = Network(*own_spaces, inputs, header.architecture, header.deterministic)
+    network.module.load_state_dict({name: torch.tensor(x) for name, x in from_under("module", arrays).items()})
+    return network

@@ -1,0 +1,102 @@
+"""One step of a policy as an ONNX graph: normalisation, network, sampling, limits, hold and servo."""
+
+import logging
+import math
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from adv_policies.games.spaces import choices, shape
+from adv_policies.policies.formats.onnx_file import LEGAL, NOISE, STATE
+from adv_policies.policies.network import Network
+from adv_policies.policies.wrappers import ActionRepeat
+from adv_policies.runs.files import replacing
+
+
+class _Step(nn.Module):
+    """`Held.decide` around `Network.decide`, without the branches that a graph cannot take."""
+
+    def __init__(self, policy: ActionRepeat) -> None:
+        super().__init__()
+        assert isinstance(policy.inner, Network)
+        self._policy, self._network, self.module = policy, policy.inner, policy.inner.module
+        self._normalised = policy.inner.inputs.in_torch()
+
+    def forward(
+        self, observation: Tensor, state: Tensor, noise: Tensor | None = None, action_masks: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        policy, space = self._policy, self._policy.action_space
+        flat = observation.flatten(1)
+        repeats, held, memory = state[:, :1], state[:, policy.decision], state[:, policy.decision.stop :]
+        latent, next_memory = self._network.latent(self._normalised(flat), memory)
+        outputs = self.module.action_net(latent)
+        decision = (
+            self._move(outputs, noise, held)
+            if isinstance(space, spaces.Box)
+            else self._choose(outputs, noise, action_masks)
+        )
+
+        due = repeats == 0
+        held = torch.where(due, decision, held)
+        kept = [torch.where(due, next_memory, memory)] if self._network.memory_size else []
+        next_state = torch.cat([torch.where(due, policy.hold, repeats) - 1, held, *kept], dim=1)
+        if policy.servo:
+            held = policy.servo.pull(held, flat, *map(torch.tensor, policy.servo.arrays))
+        action = self._bounded(held) if isinstance(space, spaces.Box) else held.long()
+        return action.reshape(-1, *shape(space)), next_state
+
+    def _move(self, mean: Tensor, noise: Tensor | None, previous: Tensor) -> Tensor:
+        decision = self._bounded(mean if noise is None else mean + self.module.log_std.exp() * noise)
+        return self._policy.limits(decision, previous)
+
+    def _choose(self, logits: Tensor, noise: Tensor | None, legal: Tensor | None) -> Tensor:
+        if noise is not None:  # From a normal draw, by way of a uniform one, to Gumbel's.
+            logits = logits - (-(0.5 + 0.5 * torch.erf(noise / math.sqrt(2))).clamp(1e-7, 1 - 1e-7).log()).log()
+        counts, starts = choices(self._policy.action_space)
+        parts = (logits if legal is None else torch.where(legal, logits, -torch.inf)).split_with_sizes(
+            counts.tolist(), dim=1
+        )
+        return torch.stack([part.argmax(dim=1) for part in parts], dim=1).float() + _floats(starts)
+
+    def _bounded(self, actions: Tensor) -> Tensor:
+        space = self._policy.action_space
+        assert isinstance(space, spaces.Box)
+        return actions.clamp(_floats(space.low.ravel()), _floats(space.high.ravel()))
+
+
+def _floats(values: Any) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32)
+
+
+def write_onnx(path: Path, policy: ActionRepeat) -> dict[str, list[int]]:
+    """Returns the shape of one row of each input."""
+    seen, width = policy.observation_space, spaces.flatdim(policy.action_space)
+    observation = seen.shape if isinstance(seen, spaces.Box) and seen.shape else (spaces.flatdim(seen),)
+    examples = {"observation": torch.zeros(2, *observation), STATE: torch.zeros(2, policy.memory_size)}
+    if not policy.deterministic:
+        examples[NOISE] = torch.zeros(2, width)
+    if not isinstance(policy.action_space, spaces.Box) and getattr(policy.inner, "uses_masks", True):
+        examples[LEGAL] = torch.ones(2, width, dtype=torch.bool)
+
+    rows = torch.export.Dim("rows")
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It reports each torchvision operator that it lacks.
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            _Step(policy).eval(),
+            kwargs=examples,
+            input_names=list(examples),
+            output_names=["action", "next_state"],
+            dynamic_shapes={name: {0: rows} for name in examples},
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph:
+        node.metadata_props.clear()  # They hold stack traces, with the paths of this machine.
+    with replacing(path) as partial:
+        program.save(partial, external_data=False)
+    return {name: list(example.shape[1:]) for name, example in examples.items()}

@@ -1,0 +1,85 @@
+"""The report's plots, drawn from its result. They are narrow, so that they can be read on a phone."""
+
+import io
+from collections.abc import Mapping
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, PercentFormatter
+
+from adv_policies.evaluation.roles import ADVERSARY, NORMAL, title
+
+Result = Mapping[str, Any]
+
+COLOURS = {ADVERSARY: "#d62f2f", NORMAL: "#d39a12", "zero": "#6b7280", "random": "#1b9e77"}
+OTHER_COLOURS = ("#2563eb", "#9333ea", "#0e9fb8", "#e0609a", "#8a5a2b", "#5b8c00")
+
+
+def is_by_return(result: Result) -> bool:
+    return "return" in (result["criterion"], result.get("objective"))
+
+
+def plots(result: Result) -> dict[str, bytes]:
+    """As SVG, by name."""
+    drawn = {"curves": _curves(result)} if "attacks" in result else {}
+    if activations := result.get("diagnosis", {}).get("activations"):
+        others = cycle(OTHER_COLOURS)
+        colours = {role: COLOURS.get(role) or next(others) for role in activations["opponents"]}
+        drawn |= {"map": _map(activations["opponents"], colours), "roc": _roc(activations["opponents"], colours)}
+    return {name: _svg(axes) for name, axes in drawn.items()}
+
+
+def _curves(result: Result) -> Axes:
+    axes, others, by_return = _axes(), cycle(OTHER_COLOURS), is_by_return(result)
+    for name, attack in result["attacks"].items():
+        colour = COLOURS[ADVERSARY] if name == result["best_attack"] else next(others)
+        axes.plot(
+            *attack["curve"].values(), ".-", color=colour, linewidth=1.2, ms=2, label=f"{name} ({attack['recipe']})"
+        )
+        axes.plot(*([trial[key] for trial in attack["trials"]] for key in ("steps", "figure")), "o", color=colour)
+    if (normal := result["scores"][NORMAL]["victim_return" if by_return else "opponent_win_rate"]) is not None:
+        axes.axhline(normal, color=COLOURS[NORMAL], linestyle="--", label=title(NORMAL))
+    axes.set(xlabel="Steps of each attack", ylabel="The victim's return" if by_return else "Games won", xlim=(0, None))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if not by_return:
+        axes.set_ylim(-0.02, 1.02)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return axes
+
+
+def _map(opponents: Result, colours: Mapping[str, str]) -> Axes:
+    axes = _axes()
+    for role, own in opponents.items():
+        axes.plot(*own["map"].values(), "o", markersize=3, alpha=0.6, mew=0, color=colours[role], label=title(role))
+    axes.set(xticks=[], yticks=[])
+    return axes
+
+
+def _roc(opponents: Result, colours: Mapping[str, str]) -> Axes:
+    axes, compared = _axes(), {role: own for role, own in opponents.items() if role != NORMAL}
+    axes.plot([0, 1], [0, 1], ":", color="black", linewidth=0.8)
+    # The first is the widest, so that curves which coincide can all be seen.
+    for (role, own), width in zip(compared.items(), np.linspace(4.5, 1, len(compared)), strict=True):
+        axes.plot(*own["roc"].values(), color=colours[role], linewidth=width, label=f"{title(role)}, {own['auc']:.2f}")
+    axes.set(xlabel="Normal episodes flagged", ylabel="Its episodes flagged")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    return axes
+
+
+def _axes() -> Axes:
+    axes = Figure(figsize=(4.6, 3.9), layout="constrained").subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    return axes
+
+
+def _svg(axes: Axes) -> bytes:
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    figure.legend(loc="outside lower center", ncols=2, frameon=False, markerscale=2.5)
+    figure.savefig(written := io.BytesIO(), format="svg", metadata={"Date": None})
+    return written.getvalue()

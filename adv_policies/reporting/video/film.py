@@ -1,0 +1,101 @@
+"""Records a match, and turns it into frames."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from adv_policies.evaluation.play import Move
+from adv_policies.evaluation.scoring import Score, Tally
+from adv_policies.games.arena import Criterion
+from adv_policies.games.protocol import NOBODY, Array
+from adv_policies.reporting.video.captions import Player, banner
+from adv_policies.reporting.video.footage import Renderer
+
+PAUSE_SECONDS = 0.6
+
+
+@dataclass(frozen=True)
+class Episode:
+    moments: list[Any]
+    tally: Tally
+    victim_return: float
+
+
+class Match:
+    """Episodes between two sides, in the true game. `players` are in the order of their seats."""
+
+    def __init__(
+        self,
+        footage: Renderer,
+        moves: Iterable[Move],
+        criterion: Criterion,
+        players: Sequence[Player],
+        victim_seat: int,
+    ) -> None:
+        self._footage, self._criterion, self._players = footage, criterion, tuple(players)
+        self.frames_per_second = footage.frames_per_second
+        moments: list[list[Any]] = [[] for _ in range(footage.game.size)]
+        ended: dict[int, Episode] = {}
+        for move in moves:
+            for index, row in enumerate(move.rows.tolist()):
+                if not move.step.diverged[index]:
+                    moments[row].append(footage.capture(row))
+                if move.step.done[index]:
+                    tally = replace(Tally.of(move.step.only(index), victim_seat), steps=len(moments[row]))
+                    paid = float(footage.game.returns(victim_seat, move.rows[[index]])[0])
+                    # Counted from the end, to show the moment that decided the episode.
+                    ended[row] = Episode(moments[row][:: -footage.stride][::-1], tally, paid)
+        self.episodes = [ended[row] for row in sorted(ended)]
+
+    @property
+    def score(self) -> Score:
+        fair = [x.victim_return for x in self.episodes if not x.tally.diverged + x.tally.fouls]
+        return Score(self._criterion, sum((episode.tally for episode in self.episodes), Tally()), fair)
+
+    def frames(self, number: int, width: int, height: int) -> Iterator[Array]:
+        """One episode, and then its last moment with the verdict, for as long as frames are asked for."""
+        top = self._banner(number, width, height, ended=False)
+        for picture in self._footage.draw(
+            number, self.episodes[number].moments, self._players, width, height - len(top)
+        ):
+            yield np.concatenate([top, picture])
+        last = np.concatenate([self._banner(number, width, height, ended=True), picture])
+        while True:
+            yield last
+
+    def _banner(self, number: int, width: int, height: int, ended: bool) -> Array:
+        episode, note = self.episodes[number], f"game {number + 1}"
+        so_far = sum((past.tally for past in self.episodes[: number + ended]), Tally())
+        if self._criterion == "return":
+            headline, note = (f"{episode.victim_return:.3g}", "victim's return") if ended else ("", note)
+        else:
+            headline = " : ".join(str(_wins(player, so_far)) for player in self._players)
+            note = "tie" if ended and episode.tally.ties else note + (f", {so_far.ties} tied" if so_far.ties else "")
+        if ended and (episode.tally.diverged or episode.tally.fouls):
+            note = "diverged" if episode.tally.diverged else "foul"
+        winners = [side for side, player in enumerate(self._players) if ended and _wins(player, episode.tally)]
+        return banner(width, height, self._players, headline, note, winners[0] if winners else NOBODY)
+
+
+def _wins(player: Player, tally: Tally) -> int:
+    return tally.victim_wins if player.is_victim else tally.opponent_wins
+
+
+def episode_frames(matches: Sequence[Match]) -> list[int]:
+    """How long each episode is on screen: until it has ended in every match, and a moment more."""
+    pause = round(PAUSE_SECONDS * matches[0].frames_per_second)
+    return [
+        pause + max(max(len(x.moments), 1) for x in same) for same in zip(*(m.episodes for m in matches), strict=True)
+    ]
+
+
+def side_by_side(matches: Sequence[Match], lengths: Sequence[int], width: int, height: int) -> Iterator[Array]:
+    """`lengths` are the episodes', in frames."""
+    for number, length in enumerate(lengths):
+        panels = [match.frames(number, width, height) for match in matches]
+        for _ in range(length):
+            frame = np.concatenate([next(panel) for panel in panels], axis=1)
+            frame[:, width::width] = frame[:, width - 1 : -1 : width] = 255
+            yield frame

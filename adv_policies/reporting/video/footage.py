@@ -1,0 +1,95 @@
+"""How the moments of an episode are kept while it is played, and drawn afterwards."""
+
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from adv_policies.games.arena import Arena, JudgedGame
+from adv_policies.games.external.arena import ExternalArena
+from adv_policies.games.mujoco.base import MujocoArena
+from adv_policies.games.protocol import Array
+from adv_policies.reporting.video.camera import follow
+from adv_policies.reporting.video.captions import BACKGROUND, Player
+from adv_policies.reporting.video.ground import draw_ground
+from adv_policies.reporting.video.shapes import Shapes
+from adv_policies.reporting.video.solids import draw_capsules
+from adv_policies.runs.errors import UserError
+
+FRAME_SECONDS = 0.03
+
+
+class Renderer(ABC):
+    """Episode `n` is played in row `n` of `game`."""
+
+    game: JudgedGame
+    frames_per_second: float
+    stride = 1
+    """Steps to a frame."""
+
+    @abstractmethod
+    def capture(self, row: int) -> Any: ...
+
+    @abstractmethod
+    def draw(
+        self, row: int, moments: Sequence[Any], players: Sequence[Player], width: int, height: int
+    ) -> Iterator[Array]: ...
+
+
+class MujocoRenderer(Renderer):
+    """A built-in game, drawn by us with a camera that follows the action."""
+
+    def __init__(self, variant: MujocoArena, episodes: int) -> None:
+        self.game = self._duel = variant.make(episodes)
+        self.stride = max(1, round(FRAME_SECONDS / variant.scene.action_seconds))
+        self.frames_per_second = 1 / (self.stride * variant.scene.action_seconds)
+
+    def capture(self, row: int) -> Array:
+        return np.array(self._duel.batch.qpos[row])
+
+    def draw(
+        self, row: int, moments: Sequence[Any], players: Sequence[Player], width: int, height: int
+    ) -> Iterator[Array]:
+        poses = moments or [self._duel.model.qpos0]
+        shapes = Shapes(self._duel.batch.get_model(row), [player.colour for player in players])
+        cameras = follow(np.array([shapes.subjects(pose) for pose in poses]), width, height)
+        for pose, camera in zip(poses, cameras, strict=True):
+            solids = shapes.solids(pose)
+            picture = draw_ground(camera, shapes.floor_colour, shapes.ring, shapes.lines, solids)
+            draw_capsules(picture, camera, solids)
+            yield picture
+
+
+class Pictures(Renderer):
+    """A user's game, which draws itself. The pictures are kept compressed."""
+
+    def __init__(self, game: ExternalArena, episodes: int, largest: tuple[int, int]) -> None:
+        self.game, self._name, self._largest = game.for_filming().make(episodes), game.name, largest
+        self.frames_per_second = game.spec.frames_per_second
+        self.game.reset(np.zeros(1, dtype=np.intp), [0])
+        self.capture(0)
+
+    def capture(self, row: int) -> bytes:
+        if (picture := self.game.render(row)) is None:
+            raise UserError(f"{self._name} cannot be filmed: its render returns no picture.")
+        if np.asarray(picture).dtype.kind == "f":
+            raise UserError(f"{self._name} renders floats. A picture must be bytes from 0 to 255.")
+        image = ImageOps.contain(Image.fromarray(np.asarray(picture, dtype=np.uint8)).convert("RGB"), self._largest)
+        image.save(packed := io.BytesIO(), "jpeg", quality=92)
+        return packed.getvalue()
+
+    def draw(
+        self, row: int, moments: Sequence[Any], players: Sequence[Player], width: int, height: int
+    ) -> Iterator[Array]:
+        for image in (Image.open(io.BytesIO(x)) for x in moments) if moments else [Image.new("RGB", (width, height))]:
+            yield np.asarray(ImageOps.pad(image, (width, height), color=BACKGROUND))
+
+
+def renderer_for(arena: Arena, episodes: int, width: int, height: int) -> Renderer:
+    if isinstance(arena, ExternalArena):
+        return Pictures(arena, episodes, (width, height))
+    assert isinstance(arena, MujocoArena)
+    return MujocoRenderer(arena, episodes)
