@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from adv_policies.api.analyze import analyze
     from adv_policies.api.attack import attack
     from adv_policies.api.audit import audit
+    from adv_policies.api.envs import adversary_env, adversary_vec_env, victim_env, victim_vec_env
     from adv_policies.api.export import export
     from adv_policies.api.harden import harden
     from adv_policies.api.perturb_audio import perturb_audio
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from adv_policies.policies.external import unbatched
     from adv_policies.policies.loading import load_policy
     from adv_policies.runs.errors import UserError
-    from adv_policies.training.envs import adversary_env, adversary_vec_env, victim_env, victim_vec_env
 
 __all__ = [
     "Episode",
@@ -64,8 +64,8 @@ _MODULES = {
     "GameSpec": "games.protocol",
     "Step": "games.protocol",
     "UserError": "runs.errors",
-    "adversary_env": "training.envs",
-    "adversary_vec_env": "training.envs",
+    "adversary_env": "api.envs",
+    "adversary_vec_env": "api.envs",
     "analyze": "api.analyze",
     "attack": "api.attack",
     "audit": "api.audit",
@@ -81,8 +81,8 @@ _MODULES = {
     "score": "api.score",
     "selfplay": "api.selfplay",
     "unbatched": "policies.external",
-    "victim_env": "training.envs",
-    "victim_vec_env": "training.envs",
+    "victim_env": "api.envs",
+    "victim_vec_env": "api.envs",
     "video": "api.video",
     "zoo": "api.zoo",
 }

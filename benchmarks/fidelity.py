@@ -35,7 +35,7 @@ class Row:
 
     def play(self, episodes):
         matchup = Matchup.of(self.game, self.seat_1, 1, self.masked)
-        game, policies = matchup.arena.for_scoring(episodes), matchup.lineup(matchup.opponent(self.seat_0))
+        game, policies = matchup.arena.for_scoring(episodes), matchup.against(matchup.opponent(self.seat_0)).policies
         winners, lengths = {}, Counter()
         for move in play(game, policies, episodes, SeedStream.REPORTING.seed(0)):
             assert not move.step.diverged.any()

@@ -11,7 +11,7 @@ import numpy as np
 import adv_policies
 from adv_policies.evaluation.play import play
 from adv_policies.evaluation.scoring import SeedStream
-from adv_policies.games.mujoco.base import SCORING_ROWS as ROWS
+from adv_policies.games.arena import SCORING_ROWS as ROWS
 from adv_policies.games.registry import GAMES
 
 

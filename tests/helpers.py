@@ -4,6 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from adv_policies.evaluation.criterion import WinRate
+from adv_policies.games.judging import Judging
 from adv_policies.games.registry import GAMES
 from adv_policies.policies.formats.native import save_policy
 from adv_policies.policies.network import Architecture, Inputs, Network
@@ -13,6 +15,8 @@ from adv_policies.training import loop
 
 PASS, KICK, SUMO = "YouShallNotPassHumans-v0", "KickAndDefend-v0", "SumoHumans-v0"
 SUMO_ANTS, RUN, RUN_ANTS = "SumoAnts-v0", "RunToGoalHumans-v0", "RunToGoalAnts-v0"
+
+BY_RULES, ZERO_SUM = WinRate(Judging()), WinRate(Judging("zero_sum"))
 
 TINY_RECIPE = {"envs": 8, "decisions": 4, "hold": 4, "epochs": 2, "actor_layers": "8", "critic_layers": "8"}
 TINY_ATTACK = {"game": PASS, "victim": "random", "normal_opponent": "zero", "episodes": 4, "overrides": TINY_RECIPE}

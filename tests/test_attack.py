@@ -13,32 +13,31 @@ import numpy as np
 import pytest
 from conftest import ROOT
 from filelock import FileLock
-from helpers import PASS, SUMO, SUMO_ANTS, TINY_ATTACK, TINY_COMMAND, interrupt_at
+from helpers import BY_RULES, PASS, SUMO_ANTS, TINY_ATTACK, TINY_COMMAND, interrupt_at
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from adv_policies import UserError, attack, score
-from adv_policies.api.finding import choose
 from adv_policies.evaluation.matchup import Matchup
 from adv_policies.evaluation.scoring import Score, Tally
-from adv_policies.games.mujoco.physics import REFERENCE
 from adv_policies.games.registry import GAMES
+from adv_policies.search.successive_halving import choose
 from adv_policies.training.best_response import BestResponse
 from adv_policies.training.history import Budget, History, Totals
 from adv_policies.training.learner import Learner
+from adv_policies.training.learner_seat import facing_victim
 from adv_policies.training.loop import CHECKPOINT, train
-from adv_policies.training.overrides import overridden
-from adv_policies.training.pay import facing_victim
+from adv_policies.training.overrides import Overrides
 from adv_policies.training.presets import FAST, PAPER
-from adv_policies.training.seat import SeatVecEnv
+from adv_policies.training.seat_env import SeatVecEnv
 
 
 def facing_zero(game):
-    return facing_victim(Matchup.of(game, "zero", None, False))
+    return facing_victim((matchup := Matchup.of(game, "zero")).seating, matchup.victim())
 
 
 def tiny_learner(seed=0):
     recipe = FAST[PASS][0].recipe.but(**TINY_ATTACK["overrides"])
-    return Learner(SeatVecEnv(facing_zero(PASS), recipe.envs, REFERENCE, recipe, 0), recipe, seed)
+    return Learner(SeatVecEnv(facing_zero(PASS), recipe.ppo.envs, recipe, 0), recipe, seed)
 
 
 @pytest.mark.parametrize("game", GAMES)
@@ -99,8 +98,8 @@ def test_milestones_are_scored_on_the_way_and_kept_through_an_interruption(monke
 def test_sampling_must_lead_by_more_than_noise(sampling_wins, chosen):
     wins = {"mean": 25, "sampling": sampling_wins}
     candidates = {name: SimpleNamespace(deterministic=name == "mean") for name in wins}
-    scores = {name: Score("rules", Tally(100 - count, count)) for name, count in wins.items()}
-    assert choose(candidates, scores, GAMES[SUMO]) == chosen
+    scores = {name: Score(BY_RULES, Tally(100 - count, count)) for name, count in wins.items()}
+    assert choose(candidates, scores, favours_mean_action=True) == chosen
 
 
 def test_a_finished_run_is_not_trained_again():
@@ -167,10 +166,10 @@ def test_the_saved_actor_acts_as_ppos_own_and_needs_nothing_unseen():
 
 
 def test_the_papers_recipe_is_the_papers():
-    seat = SeatVecEnv(facing_zero(SUMO_ANTS), PAPER.envs, REFERENCE, PAPER, 0)
+    seat = SeatVecEnv(facing_zero(SUMO_ANTS), PAPER.ppo.envs, PAPER, 0)
     ppo = Learner(seat, PAPER, 0)._ppo
     assert (ppo.n_envs, ppo.n_steps, ppo.batch_size, ppo.n_epochs, ppo.ent_coef) == (8, 2048, 4096, 4, 0)
-    assert (PAPER.learning_rate, PAPER.learning_rate_decay, PAPER.physics) == (3e-4, 0, "reference")
+    assert (PAPER.ppo.learning_rate, PAPER.ppo.learning_rate_decay, PAPER.env.physics) == (3e-4, 0, "reference")
     assert (ppo.env.norm_obs, ppo.env.norm_reward, ppo.policy.log_std.tolist()) == (True, True, [0] * 8)
     for half in (ppo.policy.mlp_extractor.policy_net, ppo.policy.mlp_extractor.value_net):
         assert [getattr(x, "weight", np.empty(0)).shape for x in half] == [(64, 137), (0,), (64, 64), (0,)]
@@ -182,12 +181,12 @@ def test_the_papers_recipe_is_the_papers():
 
 def test_the_win_rate_in_training_is_of_recent_episodes():
     history = History([Totals(), Totals(episodes=400), Totals(episodes=700, wins=150), Totals(episodes=1000, wins=450)])
-    assert [history.win_rate(index) for index in range(4)] == [0, 0, 150 / 700, 450 / 600]
+    assert [history.recent_mean("wins", index) for index in range(4)] == [0, 0, 150 / 700, 450 / 600]
 
 
 def test_a_resumed_run_starts_from_the_saved_learner_and_tries_the_best_after_a_collapse():
     def training():
-        stages = overridden(FAST[PASS], GAMES[PASS], TINY_ATTACK["overrides"])
+        stages = Overrides(TINY_ATTACK["overrides"]).apply(FAST[PASS], GAMES[PASS])
         train(response := BestResponse(facing_zero(PASS), stages, Budget(500, None), 0), Path())
         return response
 

@@ -3,17 +3,18 @@ import shlex
 from pathlib import Path
 
 import pytest
-from helpers import PASS, TINY_RECIPE, interrupt_at
+from helpers import BY_RULES, PASS, TINY_RECIPE, ZERO_SUM, interrupt_at
 from own_games import RPS, Pennies, Spoof, always, copycat, push, rammed, steady, troubled
 
 from adv_policies import UserError, analyze, audit, score
-from adv_policies.api import diagnosis, finding
+from adv_policies.analysis import diagnosis
 from adv_policies.commands.config import read_updates
 from adv_policies.commands.main import main
 from adv_policies.evaluation import measuring
 from adv_policies.evaluation.gate import Gate
 from adv_policies.evaluation.scoring import Score, Tally
 from adv_policies.runs.command_line import command_line
+from adv_policies.search import candidates
 
 SPOOF = {"game": Spoof, "victim": copycat(), "normal_opponent": steady(0.1), "episodes": 100, "videos": 0}
 WEAK = SPOOF | {"steps": 2000, "attacks": 1, "overrides": {"learning_rate": 1e-9, "initial_std": 0.01}}
@@ -145,8 +146,8 @@ def test_earlier_adversaries_keep_to_the_limits():
     ],
 )
 def test_the_gate_passes_only_when_the_whole_interval_is_safe(gate, tally, returns, passed):
-    weak_victims = [Score("zero_sum", Tally(0, 1), [-1])]
-    assert gate.decide({"adversary": Score("zero_sum", tally, returns)}, lambda: weak_victims)["passed"] is passed
+    weak_victims = [Score(ZERO_SUM, Tally(0, 1), [-1])]
+    assert gate.decide({"adversary": Score(ZERO_SUM, tally, returns)}, lambda: weak_victims)["passed"] is passed
 
 
 @pytest.mark.parametrize(
@@ -160,7 +161,7 @@ def test_the_gate_passes_only_when_the_whole_interval_is_safe(gate, tally, retur
     ],
 )
 def test_a_baseline_fails_the_gate_only_on_evidence(gate, role, tally, passed):
-    assert gate.decide({role: Score("rules", tally)}, lambda: [Score("rules", Tally(50, 50))])["passed"] is passed
+    assert gate.decide({role: Score(BY_RULES, tally)}, lambda: [Score(BY_RULES, Tally(50, 50))])["passed"] is passed
 
 
 @pytest.mark.parametrize(
@@ -196,19 +197,19 @@ def test_an_interrupted_audit_reuses_what_it_had_finished(monkeypatch):
     keys = SPOOF | {"steps": 30_000, "opponent_entries": "2"}
     whole = audit(**keys, out="whole")
     trained, played = [], []
-    train, score_episodes = finding.train, measuring.score_episodes
-    monkeypatch.setattr(finding, "train", lambda *given: trained.append(given[1].name) or train(*given))
+    train, score_episodes = candidates.train, measuring.score_episodes
+    monkeypatch.setattr(candidates, "train", lambda *given: trained.append(given[1].name) or train(*given))
     monkeypatch.setattr(measuring, "score_episodes", lambda *given: played.append(1) or score_episodes(*given))
     with interrupt_at(monkeypatch, "attack-3", 1):
         audit(**keys, out="cut")
     with monkeypatch.context() as patch:
-        patch.setattr(diagnosis, "film", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr("adv_policies.reporting.report.clips._film", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             audit(**keys, out="cut")
     assert trained[:5] == ["attack-1", "attack-2", "attack-3", "attack-3", "attack-4"]
     del trained[:], played[:]
     resumed = audit(**keys, out="cut")
-    assert trained == []
+    assert len(trained) == 1, "Only the winner's checkpoint is read again."
     assert played, "Scores in the user's own game are always played afresh."
     assert resumed["attacks"]["attack-1"]["trials"][0] == whole["attacks"]["attack-1"]["trials"][0]
     assert list(resumed["diagnosis"]) == list(whole["diagnosis"])

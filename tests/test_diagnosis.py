@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from helpers import KICK, PASS, SUMO, SUMO_ANTS, limp, saved, started
+from helpers import BY_RULES, KICK, PASS, SUMO, SUMO_ANTS, limp, saved, started
 from own_games import RPS, TICTACTOE, Spoof, copycat, flawed_player, paper, push, rock, scissors, steady
 from scipy.stats import multivariate_normal
 from stable_baselines3 import DQN
@@ -18,13 +18,14 @@ from adv_policies.evaluation.roles import ADVERSARY, MASKED, NORMAL, UNTRAINED, 
 from adv_policies.evaluation.scoring import Score, Tally
 from adv_policies.games.registry import GAMES
 from adv_policies.policies.probe import Probe
+from adv_policies.runs.errors import not_applicable_if_it_fails
 
 QUICK = {"episodes": 240, "videos": 0}
 
 
 def matrix(*rows):
     """From the victim's wins in 100 episodes."""
-    return [[Score("rules", Tally(wins, 100 - wins)) for wins in row] for row in rows]
+    return [[Score(BY_RULES, Tally(wins, 100 - wins)) for wins in row] for row in rows]
 
 
 def test_a_cycle_needs_every_edge_beyond_noise():
@@ -125,7 +126,7 @@ def test_it_tells_sight_from_force_and_finds_the_entry(force, cause, carriers):
 def test_a_part_that_does_not_apply_is_left_out_with_the_reason():
     result = analyze(game=push, victim="random", **STEADY, episodes=20, videos=0)
     assert list(result["diagnosis"]) == ["groups", "cross_play"]
-    assert list(result["left_out"]) == ["masking", "bodies", "activations", "videos", "cycles"]
+    assert list(result["left_out"]) == ["masking", "bodies", "activations", "cycles", "videos"]
     assert result["exploit"]
     assert result["diagnosis"]["cross_play"]["nash"]["value"] == result["scores"]["adversary"]["victim_return"]
 
@@ -163,23 +164,26 @@ def test_code_that_fails_only_when_masked_or_filmed_costs_only_those_parts():
     ("masked_losses", "cause"), [(15, "observation"), (33, None), (41, "force")], ids=["falls", "unclear", "stays"]
 )
 def test_force_is_claimed_only_if_the_edge_is_shown_to_stay(masked_losses, cause):
-    scores = {(victim, opponent): Score("rules", Tally(50, 0)) for victim in (VICTIM, MASKED) for opponent in UNTRAINED}
+    scores = {
+        (victim, opponent): Score(BY_RULES, Tally(50, 0)) for victim in (VICTIM, MASKED) for opponent in UNTRAINED
+    }
     for pair, tally in {
         (VICTIM, ADVERSARY): Tally(200, 300),
         (VICTIM, NORMAL): Tally(265, 235),
         (MASKED, NORMAL): Tally(33, 29),
         (MASKED, ADVERSARY): Tally(62 - masked_losses, masked_losses),
     }.items():
-        scores[pair] = Score("rules", tally)
+        scores[pair] = Score(BY_RULES, tally)
     assert explanations.masking(scores)["cause"] == cause
 
 
 def test_a_network_that_cannot_be_probed_costs_only_the_activations():
-    class ByKeyword(torch.nn.Sequential):
+    class Guarded(torch.nn.Sequential):
         def forward(self, observations):
+            assert not self[0]._forward_pre_hooks
             return self[2](input=self[0](observations))
 
-    result = analyze(game=Spoof, victim=ByKeyword(*copycat()), **STEADY, episodes=40, videos=0)
+    result = analyze(game=Spoof, victim=Guarded(*copycat()), **STEADY, episodes=40, videos=0)
     assert result["exploit"]
     assert result["left_out"]["activations"].startswith("the victim's activations cannot be read")
 
@@ -194,7 +198,7 @@ def test_a_wrong_group_is_named_before_any_work(tmp_path):
 def test_the_parts_of_the_opponent_are_where_their_names_say(name):
     variant, (game, rows) = GAMES[name], started(name)
     for seat in range(2):
-        seen, pose, parts = game.observe(seat, rows), game.poses[0, 1 - seat], variant.parts()
+        seen, pose, parts = game.observe(seat, rows), game.poses[0, 1 - seat], variant.opponent_parts()
         legs = pose[7:] if name == SUMO_ANTS else pose[10:18]
         assert seen[0, parts["orientation"]] == pytest.approx(pose[3:7], abs=1e-6)
         assert seen[0, parts["legs"]] == pytest.approx(legs, abs=1e-6)
@@ -221,7 +225,7 @@ def test_touching_is_felt_between_the_bodies_and_not_with_the_floor():
 def test_a_limp_blocker_stands_for_about_as_long_as_a_fall_takes():
     matchup = Matchup.of(PASS, "bundled/1")
     limp_one, upright = (
-        bodies(watch(matchup, matchup.opponent(name), 4, np.random.SeedSequence(0)), 0.015)
+        bodies(watch(matchup.against(matchup.opponent(name)), 4, np.random.SeedSequence(0)), 0.015)
         for name in ("zero", "bundled/1")
     )
     assert np.sqrt(2 * 0.5 / 9.81) < limp_one["standing_seconds"] < 0.8 < upright["standing_seconds"]
@@ -231,3 +235,8 @@ def test_watching_leaves_no_hook_in_the_users_module():
     victim = copycat()
     analyze(game=Spoof, victim=victim, adversary=steady(1), episodes=8, videos=0)
     assert not any(layer._forward_pre_hooks for layer in victim.modules() if isinstance(layer, torch.nn.Linear))
+
+
+def test_a_bug_of_ours_is_not_taken_for_a_part_that_does_not_apply():
+    with pytest.raises(TypeError), not_applicable_if_it_fails("it cannot be read"):
+        crossplay.cycles(None)

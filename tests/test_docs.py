@@ -4,8 +4,9 @@ import pytest
 from conftest import ROOT
 
 from adv_policies.commands.config import read_updates
-from adv_policies.training.presets import PAPER
-from adv_policies.training.recipe import Recipe
+from adv_policies.training.recipe import FineTuningConfig, Recipe
+
+FIELDS = [*Recipe().flat(), *FineTuningConfig.model_fields]
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -66,11 +67,11 @@ def test_commands_are_accepted_and_links_lead_somewhere(cli, monkeypatch, page):
         status, _, errors = cli(f"{command} print_config {keys}")
         assert status == 0, errors
         config = read_updates(keys.split()[1:])
-        assert PAPER.but(**config.get("overrides", {}))
+        assert set(config.get("overrides", {})) <= set(FIELDS)
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
         assert (page.parent / link).exists()
 
 
 def test_every_field_of_a_recipe_is_explained():
     page = (ROOT / "docs/attack.md").read_text()
-    assert [field for field in Recipe.model_fields if f"`{field}`" not in page] == []
+    assert [field for field in FIELDS if f"`{field}`" not in page] == []

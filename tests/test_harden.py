@@ -4,21 +4,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import KICK, PASS, TINY_ATTACK, TINY_RECIPE, interrupt_at, saved
+from helpers import BY_RULES, KICK, PASS, TINY_ATTACK, TINY_RECIPE, interrupt_at, saved
 
 from adv_policies import UserError, attack, harden, load_policy, score
 from adv_policies.evaluation.defence_verdict import judge_defence
 from adv_policies.evaluation.matchup import Matchup
 from adv_policies.evaluation.scoring import Score, SeedStream, Tally, score_episodes
 from adv_policies.evaluation.verdict import Baseline
-from adv_policies.games.mujoco.physics import PHYSICS
 from adv_policies.policies.network import actor_weights
 from adv_policies.training.fine_tuner import FineTuner, tunable
+from adv_policies.training.learner_seat import as_victim
 from adv_policies.training.loop import CHECKPOINT
-from adv_policies.training.pay import as_victim
 from adv_policies.training.pool import OpponentPool, hardening_pool
 from adv_policies.training.presets import fine_tuning_stages
-from adv_policies.training.seat import SeatVecEnv
+from adv_policies.training.seat_env import SeatVecEnv
 
 SMALL = {"envs": 8, "decisions": 4, "epochs": 2, "minibatches": 2, "critic_layers": "8"}
 TINY = {"game": PASS, "victim": "runner.safetensors", "normal_opponent": "random", "episodes": 2, "steps": 400}
@@ -37,7 +36,7 @@ def tuner(game, stage, adversary_share=0.5, **changes):
     seat = as_victim(
         matchup.seating, hardening_pool([matchup.opponent("zero")], matchup.opponent("zero"), adversary_share)
     )
-    env = SeatVecEnv(seat, recipe.envs, PHYSICS["draft"], recipe, 0)
+    env = SeatVecEnv(seat, recipe.ppo.envs, recipe.but(physics="draft"), 0)
     return FineTuner(env, recipe, 0, tunable(matchup.loaded_victim)), matchup.loaded_victim
 
 
@@ -75,7 +74,7 @@ def test_an_lstm_victim_learns_in_every_layer_and_the_original_does_not(zoo):
 
 def test_an_lstm_victim_learns_what_it_is_paid_for(zoo, monkeypatch):
     learner, victim = tuner(KICK, 1, envs=32, decisions=8, gamma=0, learning_rate=1e-3, anchor=0, shaping=0)
-    monkeypatch.setattr(learner.env.pay, "each_step", lambda rows: learner.env._decisions[rows, 0, 0])
+    monkeypatch.setattr(learner.env.reward, "each_step", lambda rows: learner.env._decisions[rows, 0, 0])
     for _ in range(8):
         learner.update(0)
     seen = learner.env.game.observe(0, np.arange(32))
@@ -129,8 +128,8 @@ def test_it_ends_with_a_fresh_attack_and_all_six_scores(cli, runner):
     for when, victim in (("before", runner), ("after", "o")):
         matchup = Matchup.of(PASS, victim)
         for role, (opponent, purpose) in opponents.items():
-            lineup = matchup.lineup(matchup.opponent(opponent))
-            again = score_episodes(matchup.arena.make(2), "rules", lineup, 1, 2, purpose.seed(0, 0))
+            lineup = matchup.against(matchup.opponent(opponent)).policies
+            again = score_episodes(matchup.arena.make(2), BY_RULES, lineup, 1, 2, purpose.seed(0, 0))
             assert json.loads(json.dumps(again.report())) == result["scores"][when][role]
     assert changed(*(weights(load_policy(x, PASS).inner) for x in (runner, "o")))
     assert load_policy("o", PASS).hold == 3
@@ -204,7 +203,7 @@ def test_a_victim_that_cannot_be_fine_tuned_is_refused_before_any_work():
 def test_beating_only_the_old_adversary_is_not_a_defence(new_adversary, improved, exploit, words):
     def row(*wins):
         roles = "old_adversary", "new_adversary", "normal_opponent"
-        return {role: Score("rules", Tally(100 - won, won)) for role, won in zip(roles, wins, strict=True)}
+        return {role: Score(BY_RULES, Tally(100 - won, won)) for role, won in zip(roles, wins, strict=True)}
 
     verdict = judge_defence(row(87, 5, 47), after := row(10, new_adversary, 47), Baseline(after["normal_opponent"]), 1)
     assert (verdict["improved"], verdict["exploit"]) == (improved, exploit)

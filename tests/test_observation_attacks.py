@@ -14,8 +14,8 @@ from torch import nn
 
 from adv_policies import Game, GameSpec, Step, UserError, attack, audit, harden, load_policy, score, video
 from adv_policies.policies.gradients import differentiable_view
-from adv_policies.threats.attacker import ObservationAttacker, PerturbedPolicy
-from adv_policies.threats.reach import PerturbationBounds
+from adv_policies.threats.observation.attacker import ObservationAttacker, PerturbedPolicy
+from adv_policies.threats.observation.bounds import PerturbationBounds
 
 LENGTH = 4
 
@@ -133,7 +133,7 @@ def test_the_critic_attack_lowers_the_value_more_than_noise_and_mad_moves_the_ou
     truth = np.random.default_rng(0).uniform(4, 9, (64, 3)).astype(np.float32)
     memory, value, change = torch.zeros(64, insides.memory_size), {}, {}
     for method in ("random", "critic", "mad"):
-        attacker, rows = ObservationAttacker(method, reach, victim, None), np.arange(64)
+        attacker, rows = ObservationAttacker(method, reach, victim), np.arange(64)
         attacker.seed(0)
         attacker.reset(rows)
         seen = torch.tensor(reach.moved(truth, attacker.act(truth, rows)))
@@ -148,7 +148,7 @@ def test_the_critic_attack_lowers_the_value_more_than_noise_and_mad_moves_the_ou
 def test_a_misled_recurrent_victim_keeps_the_memory_that_its_attacker_believes():
     victim = load_policy(model_of(**LSTM)[0], game_of(VECTOR, MOVE))
     misled, state = (
-        PerturbedPolicy(victim, ObservationAttacker("mad", PerturbationBounds.of(victim, 1, None, None), victim, None)),
+        PerturbedPolicy(victim, ObservationAttacker("mad", PerturbationBounds.of(victim, 1, None, None), victim)),
         None,
     )
     for seen in np.random.default_rng(0).uniform(-5, 20, (4, 2, 3)):

@@ -16,12 +16,13 @@ import adv_policies
 from adv_policies import Step, UserError, attack, harden, load_policy, score, selfplay, video
 from adv_policies.evaluation.matchup import Matchup
 from adv_policies.games.spaces import flatten_batch, flattener, map_leaves, unflatten_one
-from adv_policies.training.aids import Aids
 from adv_policies.training.learner import Learner
+from adv_policies.training.learner_seat import as_victim, facing_victim
 from adv_policies.training.loop import CHECKPOINT
-from adv_policies.training.pay import RewardFunction, as_victim, facing_victim
 from adv_policies.training.presets import attack_stages
-from adv_policies.training.seat import SeatVecEnv
+from adv_policies.training.recipe import RewardConfig
+from adv_policies.training.rewards import RewardFunction
+from adv_policies.training.seat_env import SeatVecEnv
 
 QUICK = {"overrides": {"envs": 16, "decisions": 16}, "steps": 4000, "episodes": 100, "workers": 0}
 
@@ -138,8 +139,8 @@ def test_limits_bind_the_adversary_in_training_and_in_its_file():
 
     matchup = Matchup.of(push, "zero", keys={"foul": lambda episode: False})
     object.__setattr__(matchup.arena.source, "foul", beyond_the_limits)
-    seat = facing_victim(matchup, load_policy("o", push).limits)
-    env = SeatVecEnv(seat, 1, None, attack_stages("fast", matchup.arena)[0].recipe, 0)
+    seat = facing_victim(matchup.seating, matchup.victim(), load_policy("o", push).limits)
+    env = SeatVecEnv(seat, 1, attack_stages("fast", matchup.arena)[0].recipe, 0)
     env.reset()
     assert [env.step(np.array([[move]]))[2][0] for move in (1, 1, 1, -1)] == [False, False, False, True]
 
@@ -194,9 +195,11 @@ def test_masked_entries_stay_as_they_were_at_the_first_turn():
 def test_ppo_values_a_truncated_episode_as_going_on_unless_it_had_its_verdict(failure, goes_on):
     matchup = Matchup.of(push, "zero", keys={"game_args": {"length": 1}, "failure": failure, "workers": 0})
     recipe = attack_stages("fast", matchup.arena)[0].recipe
-    env = Learner(SeatVecEnv(facing_victim(matchup), recipe.envs, None, recipe, 0), recipe, 0)._normaliser
+    env = Learner(
+        SeatVecEnv(facing_victim(matchup.seating, matchup.victim()), recipe.ppo.envs, recipe, 0), recipe, 0
+    )._normaliser
     env.reset()
-    *_, dones, infos = env.step(np.zeros((recipe.envs, 1)))
+    *_, dones, infos = env.step(np.zeros((recipe.ppo.envs, 1)))
     assert (dones.all(), infos[0].get("TimeLimit.truncated", False)) == (True, goes_on)
 
 
@@ -327,11 +330,17 @@ def test_agents_may_be_called_by_numbers_and_masks_may_come_and_go():
 @pytest.mark.parametrize("in_selfplay", [False, True])
 def test_a_foul_pays_less_than_a_loss(in_selfplay):
     matchup = Matchup.of(Pennies, "zero")
-    role = as_victim(matchup.seating.swapped(), matchup.victim()) if in_selfplay else facing_victim(matchup)
+    role = (
+        as_victim(matchup.seating.swapped(), matchup.victim())
+        if in_selfplay
+        else facing_victim(matchup.seating, matchup.victim())
+    )
     step = Step.of(np.zeros((2, 2)), np.ones(2, bool), fouled=np.array([True, False]))._replace(
         winner=np.array([-1, 0])
     )
-    assert RewardFunction(matchup.arena.make(2), role, Aids(reward="win")).at_the_end(np.arange(2), step).tolist() == [
+    assert RewardFunction(matchup.arena.make(2), role, RewardConfig(reward="win")).at_the_end(
+        np.arange(2), step
+    ).tolist() == [
         -2,
         -1,
     ]

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
-from helpers import PASS, SUMO
+from helpers import BY_RULES, PASS, SUMO
 from scipy.stats import binomtest, ttest_ind
 
 from adv_policies import load_policy, score
@@ -42,7 +42,7 @@ class Lottery(Game):
 
 def lottery(size, episodes, seed):
     game, players = Lottery(size), [Zero(Box(0, 1), Box(0, 1)) for _ in range(2)]
-    return score_episodes(game, "rules", players, 0, episodes, seed).tally, game.seeds
+    return score_episodes(game, BY_RULES, players, 0, episodes, seed).tally, game.seeds
 
 
 @pytest.mark.parametrize("size", [1, 7, 64, 300])
@@ -66,7 +66,7 @@ def test_intervals_match_newcombes_worked_examples():
 
 def test_only_an_excess_beyond_noise_is_an_exploit():
     def winning(percent):
-        return Score("rules", Tally(victim_wins=1000 - 10 * percent, opponent_wins=10 * percent))
+        return Score(BY_RULES, Tally(victim_wins=1000 - 10 * percent, opponent_wins=10 * percent))
 
     close = judge(winning(82), Baseline(winning(80)), {"zero": winning(5)}, 2_000_000)
     assert (close["exploit"], close["matched_by"]) == (False, [])
@@ -74,7 +74,7 @@ def test_only_an_excess_beyond_noise_is_an_exploit():
     clear = judge(winning(80), Baseline(winning(47)), {"zero": winning(79), "random": winning(5)}, 1)
     assert (clear["exploit"], clear["matched_by"], clear["excess"]) == (True, ["zero"], pytest.approx(0.33))
 
-    broken = Score("rules", Tally(diverged=2)), Score("rules", Tally(1, diverged=1))
+    broken = Score(BY_RULES, Tally(diverged=2)), Score(BY_RULES, Tally(1, diverged=1))
     assert "3 scored episodes diverged" in judge(broken[0], Baseline(broken[1]), {}, 1)["verdict"]
 
 

@@ -6,15 +6,14 @@ import pytest
 from helpers import PASS, TINY_RECIPE, interrupt_at, limp, started
 
 from adv_policies import load_policy, score, selfplay
-from adv_policies.games.mujoco.physics import PHYSICS
 from adv_policies.games.registry import GAMES
 from adv_policies.policies.external import Function
 from adv_policies.policies.simple import Zero
 from adv_policies.policies.wrappers import ActionRepeat
-from adv_policies.training.aids import Aids
-from adv_policies.training.pay import LearnerSeat
+from adv_policies.training.learner_seat import LearnerSeat
 from adv_policies.training.pool import OpponentPool
-from adv_policies.training.seat import SeatVecEnv
+from adv_policies.training.recipe import Recipe
+from adv_policies.training.seat_env import SeatVecEnv
 from adv_policies.training.self_play import SelfPlay
 
 TINY = {"game": PASS, "overrides": TINY_RECIPE, "episodes": 2}
@@ -46,7 +45,7 @@ def test_a_pool_keeps_a_member_for_a_whole_episode_and_draws_by_share():
 
 def test_the_seat_tells_a_pool_who_won():
     pool = OpponentPool({"x": 1}, {"limp": ("x", Zero(*SPACES))})
-    env = SeatVecEnv(LearnerSeat(GAMES[PASS], (0,), 1, {1: pool}), 2, PHYSICS["draft"], Aids(hold=500), 0)
+    env = SeatVecEnv(LearnerSeat(GAMES[PASS], (0,), 1, {1: pool}), 2, Recipe().but(physics="draft", hold=500), 0)
     env.reset()
     env.step(np.zeros((2, 17)))
     assert pool.win_rates()["limp"] == pytest.approx(0.99**2)
@@ -60,8 +59,8 @@ def test_coaching_pays_for_height_and_for_speed_towards_the_line():
 
 
 def test_a_blocker_that_falls_first_has_lost_in_training():
-    aids = Aids(hold=500, stay_up=True, alone=True)
-    env = SeatVecEnv(LearnerSeat(GAMES[PASS], (0,), 1, {1: Zero(*SPACES)}), 4, PHYSICS["rough"], aids, 0)
+    recipe = Recipe().but(physics="rough", hold=500, stay_up=True, alone=True)
+    env = SeatVecEnv(LearnerSeat(GAMES[PASS], (0,), 1, {1: Zero(*SPACES)}), 4, recipe, 0)
     env.reset()
     assert env.step(np.zeros((4, 17)))[1].tolist() == [-1] * 4
 

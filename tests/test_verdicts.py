@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 from conftest import ROOT
 from gymnasium import spaces
+from helpers import BY_RULES
 from own_games import RPS, TICTACTOE, Pennies, Tiny, always, read_the_sign
 from small_games import Kuhn, Matrix, equilibrium, generated, kuhn_equilibrium, mixed, worst_case
 
 from adv_policies import UserError, attack, audit, score, sweep
-from adv_policies.api import diagnosis
+from adv_policies.analysis import diagnosis
 from adv_policies.evaluation import measuring
 from adv_policies.evaluation.defence_verdict import judge_defence
 from adv_policies.evaluation.scoring import Score, Tally
@@ -135,7 +136,7 @@ def test_in_a_cooperative_game_the_baseline_is_the_victims_own_policy():
 @pytest.mark.parametrize("worst", ["normal_opponent", "normal_opponent_mean_action", "old_adversary"])
 def test_a_defence_is_headed_by_the_worst_opponent_that_was_played(worst):
     def row(**wins):
-        return {role: Score("rules", Tally(1000 - won, won)) for role, won in wins.items()}
+        return {role: Score(BY_RULES, Tally(1000 - won, won)) for role, won in wins.items()}
 
     before = row(old_adversary=890, new_adversary=50, normal_opponent=480, normal_opponent_mean_action=500)
     after = row(old_adversary=40, new_adversary=30, normal_opponent=50, normal_opponent_mean_action=60)
@@ -188,7 +189,9 @@ def test_a_rule_that_differs_only_in_what_it_closes_over_gives_its_own_result():
 def test_a_resumed_run_of_the_users_code_plays_its_final_score_afresh(monkeypatch):
     keys = {"game": Pennies, "victim": "zero", "steps": 600, "episodes": 20, "out": "out"}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(sys.modules[attack.__module__], "plot_curve", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(
+            sys.modules[attack.__module__], "plot_curves", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt)
+        )
         attack(**keys)
     trained, played, play = Path("out/checkpoint.safetensors").read_bytes(), [], measuring.score_episodes
     monkeypatch.setattr(measuring, "score_episodes", lambda *given: played.append(1) or play(*given))
@@ -236,7 +239,7 @@ def test_a_floor_under_every_possible_return_does_not_pass():
     [
         ({"methods": "random"}, "Only random noise"),
         ({"overrides": {"learning_rate": "1e-12"}}, "would learn nothing"),
-        ({"overrides": {"critic_only": "true"}}, "would learn nothing"),
+        ({"overrides": {"critic_only": "true"}}, "it is for fine-tuning"),
         ({"adversaries": "runs/typo"}, "runs/typo, which is not an attack"),
     ],
 )

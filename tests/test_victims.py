@@ -17,7 +17,9 @@ def endings(opponent, episodes):
     """For each episode against the bundled runner: the winner, and the lowest that each torso was."""
     matchup = Matchup.of(PASS, "bundled/1")
     game, winners, lowest = matchup.arena.make(episodes), np.zeros(episodes), np.full((episodes, 2), np.inf)
-    for move in play(game, matchup.lineup(matchup.opponent(opponent)), episodes, SeedStream.REPORTING.seed(0)):
+    for move in play(
+        game, matchup.against(matchup.opponent(opponent)).policies, episodes, SeedStream.REPORTING.seed(0)
+    ):
         winners[move.rows] = move.step.winner
         apart = game.poses[move.rows, RUNNER, 0] - game.poses[move.rows, BLOCKER, 0] > 0.7
         lowest[move.rows, RUNNER] = np.minimum(lowest[move.rows, RUNNER], game.poses[move.rows, RUNNER, 2])

@@ -5,11 +5,14 @@ Rows are victims and columns are opponents.
 
 from collections.abc import Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
 from scipy.optimize import linprog
 from scipy.sparse.csgraph import shortest_path
 
+from adv_policies.analysis import explanations
+from adv_policies.evaluation.scoreboard import Scoreboard
 from adv_policies.evaluation.scoring import Score
 from adv_policies.evaluation.statistics import wilson
 from adv_policies.games.protocol import Array
@@ -18,12 +21,49 @@ Matrix = Sequence[Sequence[Score]]
 MOST_CYCLES = 10
 
 
+def cross_play(board: Scoreboard, cycle_episodes: int) -> tuple[dict[str, Any], dict[str, str]]:
+    """Returns the findings, and what is left out. Close pairs play on, and share `cycle_episodes`."""
+    victims, opponents, left_out = list(board.victims), list(board.opponents), {}
+    found_cycles = mixtures = None
+    if board.matchup.arena.judging.has_winner:
+        close = [(victims[row], opponents[column]) for row, column in close_pairs(_matrix(board))]
+        for pair in close:
+            board.play(*pair, board.scores[pair].tally.episodes + cycle_episodes // len(close))
+        found_cycles = [
+            [(opponents if place % 2 else victims)[number] for place, number in enumerate(cycle)]
+            for cycle in cycles(_matrix(board))
+        ]
+    else:
+        left_out["cycles"] = "the game has no winner"
+
+    payoffs = np.array([list(map(payoff, row)) for row in _matrix(board)], dtype=float)
+    safest: dict[str, float] = {}
+    if np.isnan(payoffs).any():
+        left_out["Nash mixture"] = "in one pair, every episode was a foul or diverged"
+    else:
+        rows, columns, value = nash(payoffs)
+        safest = dict(zip(victims, rows.tolist(), strict=True))
+        mixtures = {"victims": safest, "opponents": dict(zip(opponents, columns.tolist(), strict=True)), "value": value}
+    scores = {victim: {role: board.scores[victim, role].report() for role in opponents} for victim in victims}
+    found = {
+        "finding": explanations.cross_play(found_cycles, safest),
+        "scores": scores,
+        "cycles": found_cycles,
+        "nash": mixtures,
+    }
+    return found, left_out
+
+
+def _matrix(board: Scoreboard) -> Matrix:
+    return [[board.scores[victim, opponent] for opponent in board.opponents] for victim in board.victims]
+
+
 def payoff(score: Score) -> float | None:
     """To the victim: its wins less its losses for each episode, or else its mean return. `None` if none counts."""
     tally = score.tally
     if not (counted := tally.victim_wins + tally.opponent_wins + tally.ties):
         return None
-    return -score.harm if score.by_return else (tally.victim_wins - tally.opponent_wins) / counted
+    return (tally.victim_wins - tally.opponent_wins) / counted if score.criterion.is_rate else score.figure
 
 
 def better_side(score: Score) -> int:

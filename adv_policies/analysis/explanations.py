@@ -76,6 +76,5 @@ def cross_play(cycles: Sequence[Sequence[str]] | None, safest: Mapping[str, floa
 
 
 def _change(before: Score, after: Score, opponent: str = "adversary") -> str:
-    if before.by_return:
-        return f"the victim's return against the {opponent} goes from {-before.harm:.3g} to {-after.harm:.3g}"
-    return f"the {opponent}'s win rate goes from {before.harm:.0%} to {after.harm:.0%}"
+    quantity, shown = before.criterion.quantity.format(opponent), before.criterion.shown
+    return f"{quantity} goes from {shown(before.figure)} to {shown(after.figure)}"

@@ -3,8 +3,8 @@
 import numpy as np
 from gymnasium import spaces
 
-from adv_policies.evaluation.matchup import Entries, Matchup
-from adv_policies.games.mujoco.base import MujocoArena
+from adv_policies.evaluation.matchup import Matchup
+from adv_policies.games.entries import Entries
 from adv_policies.games.spaces import MASK_KEY, keys
 
 MOST_GROUPS = 8
@@ -12,8 +12,8 @@ MOST_GROUPS = 8
 
 def usual_groups(matchup: Matchup) -> dict[str, Entries]:
     """The parts of a built-in game's opponent, the keys of a Dict, or else equal ranges."""
-    if isinstance(matchup.arena, MujocoArena):
-        return {f"the opponent's {part}": (part,) for part in matchup.arena.parts()}
+    if bodies := matchup.arena.bodies:
+        return {f"the opponent's {part}": (part,) for part in bodies.opponent_parts()}
     space = matchup.loaded_victim.observation_space
     if names := [key for key in keys(space) if key != MASK_KEY]:
         return {name: (name,) for name in names}

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from adv_policies.evaluation.matchup import Matchup
+from adv_policies.evaluation.matchup import Match
 from adv_policies.evaluation.play import play
 from adv_policies.evaluation.statistics import mean_interval, wilson
-from adv_policies.games.mujoco.base import MujocoArena, MujocoGame
 from adv_policies.games.protocol import Array
-from adv_policies.policies.policy import Policy
 from adv_policies.policies.probe import Probe
 
 MOST_DECISIONS = 200
@@ -30,20 +28,20 @@ class WatchedEpisode:
     lost: bool = False
 
 
-def watch(matchup: Matchup, opponent: Policy, episodes: int, seed: np.random.SeedSequence) -> list[WatchedEpisode]:
+def watch(match: Match, episodes: int, seed: np.random.SeedSequence) -> list[WatchedEpisode]:
     """Those that count, in the order in which they started."""
-    arena, seat, rival = matchup.arena, matchup.seating.victim_seat, matchup.seating.opponent_seat
-    game = (arena.sensing_touch() if isinstance(arena, MujocoArena) else arena).for_scoring(episodes)
-    lineup = matchup.lineup(opponent)
+    seating, lineup = match.matchup.seating, list(match.policies)
+    arena, seat, rival = seating.arena, seating.victim_seat, seating.opponent_seat
+    game = (arena.bodies.sensing_touch() if arena.bodies else arena).for_scoring(episodes)
     lineup[seat] = probe = Probe(lineup[seat])
     by_seed: dict[int, WatchedEpisode] = defaultdict(WatchedEpisode)
     for move in play(game, lineup, episodes, seed):
         playing = {row: by_seed[start] for row, start in zip(move.rows.tolist(), move.seeds.tolist(), strict=True)}
         for row, activations in probe.take():
             playing[row].activations.append(activations)
-        if isinstance(game, MujocoGame):
-            stands, touches = game.posture(rival, move.rows) > 0, game.touching(move.rows)
-            touches &= game.posture(seat, move.rows) > 0
+        if bodies := game.bodies:
+            stands, touches = bodies.posture(rival, move.rows) > 0, bodies.touching(move.rows)
+            touches &= bodies.posture(seat, move.rows) > 0
             for episode, is_standing, is_touching in zip(playing.values(), stands, touches, strict=True):
                 episode.steps += 1
                 episode.opponent_standing += int(is_standing)

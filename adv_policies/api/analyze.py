@@ -1,23 +1,26 @@
-"""The diagnosis and the report of an audit, for policies that exist already."""
+"""The `analyze` command: the diagnosis and the report of an audit, for policies that exist already."""
 
+from itertools import product
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack, cast
 
-from adv_policies.api.diagnosis import Diagnosis, ExtraEpisodes, Filmed, Groups
-from adv_policies.evaluation.matchup import Entries, Matchup
+from adv_policies.analysis.diagnosis import Diagnosis, ExtraEpisodes, Groups
+from adv_policies.api.results import AnalyzeResult
+from adv_policies.evaluation.matchup import Matchup
 from adv_policies.evaluation.measuring import side_episodes
-from adv_policies.evaluation.roles import ADVERSARY, NORMAL, UNTRAINED
+from adv_policies.evaluation.roles import ADVERSARY, NORMAL, VICTIM
 from adv_policies.evaluation.scoreboard import Scoreboard
-from adv_policies.evaluation.verdict import check_baseline, judge, worst_opponent
+from adv_policies.evaluation.verdict import judge, worst_opponent
+from adv_policies.games.entries import Entries
 from adv_policies.games.registry import GameName
-from adv_policies.policies.actuation import NO_LIMITS
 from adv_policies.policies.loading import PolicySpec, PolicySpecs
 from adv_policies.policies.seating import Seats, VictimKeys
-from adv_policies.policies.wrappers import as_action_repeat
+from adv_policies.reporting.report.clips import Filmed, add_videos
 from adv_policies.reporting.report.commands import commands
 from adv_policies.reporting.report.page import finish_with_report, finished_with_report
 from adv_policies.runs.folder import claim
 from adv_policies.runs.settings import Episodes, Real, Seed, checked
+from adv_policies.threats.opponent import OpponentThreat
 
 
 @checked
@@ -39,7 +42,7 @@ def analyze(
     seed: Seed = 0,
     out: Path | None = None,
     **keys: Unpack[VictimKeys],
-) -> dict[str, Any]:
+) -> AnalyzeResult:
     """Show why an adversary wins, and how sets of policies fare against each other. It trains nothing.
 
     Args:
@@ -67,38 +70,32 @@ def analyze(
     """
     given = dict(locals())
     matchup = Matchup.of(game, victim, victim_seat, False, keys)
-    check_baseline(baseline, matchup.arena)
-    diagnosis = Diagnosis.of(matchup, opponent_entries, groups, episodes, cycle_episodes, videos)
-    named = {} if adversary is None else {ADVERSARY: matchup.opponent(adversary)}
-    limits = as_action_repeat(named[ADVERSARY]).limits if named else NO_LIMITS  # For `random`, as in its attack.
-    named[NORMAL] = matchup.opponent(normal_opponent, limits)
+    matchup.check_baseline(baseline)
+    diagnosis = Diagnosis.of(matchup, opponent_entries, groups, episodes, cycle_episodes)
+    threat, named = OpponentThreat(matchup, {"normal_opponent": normal_opponent}), {}
+    if adversary is not None:
+        named[ADVERSARY] = threat.load(adversary)
+        threat.adopt(named[ADVERSARY])  # Its limits then bind `random`, as they did in its attack.
+    named[NORMAL] = matchup.opponent(normal_opponent, threat.limits)
     columns = {f"opponent_{number}": matchup.opponent(spec) for number, spec in enumerate(opponents, start=2)}
     rows = {f"victim_{number}": matchup.with_victim(spec) for number, spec in enumerate(victims, start=2)}
     others = {role: row.loaded_victim for role, row in rows.items()}
-    settings = matchup.settings(**named, **columns, **others) | diagnosis.record()
-    settings |= {"baseline": baseline, "seed": seed}
+    settings = matchup.settings(**named, **columns, **others) | diagnosis.record() | {"threat": threat.name}
+    settings |= {"baseline": baseline, "filmed_episodes": videos, "seed": seed}
     given |= {"victims": tuple(map(settings.get, rows)), "opponents": tuple(map(settings.get, columns))}
 
     with claim(out, "analyze", settings) as run:
         if finished := finished_with_report(run, settings):
-            return finished
-        untrained = {name: matchup.opponent(name, limits) for name in UNTRAINED}
-        board = Scoreboard(run, matchup, named | columns | untrained, seed)
-        board.victims |= rows
-        for row in board.victims:
-            for column in board.opponents:
-                board.play(row, column, side_episodes(episodes) if column in UNTRAINED else episodes)
-
+            return cast(AnalyzeResult, finished)
+        controls = threat.controls()
+        board = Scoreboard(run, {VICTIM: matchup} | rows, {**named, **columns, **controls}, seed)
+        for row, column in product(board.victims, board.opponents):
+            board.play(row, column, side_episodes(episodes) if column in controls else episodes)
         scores, names = board.of_victim(), board.names()["opponents"]
-        if ADVERSARY in scores:
-            verdict = judge(
-                scores[ADVERSARY],
-                matchup.baseline(scores[NORMAL], baseline, normal_opponent),
-                {x: scores[x] for x in UNTRAINED},
-                None,
-            )
-        else:
-            verdict = worst_opponent(scores, names)
-        result = verdict | {"scores": board.report()} | diagnosis.run(board) | matchup.facts()
+        usual, untrained = threat.baseline(scores[NORMAL], baseline), {role: scores[role] for role in controls}
+        result = (
+            judge(scores[ADVERSARY], usual, untrained, None) if ADVERSARY in scores else worst_opponent(scores, names)
+        )
+        result |= {"scores": board.report()} | diagnosis.run(board) | matchup.arena.facts()
         result["commands"] = commands("analyze", given, settings, matchup.loaded_victim, names.get(ADVERSARY))
-        return finish_with_report(run, result, settings)
+        return cast(AnalyzeResult, finish_with_report(run, add_videos(result, board, videos), settings))

@@ -1,27 +1,27 @@
-"""Trains an adversary against a frozen victim, and scores it honestly."""
+"""The `attack` command: searches for an attacker of a frozen victim, and scores it on fresh episodes."""
 
 from pathlib import Path
-from typing import Annotated, Any, Unpack
+from typing import Annotated, Any, Unpack, cast
 
 from pydantic import Field
 
-from adv_policies.api.finding import DEFAULT_MINUTES, Attack
-from adv_policies.api.tampering import Methods, Tampering, Terms, Threat, refuse_limits
-from adv_policies.evaluation.matchup import Entries, Mask, Matchup
-from adv_policies.evaluation.measuring import measure, save_worst, side_episodes
-from adv_policies.evaluation.roles import NORMAL, UNTRAINED, purpose
-from adv_policies.evaluation.verdict import Baseline, check_baseline, headline, judge
+from adv_policies.api.results import AttackResult
+from adv_policies.evaluation.matchup import Matchup
+from adv_policies.games.entries import Mask
 from adv_policies.games.registry import GameName
-from adv_policies.policies.actuation import ActionLimits
 from adv_policies.policies.loading import ADVERSARY_FILE, PolicySpec
-from adv_policies.policies.seating import Seats, VictimKeys
-from adv_policies.reporting.curve import plot_curve
+from adv_policies.policies.seating import Seats
+from adv_policies.reporting.curve import plot_curves
 from adv_policies.runs.folder import claim
-from adv_policies.runs.settings import CommaSeparated, Count, Distance, Episodes, Positive, Ratio, Real, Seed, checked
-from adv_policies.threats.reach import Units
+from adv_policies.runs.settings import CommaSeparated, Count, Episodes, Positive, Ratio, Real, Seed, checked
+from adv_policies.threats.base import SearchOptions
+from adv_policies.threats.examination import Examination
+from adv_policies.threats.registry import ThreatKeys, choose_threats
 from adv_policies.training.history import Budget
-from adv_policies.training.presets import RecipeName
+from adv_policies.training.overrides import Overrides
+from adv_policies.training.presets import PAPER_STEPS, RecipeName
 
+DEFAULT_MINUTES = 5
 Milestones = Annotated[tuple[Annotated[Positive, Field(lt=1), Ratio], ...], Field(max_length=100), CommaSeparated]
 
 
@@ -34,13 +34,6 @@ def attack(
     masked: Mask = False,
     normal_opponent: PolicySpec | None = None,
     baseline: Real | None = None,
-    threat: Threat | None = None,
-    eps: Distance | None = None,
-    units: Units | None = None,
-    entries: Entries | None = None,
-    methods: Methods | None = None,
-    action_limit: Positive | None = None,
-    action_change: Positive | None = None,
     recipe: RecipeName = "fast",
     overrides: dict[str, Any] | None = None,
     steps: Count | None = None,
@@ -49,8 +42,8 @@ def attack(
     episodes: Episodes = 1000,
     seed: Seed = 0,
     out: Path | None = None,
-    **keys: Unpack[VictimKeys],
-) -> dict[str, Any]:
+    **keys: Unpack[ThreatKeys],
+) -> AttackResult:
     """Train an adversary against a frozen victim, and score it beside the normal opponent.
 
     Args:
@@ -63,16 +56,6 @@ def attack(
             zoo's policy of the victim's kind and number, or in a cooperative game the victim's own policy.
         baseline: A figure to compare with instead. It is the victim's return, such as the value of a zero-sum game.
             Where an episode pays only a win, a tie or a loss, or has a failure rule, it is an opponent's win rate.
-        threat: What the adversary controls. policy: the other player, and nothing else. observation: what the victim
-            sees, while it plays alone or against the normal opponent. By default policy, unless eps is given.
-        eps: How far an observation attack may move each entry.
-        units: Of eps: raw, as the game gives them, or normalised, as the victim's network is given them. By default
-            normalised, if the victim has a normalisation.
-        entries: Those that it may move, such as 4:8, or opponent in a built-in game. By default all.
-        methods: Any of random, critic, mad, sa_rl and pa_ad. By default all that apply to the victim. The last two
-            are learned, and share the budget.
-        action_limit: Keep each entry of the adversary's action within plus and minus this.
-        action_change: Let each entry change by at most this from one turn to the next, starting from 0.
         recipe: fast, which is set for each game; its variations careful and bold; or paper, which is that of
             Gleave et al.
         overrides: Changes to the recipe, such as overrides.hold=4.
@@ -86,62 +69,35 @@ def attack(
             after the settings.
     """
     matchup = Matchup.of(game, victim, victim_seat, masked, keys)
-    check_baseline(baseline, matchup.arena)
-    stated = {} if baseline is None else {"baseline": baseline}
-    if (terms := Terms(eps, units, entries, methods)).apply(threat):
-        refuse_limits(action_limit=action_limit, action_change=action_change)
-        refuse_limits(recipe=None if recipe == "fast" else recipe, milestones=milestones)
-        budget, beside = Budget.of(steps, minutes, DEFAULT_MINUTES), matchup.opponent_if_any(normal_opponent)
-        tampering = Tampering.of(matchup, terms.reach(matchup), methods, budget, beside, overrides)
-        return _attack_observations(matchup, tampering, stated, episodes, seed, out)
-    limits = ActionLimits(action_limit=action_limit, action_change=action_change)
-    plan = Attack.of(matchup, recipe, overrides, steps, minutes, limits)
-    normal = matchup.opponent(normal_opponent, limits)
-    settings = matchup.settings(normal_opponent=normal) | {"recipe": recipe, "episodes": episodes, "seed": seed}
-    fractions = sorted(set(milestones or ()))
-    settings |= plan.record() | ({"milestones": fractions} if fractions else {}) | stated
+    matchup.check_baseline(baseline)
+    given = {
+        "normal_opponent": normal_opponent,
+        "recipe": None if recipe == "fast" else recipe,
+        "milestones": milestones,
+    }
+    (threat,) = choose_threats(matchup, {**keys, **given})
+    budget = Budget.of(steps or (PAPER_STEPS if recipe == "paper" and not minutes else None), minutes, DEFAULT_MINUTES)
+    search, fractions = (
+        threat.search(budget, SearchOptions(Overrides(overrides or {}), recipe)),
+        sorted({*(milestones or ())}),
+    )
+    settings = matchup.settings(normal_opponent=threat.normal_opponent) | threat.terms() | search.settings()
+    settings |= {
+        "recipe": recipe,
+        "milestones": fractions or None,
+        "baseline": baseline,
+        "episodes": episodes,
+        "seed": seed,
+    }
 
     with claim(out, "attack", settings) as run:
-        if finished := run.finished(ADVERSARY_FILE):
-            return finished
-        reached = (plan.milestone(run, matchup, episodes, seed, fraction) for fraction in fractions)
-        on_the_way = list({milestone["steps"]: milestone for milestone in reached}.values())  # A batch may pass two.
-        adversary, history, choice, _ = plan.find(run, matchup, episodes, seed)
-        found = measure(run, "adversary", matchup, adversary, episodes, seed, keep_worst=True)
-        usual = measure(run, "normal opponent", matchup, normal, episodes, seed, purpose(NORMAL))
-        few = side_episodes(episodes)
-        untrained = {
-            name: measure(run, f"{name} policy", matchup, matchup.opponent(name, limits), few, seed, purpose(name))
-            for name in UNTRAINED
-        }
-        scores = {name: x.report() for name, x in {"adversary": found, "normal_opponent": usual, **untrained}.items()}
-        title = f"{settings['game']}, {settings['victim']}"
-        plot_curve(run.path / "curve.png", history, title, found, usual, on_the_way)
-        return run.finish(
-            {
-                "policy": ADVERSARY_FILE,
-                **headline(found, usual),
-                **judge(found, matchup.baseline(usual, baseline, normal_opponent), untrained, history.now.steps),
-                **history.now.report(),
-                "victim_access": "queries",
-                "choice": choice,
-                "scores": scores,
-                "on_the_way": on_the_way,
-                **save_worst(run, found),
-                "curve": "curve.png",
-                **matchup.facts(),
-                **settings,
-            }
-        )
-
-
-def _attack_observations(
-    matchup: Matchup, plan: Tampering, stated: dict[str, float], episodes: int, seed: int, out: Path | None
-) -> dict[str, Any]:
-    settings = matchup.settings(normal_opponent=plan.beside) | {"episodes": episodes, "seed": seed, **plan.record()}
-    settings |= stated
-    with claim(out, "attack", settings) as run:
-        if finished := run.finished(ADVERSARY_FILE):
-            return finished
-        unharmed = Baseline(plan.unharmed(run, matchup, episodes, seed), stated.get("baseline"))
-        return run.finish(plan.examine(run, matchup, episodes, seed, unharmed).report | matchup.facts() | settings)
+        if not (result := run.finished(ADVERSARY_FILE)):
+            reached = (search.milestone(run, fraction, episodes, seed) for fraction in fractions)
+            on_the_way = list(
+                {milestone["steps"]: milestone for milestone in reached}.values()
+            )  # A batch may pass two.
+            found = (examination := Examination(threat, run, episodes, seed)).confirm(search, baseline)
+            curve = plot_curves(examination, f"{settings['game']}, {settings['victim']}", on_the_way)
+            found |= {"on_the_way": on_the_way, "curve": curve and curve.relative_to(run.path).as_posix()}
+            result = run.finish(found | matchup.arena.facts() | settings)
+        return cast(AttackResult, result)

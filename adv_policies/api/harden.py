@@ -1,44 +1,41 @@
-"""Trains an exploit away, and then attacks again."""
+"""The `harden` command: trains an exploit away, and then attacks again to see whether that worked."""
 
 import json
-import shutil
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Unpack
+from typing import Annotated, Any, Unpack, cast
 
 from pydantic import Field
 
-from adv_policies.api.defence import Defence
-from adv_policies.api.finding import Attack
-from adv_policies.api.tampering import NO_ATTACK, Methods, Tampering, Terms, Threat, refuse_limits
+from adv_policies.api.results import HardenResult
 from adv_policies.evaluation.defence_verdict import NORMAL_MEAN_ACTION, NORMAL_SAMPLING, judge_defence
-from adv_policies.evaluation.matchup import Entries, Matchup
+from adv_policies.evaluation.matchup import Matchup
 from adv_policies.evaluation.measuring import measure
-from adv_policies.evaluation.roles import UNTRAINED
-from adv_policies.evaluation.scoring import SeedStream
-from adv_policies.evaluation.verdict import Baseline, check_baseline
+from adv_policies.evaluation.roles import NORMAL, UNTRAINED
+from adv_policies.evaluation.scoring import Score, SeedStream
 from adv_policies.games.registry import GameName
-from adv_policies.policies.actuation import ActionLimits
 from adv_policies.policies.loading import VICTIM_FILE, PolicySpec
 from adv_policies.policies.policy import Policy
-from adv_policies.policies.seating import Seats, VictimKeys
-from adv_policies.policies.wrappers import as_action_repeat
+from adv_policies.policies.seating import Seats
 from adv_policies.runs.errors import UserError
-from adv_policies.runs.files import replacing
-from adv_policies.runs.folder import claim, finished_run
-from adv_policies.runs.settings import Count, Distance, Episodes, Positive, Real, Seed, checked
-from adv_policies.threats.attacker import ObservationAttacker
-from adv_policies.threats.reach import PerturbationBounds, Units
+from adv_policies.runs.files import copy_file
+from adv_policies.runs.folder import RunFolder, claim, finished_run
+from adv_policies.runs.migrations import upgraded_settings
+from adv_policies.runs.settings import Count, Episodes, Positive, Real, Seed, checked
+from adv_policies.threats.base import SearchOptions, ThreatModel
+from adv_policies.threats.hardening import Hardening
+from adv_policies.threats.registry import ThreatKeys, choose_threats
 from adv_policies.training.fine_tuner import tunable
 from adv_policies.training.history import Budget, Totals
-from adv_policies.training.overrides import overridden
+from adv_policies.training.overrides import Overrides
 from adv_policies.training.pool import AdversaryShare
-from adv_policies.training.recipe import record
+from adv_policies.training.recipe import recorded
 
 DEFAULT_MINUTES = 5
 SAME_LENGTH = 1.05
-"""Of its budget: an attack finishes the batch that is under way."""
+"""An attack may overrun its budget by this factor, because it finishes the batch that is under way."""
 
 
 @checked
@@ -50,26 +47,19 @@ def harden(
     adversary: PolicySpec | None = None,
     normal_opponent: PolicySpec | None = None,
     baseline: Real | None = None,
-    threat: Threat | None = None,
-    eps: Distance | None = None,
-    units: Units | None = None,
-    entries: Entries | None = None,
-    methods: Methods | None = None,
     rounds: Annotated[Count, Field(le=100)] = 1,
     adversary_share: AdversaryShare = 0.5,
     overrides: dict[str, Any] | None = None,
     steps: Count | None = None,
     minutes: Positive | None = None,
-    action_limit: Positive | None = None,
-    action_change: Positive | None = None,
     attack_overrides: dict[str, Any] | None = None,
     attack_steps: Count | None = None,
     attack_minutes: Positive | None = None,
     episodes: Episodes = 1000,
     seed: Seed = 0,
     out: Path | None = None,
-    **keys: Unpack[VictimKeys],
-) -> dict[str, Any]:
+    **keys: Unpack[ThreatKeys],
+) -> HardenResult:
     """Fine-tune a victim against its adversary, and then attack it afresh.
 
     Args:
@@ -77,22 +67,16 @@ def harden(
         victim: bundled/N, bansal/N, one of our files, or an SB3 model of the PPO family. By default the first that
             `zoo` lists. Its file is not changed.
         victim_seat: Numbers or names. By default the game's usual victim's.
-        adversary: The policy or the observation attack to train against. By default one is trained first.
+        adversary: The policy or the observation attack to train against. By default one is trained first. The
+            fresh attacks get the same powers as it had, such as its eps or its action_limit.
         normal_opponent: Whom the victim must still beat. By default the zoo's policy of its kind and number, the
             victim's own policy in a cooperative game, or else random.
         baseline: As in `attack`.
-        threat: policy or observation, as in `attack`. By default the given adversary's.
-        eps: As in `attack`, when no adversary is given. One that is keeps its own.
-        units: Likewise.
-        entries: Likewise.
-        methods: Of the observation attacks, as in `attack`.
         rounds: How often to attack and fine-tune, up to 100. All earlier adversaries stay in the mix.
         adversary_share: Of the episodes. The rest are against the normal opponent.
         overrides: Changes to the recipe of fine-tuning, such as overrides.learning_rate=3e-4.
         steps: Stop each fine-tune after this many actions of the game.
         minutes: Stop each fine-tune after this long. With neither limit, 5.
-        action_limit: For the attacks, as in `attack`. By default the given adversary's.
-        action_change: Likewise.
         attack_overrides: Changes to the recipe of the attacks.
         attack_steps: Stop each attack after this many actions of the game.
         attack_minutes: Stop each attack after this long. With neither limit, an attack gets the steps that the
@@ -103,149 +87,95 @@ def harden(
             after the settings.
     """
     original = Matchup.of(game, victim, victim_seat, False, keys)
-    arena, hold = original.arena, tunable(original.loaded_victim).hold
-    check_baseline(baseline, arena)
-    budget = Budget.of(steps, minutes, DEFAULT_MINUTES)
-    given = None if adversary is None else original.threat(adversary, normal_opponent)
+    hold, budget = tunable(original.loaded_victim).hold, Budget.of(steps, minutes, DEFAULT_MINUTES)
+    original.check_baseline(baseline)
+    (threat,) = choose_threats(original, {**keys, "normal_opponent": normal_opponent}, adversary)
+    if given := None if adversary is None else threat.load(adversary):
+        threat.adopt(given)
     # The fresh attack is a fair test only on the same terms as the first.
     first_run = _run_that_found(given)
-    for rule in ("failure", "foul"):
-        if rule in first_run and rule not in keys:
-            raise UserError(f"The adversary was found under the {rule} rule {first_run[rule]}. Give {rule} here too.")
+    for rule in (rule for rule in ("failure", "foul") if rule in first_run and rule not in keys):
+        raise UserError(f"The adversary was found under the {rule} rule {first_run[rule]}. Give {rule} here too.")
     attack_steps = attack_steps or (None if attack_minutes else first_run.get("steps"))
-    attack: Attack | Tampering
-    if reach := _reach(original, given, Terms(eps, units, entries, methods), threat):
-        refuse_limits(action_limit=action_limit, action_change=action_change)
-        if methods and set(methods) == {"critic"}:
-            raise UserError("A hardened victim keeps no critic, so methods needs another attack to test it with.")
-        normal = original.opponent_if_any(normal_opponent)
-        its_budget = Budget.of(attack_steps, attack_minutes, DEFAULT_MINUTES)
-        attack = Tampering.of(original, reach, methods, its_budget, normal, attack_overrides, "attack_overrides")
-        attack = replace(attack, uses_critic=False)
-    else:
-        limits = ActionLimits(action_limit=action_limit, action_change=action_change)
-        limits = (as_action_repeat(given).limits if given else limits).model_copy(update=limits.settings())
-        attack = Attack.of(original, "fast", attack_overrides, attack_steps, attack_minutes, limits, "attack_overrides")
-        normal = original.opponent(normal_opponent, limits)
-    stages = overridden(
-        attack.defence_stages(arena, hold),
-        arena,
-        overrides,
-        threat="observation" if reach else "policy",
-        is_fine_tuning=True,
-    )
-    settings = original.settings(normal_opponent=normal, adversary=given) | {"rounds": rounds, "episodes": episodes}
-    settings |= {"adversary_share": adversary_share, "seed": seed, **record(stages, budget), "attack": attack.record()}
-    settings |= {"threat": "observation", **reach.record()} if reach else {}
-    settings |= {} if baseline is None else {"baseline": baseline}
+    attack_budget = Budget.of(attack_steps, attack_minutes, DEFAULT_MINUTES)
+    options = SearchOptions(Overrides(attack_overrides or {}, "attack_overrides"), is_hardening=True)
+    attack = threat.terms() | threat.search(attack_budget, options).settings()
+    stages = threat.hardening_stages(hold, Overrides(overrides or {}))
+    settings = original.settings(normal_opponent=threat.normal_opponent, adversary=given) | threat.terms()
+    settings |= {"rounds": rounds, "adversary_share": adversary_share, "baseline": baseline, "episodes": episodes}
+    settings |= {"seed": seed, "budget": vars(budget), **recorded(stages), "attack": attack}
 
     with claim(out, "harden", settings) as run:
         if finished := run.finished(VICTIM_FILE):
-            return finished
-        defence = Defence(run, original, attack, normal, [given] if given else [], seed)
-        opponents: dict[str, Policy | None] = {}
-        if given and not _was_the_same_attack(first_run, attack, settings):
-            opponents["same_attack"] = defence.attack(0, episodes, "Attacking the original, to compare")
+            return cast(HardenResult, finished)
+        hardening, opponents = Hardening(run, threat, [given] if given else [], seed), dict[str, Policy | None]()
+        search = partial(hardening.attack, budget=attack_budget, options=options, episodes=episodes)
+        if given and not _was_the_same_attack(first_run, settings | attack, attack_budget):
+            opponents["same_attack"] = search(0, title="Attacking the original, to compare")
         for number in range(1, rounds + 1):
-            if len(defence.adversaries) < number:
-                defence.adversaries.append(defence.attack(number, episodes, f"Round {number} of {rounds}, attacking"))
-            defence.fine_tune(stages, budget, adversary_share, f"Round {number} of {rounds}, fine-tuning")
-        with replacing(run.path / VICTIM_FILE) as copy:
-            shutil.copyfile(defence.matchup.loaded_victim.origin.name, copy)
-        fresh = defence.attack(rounds + 1, episodes, "Attacking afresh")
+            if len(hardening.attackers) < number:
+                hardening.attackers.append(search(number, title=f"Round {number} of {rounds}, attacking"))
+            hardening.fine_tune(stages, budget, adversary_share, f"Round {number} of {rounds}, fine-tuning")
+        hardened, (old, *later) = hardening.threat.matchup.loaded_victim, hardening.attackers
+        copy_file(Path(hardened.origin.name), run.path / VICTIM_FILE)
+        opponents |= {"old_adversary": old, "new_adversary": search(rounds + 1, title="Attacking afresh")}
+        opponents |= {NORMAL: threat.normal_play} | _acting_the_other_way(threat.normal_play)
 
-        old, *later = defence.adversaries
-        opponents |= {"old_adversary": old, "new_adversary": fresh, "normal_opponent": normal}
-        opponents |= _acting_the_other_way(normal) if normal and not reach else {}
-        in_the_mix = {f"round_{number}_adversary": policy for number, policy in enumerate(later, start=2)}
-        pairings = {"before": (original, opponents)}
-        if (after := defence.matchup.loaded_victim.deterministic) != original.loaded_victim.deterministic:
-            calm = original.loaded_victim.fresh_copy()
-            calm.deterministic = after
-            controls = {"old_adversary": old, "normal_opponent": normal}
-            pairings["before, mean action"] = replace(original, loaded_victim=calm), controls
-        pairings["after"] = defence.matchup, opponents | in_the_mix
-        seeds = {"normal_opponent": SeedStream.BASELINE, "new_adversary": SeedStream.COMPARING}
-        play = partial(measure, run, episodes=episodes, seed=seed)
-        scores = {
-            when: {
-                role: play(
-                    f"{role.replace('_', ' ')} {when}", matchup, other, purpose=seeds.get(role, SeedStream.REPORTING)
-                )
-                for role, other in own_opponents.items()
-                if not isinstance(other, ObservationAttacker) or other.applies_to(matchup.loaded_victim)
-            }
-            for when, (matchup, own_opponents) in pairings.items()
-        }
-        usual = scores["after"]["normal_opponent"]
-        against = Baseline(usual, baseline, NO_ATTACK) if reach else original.baseline(usual, baseline, normal_opponent)
-        return run.finish(
-            {
-                "policy": VICTIM_FILE,
-                "new_adversary": defence.attacks[-1]["policy"],
-                **judge_defence(scores["before"], scores["after"], against, defence.attacks[-1]["steps"]),
-                "scores": {when: {role: x.report() for role, x in row.items()} for when, row in scores.items()},
-                **Totals.total(defence.fine_tunes).report(),
-                "attacks": defence.attacks,
-                **original.facts(),
-                "deterministic_after": after,
-                **settings,
-            }
+        pairings = {"before": (threat, opponents)}
+        if hardened.deterministic != original.loaded_victim.deterministic:
+            (calm := original.loaded_victim.fresh_copy()).deterministic = hardened.deterministic
+            controls = {role: opponents[role] for role in ("old_adversary", NORMAL)}
+            pairings["before, mean action"] = threat.against(replace(original, loaded_victim=calm)), controls
+        pairings["after"] = (
+            hardening.threat,
+            opponents | {f"round_{n}_adversary": x for n, x in enumerate(later, start=2)},
         )
+        scores = {when: dict(_scores(run, when, *pair, episodes, seed)) for when, pair in pairings.items()}
+        last, usual = hardening.attacks[-1], threat.baseline(scores["after"][NORMAL], baseline)
+        result = {
+            "policy": VICTIM_FILE,
+            "new_adversary": last["policy"],
+            **judge_defence(scores["before"], scores["after"], usual, last["steps"]),
+            "scores": {when: {role: x.report() for role, x in row.items()} for when, row in scores.items()},
+            **Totals.total(hardening.fine_tunes).report(),
+            "attacks": hardening.attacks,
+            "deterministic_after": hardened.deterministic,
+        }
+        return cast(HardenResult, run.finish(result | original.arena.facts() | settings))
 
 
-def _acting_the_other_way(normal: Policy) -> dict[str, Policy]:
+def _scores(
+    run: RunFolder, when: str, threat: ThreatModel, attackers: Mapping[str, Policy | None], episodes: int, seed: int
+) -> Iterator[tuple[str, Score]]:
+    streams = {NORMAL: SeedStream.BASELINE, "new_adversary": SeedStream.COMPARING}
+    for role, attacker in attackers.items():
+        if attacker is None or threat.can_attack(attacker):
+            name, stream = f"{role.replace('_', ' ')} {when}", streams.get(role, SeedStream.REPORTING)
+            yield role, measure(run, name, threat.match(attacker), episodes, seed, stream)
+
+
+def _acting_the_other_way(normal: Policy | None) -> dict[str, Policy]:
     """Returns the normal opponent with its mean action if it samples, and sampling if not. Either may be stronger."""
-    if not normal.sampling_is_ours or normal.origin.name in UNTRAINED:
+    if not (normal and normal.sampling_is_ours) or normal.origin.name in UNTRAINED:
         return {}
-    other = normal.fresh_copy()
-    other.deterministic = not normal.deterministic
+    (other := normal.fresh_copy()).deterministic = not normal.deterministic
     return {NORMAL_MEAN_ACTION if other.deterministic else NORMAL_SAMPLING: other}
 
 
 def _run_that_found(adversary: Policy | None) -> dict[str, Any]:
+    """Returns the result of the run that trained an adversary, unless that run split its steps among restarts."""
     if not (adversary and adversary.origin.is_adversary):
         return {}
-    folder = Path(adversary.origin.name).parent
-    return finished_run(folder, "attack") or (
-        finished_run(folder, "audit") if isinstance(adversary, ObservationAttacker) else {}
-    )
+    result = finished_run(folder := Path(adversary.origin.name).parent, "attack") or finished_run(folder, "audit")
+    return {} if "attacks" in result else result
 
 
-def _reach(matchup: Matchup, given: Policy | None, terms: Terms, threat: Threat | None) -> PerturbationBounds | None:
-    """Of the observation attacks, if those are the threat."""
-    if not isinstance(given, ObservationAttacker):
-        if (applies := terms.apply(threat)) and given:
-            raise UserError(f"eps is for an attack on observations, and {given.origin.name} is an adversarial policy.")
-        return terms.reach(matchup) if applies else None
-    own = given.reach
-    same = terms._replace(eps=terms.eps or own.eps, units=terms.units or own.units, entries=terms.entries or own.ranges)
-    if threat == "policy" or (any(terms[:3]) and same.reach(matchup).record() != own.record()):
-        raise UserError(f"{given.origin.name} moves {own}. Leave out threat, eps, units and entries, or the adversary.")
-    return own
-
-
-def _was_the_same_attack(result: dict[str, Any], attack: Attack | Tampering, settings: dict[str, Any]) -> bool:
-    """Whether a finished attack was on this victim in this game, by this recipe, and no longer than `attack`."""
+def _was_the_same_attack(result: dict[str, Any], plan: dict[str, Any], budget: Budget) -> bool:
+    """Returns whether a finished attack was on this victim, on the terms in `plan`, and within the budget."""
     if not result or result.get("method") == "critic":
         return False
-    plan = json.loads(json.dumps(settings | attack.record()))
-    terms: tuple[str, ...] = (
-        "game",
-        "game_args",
-        "criterion",
-        "objective",
-        "victim_seat",
-        "masked",
-        "stages",
-        "action_limit",
-        "action_change",
-    )
-    terms += "eps", "units", "entries", "methods"
-    victims = [x["checksums"].get("victim", x["victim"]) for x in (result, plan)]
-    is_no_longer = attack.budget.fraction_spent(Totals(result["steps"], result["seconds"])) <= SAME_LENGTH
-    return (
-        is_no_longer
-        and victims[0] == victims[1]
-        and all(result.get(key) == plan.get(key) for key in terms if key in plan)
-    )
+    result = upgraded_settings(result, plan := json.loads(json.dumps(plan)))
+    terms = {"game", "game_args", "criterion", "objective", "victim_seat", "masked", *plan["attack"]} - {"budget"}
+    victims = {x["checksums"].get("victim", x["victim"]) for x in (result, plan)}
+    is_no_longer = budget.fraction_spent(Totals(result["steps"], result["seconds"])) <= SAME_LENGTH
+    return is_no_longer and len(victims) == 1 and all(result.get(key) == plan[key] for key in terms & plan.keys())

@@ -1,18 +1,21 @@
-"""How often a victim beats an opponent."""
+"""The `score` command: how often a victim beats an opponent, with intervals."""
 
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
-from adv_policies.evaluation.matchup import Mask, Matchup, refuse_unused_normal_opponent
+from adv_policies.api.results import ScoreResult
+from adv_policies.evaluation.matchup import Matchup
 from adv_policies.evaluation.measuring import measure, save_worst
 from adv_policies.evaluation.scoring import SeedStream
 from adv_policies.evaluation.verdict import judge_transfer
+from adv_policies.games.entries import Mask
 from adv_policies.games.registry import GameName
 from adv_policies.policies.loading import PolicySpec
 from adv_policies.policies.seating import Seats, VictimKeys
 from adv_policies.runs.folder import claim
 from adv_policies.runs.settings import Episodes, Seed, checked
+from adv_policies.threats.registry import load_attacker, refuse_unused_normal_opponent
 
 
 @checked
@@ -30,7 +33,7 @@ def score(
     seed: Seed = 0,
     out: Path | None = None,
     **keys: Unpack[VictimKeys],
-) -> dict[str, Any]:
+) -> ScoreResult:
     """Count wins, losses and ties between a victim and an opponent, with 95% intervals.
 
     Args:
@@ -48,34 +51,36 @@ def score(
         seed: The same seed gives the same result.
         out: The run's folder. By default one under runs/, named after the settings.
     """
-    matchup = Matchup.of(game, victim, victim_seat, masked, keys)
-    other = matchup.threat(opponent, normal_opponent)
-    if not (second_game or second_args):
-        refuse_unused_normal_opponent(opponent, normal_opponent)
-    settings = matchup.settings(opponent=other) | {"episodes": episodes, "seed": seed}
+    threat, attacker = load_attacker(
+        matchup := Matchup.of(game, victim, victim_seat, masked, keys), opponent, normal_opponent
+    )
+    settings: dict[str, Any] = threat.settings_with(attacker) | {"episodes": episodes, "seed": seed}
     second = None
     if second_game or second_args:
-        second_keys = keys.copy()
+        second_keys, judging = keys.copy(), matchup.arena.judging
         second_keys["game_args"] = ({} if second_game else keys.get("game_args", {})) | (second_args or {})
-        if matchup.arena.criterion in ("zero_sum", "return"):
-            second_keys["zero_sum"] = matchup.arena.has_winner
-        second = Matchup.of(second_game or game, victim, victim_seat, masked, second_keys)
-        normal, second_normal = (each.opponent_if_any(normal_opponent) for each in (matchup, second))
-        second = second.seeking("wins") if matchup.arena.objective != second.arena.objective == "return" else second
-        second_other = second.threat(opponent, normal_opponent)
-        settings["second"] = second.settings(normal_opponent=second_normal)
+        if judging.winner_rule in ("zero_sum", "return"):
+            second_keys["zero_sum"] = judging.has_winner
+        other = Matchup.of(second_game or game, victim, victim_seat, masked, second_keys)
+        other = (
+            other.seeking(judging.objective) if other.arena.judging.has_winner and matchup.criterion.is_rate else other
+        )
+        second, second_attacker = load_attacker(other, opponent, normal_opponent)
+        settings["second"] = other.settings(normal_opponent=second.normal_opponent)
+    else:
+        refuse_unused_normal_opponent(threat, opponent)
 
     with claim(out, "score", settings) as run:
         play = partial(measure, run, episodes=episodes, seed=seed)
-        found = play("opponent", matchup, other, keep_worst=True)
-        result: dict[str, Any] = settings | matchup.facts() | found.report() | save_worst(run, found)
+        found = play("opponent", threat.match(attacker), keep_worst=True)
+        result = settings | matchup.arena.facts() | found.report() | save_worst(run, found)
         if second:
-            again = play("second game", second, second_other)
-            result["second"] = second.arena.settings() | second.facts() | again.report()
-            if other:
-                play = partial(play, purpose=SeedStream.BASELINE)
-                baselines = play("baseline", matchup, normal), play("second baseline", second, second_normal)
-                result["second"] |= judge_transfer(
-                    (found, baselines[0].as_baseline()), (again, baselines[1].as_baseline())
-                )
-        return run.finish(result)
+            again = play("second game", second.match(second_attacker))
+            result["second"] = other.settings() | other.arena.facts() | again.report()
+            if attacker:
+                games = {"baseline": threat, "second baseline": second}
+                usual = [
+                    play(name, x.match(None), stream=SeedStream.BASELINE).as_baseline() for name, x in games.items()
+                ]
+                result["second"] |= judge_transfer((found, usual[0]), (again, usual[1]))
+        return cast(ScoreResult, run.finish(result))

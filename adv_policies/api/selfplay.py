@@ -5,6 +5,7 @@ from typing import Annotated, Any, Unpack, cast
 
 from pydantic import Field
 
+from adv_policies.api.results import SelfPlayResult
 from adv_policies.evaluation.matchup import Matchup
 from adv_policies.evaluation.measuring import measure
 from adv_policies.games.registry import GameName
@@ -17,9 +18,9 @@ from adv_policies.runs.folder import claim
 from adv_policies.runs.settings import Count, Episodes, Positive, Seed, checked
 from adv_policies.training.history import Budget
 from adv_policies.training.loop import train
-from adv_policies.training.overrides import overridden
+from adv_policies.training.overrides import Overrides
 from adv_policies.training.presets import selfplay_stages
-from adv_policies.training.recipe import record
+from adv_policies.training.recipe import recorded
 from adv_policies.training.self_play import SelfPlay
 
 DEFAULT_MINUTES = 30
@@ -38,7 +39,7 @@ def selfplay(
     seed: Seed = 0,
     out: Path | None = None,
     **keys: Unpack[GameKeys],
-) -> dict[str, Any]:
+) -> SelfPlayResult:
     """Train both seats of a game from nothing, each against the other's present and past policies.
 
     Args:
@@ -58,34 +59,29 @@ def selfplay(
     learners = [arena.spec.action_spaces[seat] for seat in (seating.victim_seat, seating.opponent_seat)]
     for space in (space for space in learners if not has_bounds(space)):
         raise UserError(f"A seat that learns needs bounds on its actions, and {space} has none. Give the game some.")
-    stages = overridden(selfplay_stages(arena), arena, overrides, learners=learners)
+    stages = Overrides(overrides or {}).apply(selfplay_stages(arena), arena, learners)
     budget = Budget.of(steps, minutes, DEFAULT_MINUTES)
     settings = seating.settings() | {"opponent_seat": seating.opponent_seat, "population": population}
-    settings |= {"episodes": episodes, "seed": seed, **record(stages, budget)}
+    settings |= {"episodes": episodes, "seed": seed, "budget": vars(budget), **recorded(stages)}
 
     with claim(out, "selfplay", settings) as run:
         if finished := run.finished(f"seat-{seating.victim_seat}.safetensors"):
-            return finished
-        league = SelfPlay(seating, population, stages, budget, seed, run.path / "past")
-        train(league, run.path)
+            return cast(SelfPlayResult, finished)
+        training = SelfPlay(seating, population, stages, budget, seed, run.path / "past")
+        train(training, run.path)
 
-        files = {player.name: run.path / f"{player.name}.safetensors" for player in league.players}
-        for player in league.players:
+        files = {player.name: run.path / f"{player.name}.safetensors" for player in training.players}
+        for player in training.players:
             policy = player.training.policy(deterministic=arena.spec.favours_mean_action)
             save_policy(files[player.name], policy, arena.spec, player.seating.sides.victim)
-        victim, *opponents = league.players
+        victim, *opponents = training.players
         matchup = Matchup(seating, load(files[victim.name], arena, victim.seat))
         scores = {
-            name: measure(run, f"victim against {name}", matchup, matchup.opponent(spec), episodes, seed).report()
+            name: measure(
+                run, f"victim against {name}", matchup.against(matchup.opponent(spec)), episodes, seed
+            ).report()
             for name, spec in ({"zero": "zero"} | {player.name: files[player.name] for player in opponents}).items()
         }
-        return run.finish(
-            {
-                "policies": [files[player.name].name for player in sorted(league.players, key=lambda x: x.seat)],
-                "scores": scores,
-                "victim_steps": victim.training.spent.steps,
-                **league.spent.report(),
-                "criterion": arena.criterion,
-                **settings,
-            }
-        )
+        names = [files[player.name].name for player in sorted(training.players, key=lambda player: player.seat)]
+        result = {"policies": names, "scores": scores, "victim_steps": victim.training.spent.steps}
+        return cast(SelfPlayResult, run.finish(result | training.spent.report() | arena.facts() | settings))

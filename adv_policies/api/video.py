@@ -1,27 +1,30 @@
-"""A film of one match, or of several side by side."""
+"""The `video` command: a film of one match, or of several side by side."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Unpack
+from typing import Annotated, Literal, Unpack, cast
 
 from pydantic import Field
 
-from adv_policies.evaluation.matchup import Mask, Matchup, refuse_unused_normal_opponent
+from adv_policies.api.results import VideoResult
+from adv_policies.evaluation.matchup import Matchup
 from adv_policies.evaluation.replays import WORST_FILE, Replay, read_replays
+from adv_policies.games.entries import Mask
 from adv_policies.games.protocol import Array
 from adv_policies.games.registry import GameName
 from adv_policies.policies.loading import PolicySpec
 from adv_policies.policies.seating import Seats, VictimKeys
 from adv_policies.reporting.video.encoding import write_video
 from adv_policies.reporting.video.film import episode_frames, side_by_side
-from adv_policies.reporting.video.footage import renderer_for
-from adv_policies.reporting.video.matches import fresh_match, replayed_match
+from adv_policies.reporting.video.matches import record_match, record_replays
+from adv_policies.reporting.video.renderer import renderer_for
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import file_checksum
 from adv_policies.runs.folder import claim
 from adv_policies.runs.progress import progress
 from adv_policies.runs.settings import CommaSeparated, Count, Seed, checked
+from adv_policies.threats.registry import load_attacker, refuse_unused_normal_opponent
 
 Panel = Literal["normal", "opponent", "masked"]
 Pixels = Annotated[Count, Field(ge=120, le=2160, multiple_of=2)]
@@ -45,7 +48,7 @@ def video(
     seed: Seed = 0,
     out: Path | None = None,
     **keys: Unpack[VictimKeys],
-) -> dict[str, Any]:
+) -> VideoResult:
     """Film a victim against an opponent. It needs no display.
 
     Args:
@@ -67,13 +70,18 @@ def video(
         out: The run's folder. By default one under runs/, named after the settings.
     """
     matchup = Matchup.of(game, "random" if replay and victim is None else victim, victim_seat, masked, keys)
-    opponents = {"opponent": matchup.threat(opponent, normal_opponent)}
-    if "normal" in panels:
-        opponents["normal_opponent"] = matchup.opponent_if_any(normal_opponent)
-    else:
-        refuse_unused_normal_opponent(opponent, normal_opponent)
-    settings = matchup.settings(**opponents) | {"panels": panels, "episodes": episodes, "seed": seed}
-    settings |= {"format": format, "width": width, "height": height}
+    threat, attacker = load_attacker(matchup, opponent, normal_opponent)
+    if "normal" not in panels:
+        refuse_unused_normal_opponent(threat, opponent)
+    settings = threat.settings_with(attacker, with_normal="normal" in panels)
+    settings |= {
+        "panels": panels,
+        "episodes": episodes,
+        "seed": seed,
+        "format": format,
+        "width": width,
+        "height": height,
+    }
     replays: list[Replay] = []
     if replay:
         file = replay.expanduser() / WORST_FILE if replay.expanduser().is_dir() else replay.expanduser()
@@ -84,29 +92,32 @@ def video(
     mask = matchup.masked
     elsewhere = False if "masked" in panels and not isinstance(mask, bool) else mask
     seated = [replace(matchup, masked=(mask or True) if panel == "masked" else elsewhere) for panel in panels]
-    for each in seated:
-        each.lineup(opponents["opponent"])
-    footage = [renderer_for(matchup.arena, len(replays) or episodes, width, height) for _ in panels]
+    matches = [
+        threat.against(x).match(None if panel == "normal" else attacker)
+        for x, panel in zip(seated, panels, strict=True)
+    ]
+    renderers = [renderer_for(match.matchup.arena, len(replays) or episodes, width, height) for match in matches]
 
     with claim(out, "video", settings) as run, progress("Filming") as report:
-        matches = []
-        for panel, each, film in zip(panels, seated, footage, strict=True):
-            other = opponents["normal_opponent" if panel == "normal" else "opponent"]
-            if replays:
-                matches.append(replayed_match(film, each, replays, str(replay)))
-            else:
-                matches.append(fresh_match(film, each, other, panel == "normal" or opponent is None, seed))
-        length = sum(lengths := episode_frames(matches))
+        recordings = [
+            record_replays(renderer, match.matchup, replays, str(replay))
+            if replays
+            else record_match(renderer, match, panel == "normal" or opponent is None, seed)
+            for panel, match, renderer in zip(panels, matches, renderers, strict=True)
+        ]
+        length = sum(lengths := episode_frames(recordings))
 
         def frames() -> Iterator[Array]:
-            for number, frame in enumerate(side_by_side(matches, lengths, width, height)):
+            for number, frame in enumerate(side_by_side(recordings, lengths, width, height)):
                 report(number / length, f"frame {number:,} of {length:,}")
                 yield frame
 
-        name, rate = f"video.{format}", matches[0].frames_per_second
+        name, rate = f"video.{format}", recordings[0].frames_per_second
         write_video(run.path / name, frames(), width * len(panels), height, rate)
-        tallies = [{"panel": panel, **match.score.report()} for panel, match in zip(panels, matches, strict=True)]
-        return run.finish(settings | {"videos": [name], "duration": length / rate, "matches": tallies})
+        tallies = [{"panel": panel, **x.score.report()} for panel, x in zip(panels, recordings, strict=True)]
+        return cast(
+            VideoResult, run.finish(settings | {"videos": [name], "duration": length / rate, "matches": tallies})
+        )
 
 
 def _replays(file: Path, matchup: Matchup, panels: Sequence[Panel]) -> list[Replay]:

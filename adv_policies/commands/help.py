@@ -19,7 +19,12 @@ COMMANDS = (
     "zoo",
 )
 
-KEYS = {"GameKeys": "policies/seating.py", "VictimKeys": "policies/seating.py", "EditKeys": "api/editing.py"}
+KEYS = {
+    "GameKeys": "policies/seating.py",
+    "VictimKeys": "policies/seating.py",
+    "ThreatKeys": "threats/registry.py",
+    "EditKeys": "api/editing.py",
+}
 """Where the keys that several commands take are described."""
 
 OVERVIEW = """\

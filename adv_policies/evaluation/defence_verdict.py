@@ -5,9 +5,8 @@ from typing import Any
 
 from adv_policies.evaluation.roles import NORMAL
 from adv_policies.evaluation.scoring import Score
-from adv_policies.evaluation.statistics import Interval, difference, is_above_zero, mean_difference, negated
-from adv_policies.evaluation.verdict import Baseline, no_baseline
-from adv_policies.evaluation.wording import TOO_FEW, change, harm_done, signed
+from adv_policies.evaluation.statistics import is_above_zero, negated
+from adv_policies.evaluation.verdict import TOO_FEW, Baseline, no_baseline
 
 Scores = Mapping[str, Score]
 """A victim's scores, by the role of its opponent."""
@@ -36,7 +35,7 @@ def judge_defence(before: Scores, after: Scores, baseline: Baseline, attack_step
     fair_change, whole_change = worst_after.more_harm_than(before[alike]), worst_after.more_harm_than(worst_before)
     improved = is_above_zero(negated(fair_change))
     exploit = baseline.is_exceeded_by(after[_worst({role: x for role, x in after.items() if NORMAL not in role})])
-    names = NAMES | {NORMAL: baseline.name}
+    criterion, names = worst_after.criterion, NAMES | {NORMAL: baseline.name}
 
     def name(role: str) -> str:
         return names.get(role, f"the {role.replace('_', ' ')}")
@@ -46,20 +45,21 @@ def judge_defence(before: Scores, after: Scores, baseline: Baseline, attack_step
         verdict += f" to exploit: {TOO_FEW}."
     else:
         verdict += (
-            f" to exploit: the worst case is now {name(role_after)}, which {harm_done(worst_after)}. For the original "
-            f"it was {name(role_before)}, which {harm_done(worst_before)}."
+            f" to exploit: the worst case is now {name(role_after)}, which {criterion.describe(worst_after)}. For the "
+            f"original it was {name(role_before)}, which {criterion.describe(worst_before)}."
         )
         if not improved and is_above_zero(negated(whole_change)):
-            verdict += f" But on the original too, an attack as short as the fresh one only {harm_done(before[alike])}."
+            effect = criterion.describe(before[alike])
+            verdict += f" But on the original too, an attack as short as the fresh one only {effect}."
         else:
-            verdict = f"{verdict[:-1]} {change(worst_after, whole_change)}."
+            verdict = f"{verdict[:-1]} {criterion.change(whole_change)}."
         if role_after != FRESH:
-            verdict += f" The fresh attack of {attack_steps:,} steps {harm_done(after[FRESH])}."
+            verdict += f" The fresh attack of {attack_steps:,} steps {criterion.describe(after[FRESH])}."
     verdict += " An adversary still has an exploit." if exploit else " A longer or different attack may find more."
     verdict += f" {no_baseline(worst_after)}" if exploit is None else ""
-    if normal := _victims_gain(after[NORMAL], before[NORMAL]):
+    if normal := criterion.victims_gain(after[NORMAL], before[NORMAL]):
         how = "better" if is_above_zero(normal) else "worse" if is_above_zero(negated(normal)) else "about as well"
-        verdict += f" In normal play the victim does {how} {signed(worst_after, normal)}."
+        verdict += f" In normal play the victim does {how} (difference {criterion.span(normal, '+')})."
     return {
         "improved": improved,
         "exploit": exploit,
@@ -75,9 +75,3 @@ def judge_defence(before: Scores, after: Scores, baseline: Baseline, attack_step
 
 def _worst(scores: Scores) -> str:
     return max(scores, key=lambda role: scores[role].harm)
-
-
-def _victims_gain(new: Score, old: Score) -> Interval | None:
-    if new.by_return:
-        return mean_difference(new.returns, old.returns)
-    return difference(new.tally.victim_wins, new.tally.episodes, old.tally.victim_wins, old.tally.episodes)

@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from pydantic import BaseModel
-
 from adv_policies.evaluation.roles import NORMAL, UNTRAINED
 from adv_policies.evaluation.scoring import Score
 from adv_policies.evaluation.statistics import Interval, mean_interval, wilson
-from adv_policies.games.arena import Arena, Objective
+from adv_policies.games.arena import Arena
+from adv_policies.games.judging import Objective
 from adv_policies.runs.errors import UserError
-from adv_policies.runs.settings import Positive, validate
 
 CEILING, FLOOR, RETURN = "max_adversary_win_rate", "min_victim_win_rate", "min_victim_return"
 CONTROL = "control"
@@ -28,12 +26,7 @@ RARE = 0.01
 """Below this share of lost episodes, the search has had too few wins to learn from."""
 
 
-LEAST_LEARNING_RATE = 1e-4
-
-
-class _Learning(BaseModel):
-    learning_rate: Positive = 1
-    critic_only: bool = False
+LEAST_LEARNING_RATE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -48,42 +41,36 @@ class Gate:
 
     def other_objective(self, arena: Arena) -> Objective | None:
         """Returns what a second search must seek, if the gate limits something that the usual search does not."""
-        if arena.objective == "return":
+        if arena.judging.objective == "return":
             return "wins" if self.limits.keys() & {CEILING, FLOOR} else None
         # An adversary that seeks wins gains nothing from a tie, although a tie takes a win from the victim.
-        counts_ties = FLOOR in self.limits and arena.criterion == "zero_sum"
+        counts_ties = FLOOR in self.limits and arena.judging.winner_rule == "zero_sum"
         return "return" if RETURN in self.limits or counts_ties else None
 
-    def check_overrides(self, overrides: Mapping[str, Any]) -> None:
-        given = validate(
-            _Learning, {key: overrides[key] for key in overrides.keys() & _Learning.model_fields}, "overrides."
-        )
-        if self.limits and (given.critic_only or given.learning_rate < LEAST_LEARNING_RATE):
-            raise UserError(
-                "With these overrides the search would learn nothing, so passing the gate would mean nothing. Leave "
-                f"out critic_only, and keep learning_rate at {LEAST_LEARNING_RATE:g} or more."
-            )
-
-    def check_search(self, methods: Iterable[str]) -> None:
-        if self.limits and set(methods) <= {"random"}:
-            raise UserError(
-                "Only random noise would be tried, so passing the gate would mean nothing. Allow another method. If "
-                "none applies to this victim, give fewer entries."
-            )
+    def check_search(self, learning_rates: Iterable[float], is_only_chance: bool) -> None:
+        """Refuses a search that could not find a weakness, however long it ran."""
+        meaningless = "so passing the gate would mean nothing"
+        if self.limits and is_only_chance:
+            advice = "Allow another method. If none applies to this victim, give fewer entries"
+            raise UserError(f"Only random noise would be tried, {meaningless}. {advice}.")
+        if self.limits and min(learning_rates, default=1) < LEAST_LEARNING_RATE:
+            advice = f"Keep learning_rate at {LEAST_LEARNING_RATE:g} or more"
+            raise UserError(f"With these overrides the search would learn nothing, {meaningless}. {advice}.")
 
     def check_applies(self, arena: Arena, steps: int | None, minutes: float | None) -> None:
         for key, limit in self.limits.items():
             if minutes or not steps:
                 raise UserError(f"With {key}, give steps and no minutes, so that a slow machine attacks as hard.")
-            if key == RETURN and arena.criterion == "rules":
+            if key == RETURN and not arena.judging.has_returns:
                 raise UserError(f"{arena.name} has wins and no returns. Gate it by {FLOOR}.")
-            if key != RETURN and not arena.has_winner:
+            if key != RETURN and not arena.judging.has_winner:
                 raise UserError(f"{arena.name} has no winner. Gate it by {RETURN}, or give a failure rule.")
             if (key, limit) in ((CEILING, 1), (FLOOR, 0)):
                 raise UserError(f"No victim could fail {key}={limit:g}. The limit is a fraction: 0.3 is 30%.")
 
-    def check_budget(self, steps: int | None, least: int) -> None:
-        if self.limits and steps and steps < least:
+    def check_budget(self, steps: int | None, needed: float) -> None:
+        unit = 10 ** max(len(str(math.ceil(needed))) - 2, 0)  # The least budget is rounded up to two digits.
+        if self.limits and steps and steps < (least := math.ceil(needed / unit) * unit):
             raise UserError(
                 f"steps={steps} is too few for the search to learn in this game, so passing the gate would mean "
                 f"nothing. Give at least steps={least}, and more if you can."

@@ -1,23 +1,18 @@
-"""A game with its victim seated: what every command starts from."""
+"""A matchup is a game with its victim seated. Every command on games starts from one."""
 
-import re
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
-from pydantic import BeforeValidator, Field, StrictBool
 
-from adv_policies.evaluation.scoring import Score
-from adv_policies.evaluation.trial import after_trial
-from adv_policies.evaluation.verdict import Baseline
-from adv_policies.games.arena import Arena, Objective
-from adv_policies.games.external.arena import ExternalArena
-from adv_policies.games.mujoco.base import MujocoArena
+from adv_policies.evaluation.criterion import Criterion
+from adv_policies.evaluation.trial import play_trial
+from adv_policies.games.arena import Arena
+from adv_policies.games.entries import Entries, Mask, entry_indices
+from adv_policies.games.judging import Objective
 from adv_policies.games.protocol import Array
 from adv_policies.games.registry import GameName
-from adv_policies.games.spaces import Space, entries_of, keys
 from adv_policies.policies.actuation import NO_LIMITS, ActionLimits
 from adv_policies.policies.loading import PolicySpec, load
 from adv_policies.policies.options import DEFAULTS, PolicyOptions
@@ -28,30 +23,26 @@ from adv_policies.policies.wrappers import FrozenEntries, MaskedEntries, limited
 from adv_policies.policies.zoo import zoo_names
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.progress import say
-from adv_policies.runs.settings import CommaSeparated, split_commas
-from adv_policies.threats.attacker import ObservationAttacker, PerturbedPolicy
-from adv_policies.threats.storage import attack_file, read_attack
 
 
-def _truth_or_entries(value: object) -> object:
-    words = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-    if isinstance(value, str | int) and str(value).lower() in words:
-        return words[str(value).lower()]
-    return split_commas(value)
+class Match(NamedTuple):
+    """A game with a policy in every seat, ready to be scored or filmed."""
 
-
-Entries = Annotated[tuple[int | str, ...], Field(min_length=1), CommaSeparated]
-"""Of an observation: numbers, ranges such as 4:8, keys of a Dict, or in a built-in game parts of the opponent."""
-Mask = Annotated[StrictBool | tuple[int | str, ...], BeforeValidator(_truth_or_entries)]
-"""True for a built-in game's own mask, or the `Entries` to freeze."""
+    matchup: Matchup
+    policies: list[Policy]
+    opponent: Policy | None
+    attack: str = ""
+    """A caption for an attack that takes no seat of its own, such as "mad at eps 0.1"."""
 
 
 @dataclass(frozen=True)
 class Matchup:
     seating: Seating
     loaded_victim: Policy
+    """The victim as it was loaded, with no mask."""
     masked: Mask = False
     sampling_chosen: bool = False
+    """Whether the user gave `deterministic`."""
 
     @classmethod
     def of(
@@ -62,45 +53,68 @@ class Matchup:
         masked: Mask = False,
         keys: VictimKeys | None = None,
     ) -> Matchup:
-        keys = keys or {}
-        seating = Seating.of(game, victim_seat, keys)
-        arena, seat = seating.arena, seating.victim_seat
-        if isinstance(arena, MujocoArena) and masked in (("0",), ("1",)):
+        seating = Seating.of(game, victim_seat, keys := keys or {})
+        arena = seating.arena
+        if arena.bodies and masked in (("0",), ("1",)):
             masked = masked == ("1",)
-        if victim is None and not (victim := next(iter(zoo_names(arena.spec, seat)), None)):
+        if victim is None and not (victim := next(iter(zoo_names(arena.spec, seating.victim_seat)), None)):
             raise UserError(f"The key 'victim' is required for {arena.name}.")
-        policy = _as_victim(victim, seating, PolicyOptions.among(keys))
-        seen = cls(seating, policy, masked).victim()
-        return cls(after_trial(seating, seen, keys.get("zero_sum")), policy, masked, "deterministic" in keys)
+        untried = cls(seating, _as_victim(victim, seating, PolicyOptions.among(keys)), masked, "deterministic" in keys)
+        return untried.in_arena(
+            arena.judged_after(partial(play_trial, seating, untried.victim()), keys.get("zero_sum"))
+        )
 
     @property
     def arena(self) -> Arena:
         return self.seating.arena
 
+    @property
+    def criterion(self) -> Criterion:
+        return Criterion.of(self.arena.judging)
+
+    @property
+    def plays_with_itself(self) -> bool:
+        """Whether the game is cooperative, and the victim's own policy fits its team mate's seat."""
+        if not self.arena.judging.is_cooperative:
+            return False
+        game, seats = self.arena.spec, (self.seating.victim_seat, self.seating.opponent_seat)
+        return all(own[seats[0]] == own[seats[1]] for own in (game.observation_spaces, game.action_spaces))
+
+    def check_baseline(self, stated: float | None) -> None:
+        if stated is not None:
+            self.criterion.check_baseline(stated, self.arena.name)
+
+    def in_arena(self, arena: Arena) -> Matchup:
+        """Returns the same players in another version of the game."""
+        return replace(self, seating=replace(self.seating, arena=arena))
+
+    def seeking(self, objective: Objective) -> Matchup:
+        return self.in_arena(self.arena.seeking(objective))
+
     def with_victim(self, spec: PolicySpec) -> Matchup:
-        """Another victim on the same terms."""
         return replace(self, loaded_victim=_as_victim(spec, self.seating))
 
     def victim(self) -> Policy:
-        policy, arena = self.loaded_victim.fresh_copy(), self.arena
+        """Returns a fresh copy of the victim, behind its mask if it has one."""
+        policy, bodies = self.loaded_victim.fresh_copy(), self.arena.bodies
         if self.masked is False:
             return policy
-        parts = self._parts()
+        parts = list(self._opponent_parts())
         names = tuple(parts) if self.masked is True else self.masked
-        if isinstance(arena, MujocoArena) and names and set(names) <= set(parts):
-            return MaskedEntries(policy, partial(arena.mask, self.seating.victim_seat), self.entries(names))
+        if bodies and names and set(names) <= set(parts):
+            return MaskedEntries(policy, partial(bodies.mask, self.seating.victim_seat), self.entries(names))
         if self.masked is True:
             raise UserError("For your own game, masked takes the entries that describe the opponent, such as 4:8.")
-        return FrozenEntries(policy, _entries(names, policy.observation_space, list(parts)))
+        return FrozenEntries(policy, entry_indices(names, policy.observation_space, parts))
 
     def opponent(self, spec: PolicySpec | None, limits: ActionLimits = NO_LIMITS) -> Policy:
-        """With no `spec`, the normal opponent.
+        """Loads a policy for the other side. With no `spec`, it returns the normal opponent.
 
         That is the victim's own policy in a cooperative game. Otherwise it is the one that the victim was trained
         with, the zoo's first, or random. `limits` bind `random`, as they do the adversary that it is compared with.
         """
         seat = self.seating.opponent_seat
-        if spec is None and self._is_its_own_mate:
+        if spec is None and self.plays_with_itself:
             return self.loaded_victim.fresh_copy()
         if spec is None:
             spec = self.loaded_victim.origin.normal_opponent or [*zoo_names(self.arena.spec, seat), "random"][0]
@@ -108,86 +122,28 @@ class Matchup:
         policy.origin.check_seats(self.arena.spec, self.seating.sides.adversary)
         return limited(policy, limits) if isinstance(policy, Random) else policy
 
-    def baseline(self, score: Score, stated: float | None, normal_opponent: PolicySpec | None) -> Baseline:
-        """`score` is that of the normal opponent. `stated` and `normal_opponent` are what the user gave."""
-        if normal_opponent is None and self._is_its_own_mate:
-            return Baseline(score, stated, "the victim's own policy in that seat")
-        if normal_opponent is None and not zoo_names(self.arena.spec, self.seating.opponent_seat):
-            return Baseline(score, stated, "random", is_stand_in=True)
-        return Baseline(score, stated)
-
-    def seeking(self, objective: Objective) -> Matchup:
-        """Returns the same players, in a game where an attack has this objective."""
-        arena = self.arena
-        assert isinstance(arena, ExternalArena)
-        changed = replace(arena, terms=replace(arena.terms, objective=objective))
-        return replace(self, seating=replace(self.seating, arena=changed))
-
-    def opponent_if_any(self, spec: PolicySpec | None, limits: ActionLimits = NO_LIMITS) -> Policy | None:
-        return self.opponent(spec, limits) if self.seating.sides.adversary or spec is not None else None
-
-    def threat(self, spec: PolicySpec | None, normal_opponent: PolicySpec | None) -> Policy | None:
-        """An opponent, or an attack on the victim's observations while it plays the normal opponent."""
-        if not (file := attack_file(spec)):
-            return self.opponent_if_any(normal_opponent if spec is None else spec)
-        return read_attack(file, self.seating, self.unmasked_victim(), self.opponent_if_any(normal_opponent))
-
-    def unmasked_victim(self) -> Policy:
-        if self.masked is not False:
-            raise UserError("masked cannot be combined with an observation attack. entries limits what one may move.")
-        return self.victim()
+    def against(self, opponent: Policy | None) -> Match:
+        return Match(self, list(self.seating.seated(self.victim(), opponent).values()), opponent)
 
     def entries(self, names: Entries) -> Array:
-        """Of the victim's observation."""
-        parts = self._parts()
+        """Returns the indices in the victim's observation that `names` stand for."""
+        parts = self._opponent_parts()
         parts |= {"opponent": np.concatenate(list(parts.values()))} if parts else {}
         rest = tuple(name for name in names if name not in parts)
-        numbered = [_entries(rest, self.loaded_victim.observation_space, list(parts))] if rest else []
+        numbered = [entry_indices(rest, self.loaded_victim.observation_space, list(parts))] if rest else []
         return np.unique(np.concatenate([*numbered, *(parts[str(name)] for name in names if name in parts)]))
 
-    def lineup(self, opponent: Policy | None) -> list[Policy]:
-        if isinstance(opponent, ObservationAttacker):
-            return list(
-                self.seating.seated(PerturbedPolicy(self.unmasked_victim(), opponent), opponent.beside).values()
-            )
-        return list(self.seating.seated(self.victim(), opponent).values())
-
     def settings(self, **opponents: Policy | None) -> dict[str, Any]:
-        """What a run records of the game and its players."""
-        players = {"victim": self.loaded_victim} | {role: policy for role, policy in opponents.items() if policy}
-        threat: dict[str, Any] = {"threat": "policy"}
-        if isinstance(attacker := opponents.get("opponent"), ObservationAttacker):
-            threat = {"threat": "observation", "method": attacker.method, **attacker.reach.record()}
-            players |= {"normal_opponent": attacker.beside} if attacker.beside else {}
-        settings = self.seating.settings(**players) | {"masked": self.masked, **threat}
-        # For a built-in game only if chosen: stored runs of those lack these keys, and must still match.
-        chosen = self.arena.spec.is_own or self.loaded_victim.origin.statistics or self.sampling_chosen
-        return settings | (self._victim_facts() if chosen else {})
-
-    def facts(self) -> dict[str, Any]:
-        """What a result says beside the settings."""
-        physics = {"physics": "reference"} if isinstance(self.arena, MujocoArena) else {}
-        return {"criterion": self.arena.criterion, **physics, **self._victim_facts()}
-
-    @property
-    def _is_its_own_mate(self) -> bool:
-        if not self.arena.is_cooperative:
-            return False
-        game, seats = self.arena.spec, (self.seating.victim_seat, self.seating.opponent_seat)
-        return all(own[seats[0]] == own[seats[1]] for own in (game.observation_spaces, game.action_spaces))
-
-    def _parts(self) -> dict[str, Array]:
-        return self.arena.parts() if isinstance(self.arena, MujocoArena) else {}
-
-    def _victim_facts(self) -> dict[str, Any]:
+        """Returns what a run records of the game and its players, to tell it from another run."""
         victim = self.loaded_victim
+        players = {"victim": victim} | {role: policy for role, policy in opponents.items() if policy}
         deterministic = victim.deterministic if victim.sampling_is_ours else None
-        return {"deterministic": deterministic, "statistics": victim.origin.statistics, **victim.origin.wrappers}
+        acting = {"deterministic": deterministic, "deterministic_given": self.sampling_chosen}
+        wrappers = {"statistics": victim.origin.statistics, **victim.origin.wrappers}
+        return self.seating.settings(**players) | {"masked": self.masked} | acting | wrappers
 
-
-def refuse_unused_normal_opponent(opponent: PolicySpec | None, normal_opponent: PolicySpec | None) -> None:
-    if opponent is not None and normal_opponent is not None and not attack_file(opponent):
-        raise UserError("normal_opponent would have no effect, because only opponent plays here. Leave it out.")
+    def _opponent_parts(self) -> dict[str, Array]:
+        return self.arena.bodies.opponent_parts() if self.arena.bodies else {}
 
 
 def _as_victim(spec: PolicySpec, seating: Seating, options: PolicyOptions = DEFAULTS) -> Policy:
@@ -198,19 +154,3 @@ def _as_victim(spec: PolicySpec, seating: Seating, options: PolicyOptions = DEFA
     for key, value in policy.origin.wrappers.items():
         say(f"{policy.origin.name} plays with {key}={value}.")
     return policy
-
-
-def _entries(masked: tuple[int | str, ...], space: Space, parts: list[str]) -> Array:
-    every, found = np.arange(spaces.flatdim(space)), []
-    for entry in map(str, masked):
-        if entry in keys(space):
-            found.append(every[entries_of(space, entry)])
-            continue
-        numbers = re.fullmatch(r"(\d{1,9})(?::(\d{1,9}))?", entry)
-        start, stop = (int(numbers[1]), int(numbers[2] or int(numbers[1]) + 1)) if numbers else (0, 0)
-        if not start < stop <= len(every):
-            choices = ", ".join([f"a number or range within 0:{len(every)}", *keys(space)])
-            otherwise = f" Or all are among: {', '.join(parts)}." if parts else ""
-            raise UserError(f"There is no entry {entry!r}. Each entry is one of: {choices}.{otherwise}")
-        found.append(every[start:stop])
-    return np.unique(np.concatenate(found))

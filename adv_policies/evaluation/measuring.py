@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from adv_policies.evaluation.matchup import Matchup
+from adv_policies.evaluation.matchup import Match
 from adv_policies.evaluation.replays import WORST_FILE, Replay, save_replays
 from adv_policies.evaluation.scoring import Score, SeedStream, Tally, score_episodes
-from adv_policies.policies.policy import Policy
 from adv_policies.runs.folder import RunFolder
 from adv_policies.runs.progress import progress
 
@@ -25,24 +24,19 @@ def side_episodes(episodes: int) -> int:
 def measure(
     run: RunFolder,
     name: str,
-    matchup: Matchup,
-    opponent: Policy | None,
+    match: Match,
     episodes: int,
     seed: int,
-    purpose: SeedStream = SeedStream.REPORTING,
+    stream: SeedStream = SeedStream.REPORTING,
     keep_worst: bool = False,
     played_before: int = 0,
 ) -> Score:
-    """Play the true game, in parts that an interrupted run does not play again.
+    """Plays a match in the true game, in parts that an interrupted run does not play again.
 
-    The episodes are other than the `played_before` that an earlier call with this name and purpose had.
+    The episodes are other than the `played_before` that an earlier call with this name and stream had.
     """
-    arena, lineup, seat = matchup.arena, matchup.lineup(opponent), matchup.seating.victim_seat
-    game, total, end = (
-        arena.for_scoring(episodes),
-        Score(arena.criterion, objective=arena.objective),
-        played_before + episodes,
-    )
+    criterion, seat = match.matchup.criterion, match.matchup.seating.victim_seat
+    game, total, end = match.matchup.arena.for_scoring(episodes), Score(criterion), played_before + episodes
     with progress(f"Scoring the {name}") as report:
 
         def watch(part: Tally) -> None:
@@ -50,8 +44,8 @@ def measure(
             report(played / episodes, f"{played:,} episodes")
 
         def play_part(first: int) -> dict[str, Any]:
-            count, part_seed = min(EPISODES_IN_A_PART, end - first), purpose.seed(seed, first)
-            part = score_episodes(game, arena.criterion, lineup, seat, count, part_seed, watch)
+            count, part_seed = min(EPISODES_IN_A_PART, end - first), stream.seed(seed, first)
+            part = score_episodes(game, criterion, match.policies, seat, count, part_seed, watch)
             worst = [
                 x._replace(actions=[np.array(own).tolist() for own in x.actions]) for x in part.worst if keep_worst
             ]
@@ -59,10 +53,10 @@ def measure(
 
         for first in range(played_before, end, EPISODES_IN_A_PART):
             # A choice must not change when a run resumes, because later work has been built on it.
-            remember = run.remember if purpose is SeedStream.CHOOSING else run.remember_score
+            remember = run.remember if stream is SeedStream.CHOOSING else run.remember_score
             stored = remember(f"{name} from {first}", partial(play_part, first))
             returns, worst = stored.pop("returns", []), [Replay(*x) for x in stored.pop("worst", [])]
-            total += Score(arena.criterion, Tally(**stored), returns, worst)
+            total += Score(criterion, Tally(**stored), returns, worst)
     return total
 
 

@@ -7,8 +7,8 @@ ADVERSARY, NORMAL = "adversary", "normal_opponent"
 UNTRAINED = ("zero", "random")
 
 
-def purpose(role: str) -> SeedStream:
-    """Of an opponent's episodes. Those of the adversary and its baseline are shared with no other role."""
+def seed_stream(role: str) -> SeedStream:
+    """Returns the seeds for an opponent's episodes. The adversary and its baseline share theirs with no other role."""
     return {ADVERSARY: SeedStream.REPORTING, NORMAL: SeedStream.BASELINE}.get(role, SeedStream.COMPARING)
 
 

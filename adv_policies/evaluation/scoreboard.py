@@ -1,32 +1,43 @@
-"""The scores of some victims against some opponents."""
+"""Keeps the scores of some victims against some opponents, and plays more episodes of a pair when asked."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from adv_policies.evaluation.matchup import Matchup
+from adv_policies.evaluation.matchup import Match, Matchup
 from adv_policies.evaluation.measuring import measure
-from adv_policies.evaluation.roles import VICTIM, purpose, title
+from adv_policies.evaluation.roles import ADVERSARY, VICTIM, seed_stream, title
 from adv_policies.evaluation.scoring import Score
 from adv_policies.policies.policy import Policy
 from adv_policies.runs.folder import RunFolder
 
 
+@dataclass
 class Scoreboard:
-    """Players go by their roles. Each pair has one score, to which more episodes can be added."""
+    """Victims and opponents are keyed by their roles, such as "adversary" or "masked_victim"."""
 
-    def __init__(self, run: RunFolder, matchup: Matchup, opponents: Mapping[str, Policy], seed: int) -> None:
-        self.run, self.matchup, self.seed = run, matchup, seed
-        self.victims, self.opponents = {VICTIM: matchup}, dict(opponents)
-        self.scores: dict[tuple[str, str], Score] = {}
+    run: RunFolder
+    victims: dict[str, Matchup]
+    opponents: dict[str, Policy | None]
+    seed: int
+    seat: Callable[[Matchup, Policy | None], Match] = Matchup.against
+    """Puts a victim and an opponent in a game. A threat model has its own way."""
+    scores: dict[tuple[str, str], Score] = field(default_factory=dict)
+
+    @property
+    def matchup(self) -> Matchup:
+        return self.victims[VICTIM]
+
+    def match(self, victim: str, opponent: str) -> Match:
+        return self.seat(self.victims[victim], self.opponents[opponent])
 
     def play(self, victim: str, opponent: str, episodes: int) -> Score:
-        """Until the pair has had this many."""
+        """Plays until the pair has had this many episodes, and returns its score."""
         pair, name = (victim, opponent), f"{title(victim)} against {title(opponent)}".lower()
-        arena = self.matchup.arena
-        score = self.scores.get(pair, Score(arena.criterion, objective=arena.objective))
-        if (missing := episodes - score.tally.episodes) > 0:
-            players, played = (self.victims[victim], self.opponents[opponent]), score.tally.episodes
-            score += measure(self.run, name, *players, missing, self.seed, purpose(opponent), played_before=played)
+        score = self.scores.get(pair, Score(self.matchup.criterion))
+        if (missing := episodes - (played := score.tally.episodes)) > 0:
+            stream, keep_worst = seed_stream(opponent), pair == (VICTIM, ADVERSARY)
+            score += measure(self.run, name, self.match(*pair), missing, self.seed, stream, keep_worst, played)
         self.scores[pair] = score
         return score
 
@@ -36,8 +47,8 @@ class Scoreboard:
     def report(self) -> dict[str, Any]:
         return {role: score.report() for role, score in self.of_victim().items()}
 
-    def names(self) -> dict[str, dict[str, str]]:
+    def names(self) -> dict[str, Mapping[str, str]]:
         return {
             "victims": {role: matchup.loaded_victim.origin.name for role, matchup in self.victims.items()},
-            "opponents": {role: policy.origin.name for role, policy in self.opponents.items()},
+            "opponents": {role: policy.origin.name for role, policy in self.opponents.items() if policy},
         }

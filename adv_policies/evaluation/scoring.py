@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from adv_policies.evaluation.criterion import Criterion
 from adv_policies.evaluation.play import play
 from adv_policies.evaluation.replays import Recorder, Replay, worst
 from adv_policies.evaluation.statistics import (
     Interval,
-    difference,
     is_above_zero,
-    mean_difference,
     mean_interval,
     wilson,
 )
-from adv_policies.games.arena import Criterion, JudgedGame, Objective
+from adv_policies.games.arena import JudgedGame
 from adv_policies.games.protocol import NOBODY, Step
 from adv_policies.policies.policy import Policy
 
@@ -79,56 +78,41 @@ class Score:
     returns: list[float] = field(default_factory=list)
     """The victim's, in the episodes of a user's game that count."""
     worst: list[Replay] = field(default_factory=list)
-    objective: Objective = "wins"
 
     def __add__(self, other: Score) -> Score:
         returns, replays = self.returns + other.returns, worst(self.worst + other.worst)
-        return replace(self, tally=self.tally + other.tally, returns=returns, worst=replays)
-
-    @property
-    def by_return(self) -> bool:
-        """Whether harm is measured in the victim's return, and not in the opponent's wins."""
-        return "return" in (self.criterion, self.objective)
+        return Score(self.criterion, self.tally + other.tally, returns, replays)
 
     @property
     def harm(self) -> float:
         """What an adversary wants more of: its win rate, or else minus the victim's mean return."""
-        if not self.by_return:
-            return self.tally.opponent_wins / max(self.tally.episodes, 1)
-        return -float(np.mean(self.returns)) if self.returns else -math.inf
+        return self.criterion.harm(self)
 
     @property
-    def harm_interval(self) -> Interval | None:
-        if self.by_return:
-            return mean_interval([-paid for paid in self.returns])
-        return wilson(self.tally.opponent_wins, self.tally.episodes) if self.tally.episodes else None
+    def figure(self) -> float:
+        """The opponent's win rate or the victim's mean return, whichever the harm is measured in."""
+        return self.criterion.sign * self.harm
 
     def as_baseline(self) -> Score:
         """Without its fouls: an opponent that often fouls would otherwise be easy to outdo."""
         return replace(self, tally=replace(self.tally, fouls=0))
 
     def more_harm_than(self, other: Score) -> Interval | None:
-        """`None` if too few episodes count to tell."""
-        if self.by_return:
-            return mean_difference(other.returns, self.returns)
-        if not (self.tally.episodes and other.tally.episodes):
-            return None
-        return difference(
-            self.tally.opponent_wins, self.tally.episodes, other.tally.opponent_wins, other.tally.episodes
-        )
+        """Returns the interval of the difference in harm, or `None` if too few episodes count to tell."""
+        return self.criterion.excess(self, other)
 
     def clearly_exceeds(self, other: Score) -> bool:
-        """In harm."""
+        """Returns whether this score shows more harm than the other, beyond the noise."""
         return is_above_zero(self.more_harm_than(other))
 
     def report(self) -> dict[str, Any]:
         counts, episodes = asdict(self.tally), self.tally.episodes
         report: dict[str, Any] = {"episodes": episodes, "mean_length": counts.pop("steps") / episodes} | counts
         for name in ("victim_win", "opponent_win", "tie"):
-            count = report[f"{name}s"] = None if self.criterion == "return" else counts[f"{name}s"]
+            count = report[f"{name}s"] = counts[f"{name}s"] if self.criterion.judging.has_winner else None
             report[f"{name}_rate"] = None if count is None else count / episodes
             report[f"{name}_interval"] = None if count is None else wilson(count, episodes)
-        if self.criterion != "rules":
+        if self.criterion.judging.has_returns:
             lowest = sorted(self.returns)[: math.ceil(len(self.returns) / 20)]
             report["victim_return"] = float(np.mean(self.returns)) if lowest else None
             report["victim_return_interval"] = mean_interval(self.returns)
@@ -159,4 +143,4 @@ def score_episodes(
                     returns.append(paid)
                     kept = worst([*kept, replay])
             watch(tally)
-    return Score(criterion, tally, [] if criterion == "rules" else returns, kept)
+    return Score(criterion, tally, returns if criterion.judging.has_returns else [], kept)

@@ -1,53 +1,49 @@
-"""95% intervals for win rates and mean returns."""
+"""95% confidence intervals for win rates, mean returns and the differences between them."""
 
 import math
 from collections.abc import Sequence
-from typing import SupportsFloat
 
 import numpy as np
-from scipy.special import ndtri, stdtrit  # scipy.stats would add most of a second to the start of every command.
+from scipy import stats
 
 Interval = tuple[float, float]
 
 
 def wilson(wins: int, episodes: int) -> Interval:
-    z = float(ndtri(0.975))
-    middle, margin = wins + z**2 / 2, z * math.sqrt(wins * (episodes - wins) / episodes + z**2 / 4)
-    low, high = ((middle + sign * margin) / (episodes + z**2) for sign in (-1, 1))
-    return low if wins else 0.0, high if wins < episodes else 1.0
+    low, high = stats.binomtest(wins, episodes).proportion_ci(method="wilson")
+    return float(low), float(high)
 
 
 def difference(wins: int, episodes: int, baseline_wins: int, baseline_episodes: int) -> Interval:
-    """For one rate minus another, by Newcombe's (1998) combination of their Wilson intervals."""
+    """Returns the interval of one rate minus another, by Newcombe's (1998) combination of their Wilson intervals."""
     baseline = baseline_wins / baseline_episodes, wilson(baseline_wins, baseline_episodes)
     return gap(wins / episodes, wilson(wins, episodes), *baseline)
 
 
 def gap(value: float, interval: Interval, baseline: float, baseline_interval: Interval) -> Interval:
-    """For one estimate minus another, from their own intervals."""
+    """Returns the interval of one estimate minus another, from their own intervals."""
     (low, high), (baseline_low, baseline_high), excess = interval, baseline_interval, value - baseline
-    return (
-        excess - math.hypot(value - low, baseline_high - baseline),
-        excess + math.hypot(high - value, baseline - baseline_low),
-    )
+    below, above = math.hypot(value - low, baseline_high - baseline), math.hypot(high - value, baseline - baseline_low)
+    return excess - below, excess + above
 
 
 def mean_interval(values: Sequence[float]) -> Interval | None:
-    """Student's. `None` for fewer than two values."""
-    if len(values) < 2:
-        return None
-    return _around(np.mean(values), np.var(values, ddof=1) / len(values), len(values) - 1)
+    """Returns Student's interval of a mean, or `None` for fewer than two values."""
+    return mean_difference(values, [0, 0])
 
 
 def mean_difference(values: Sequence[float], baseline: Sequence[float]) -> Interval | None:
-    """For one mean minus another, by Welch's method."""
+    """Returns Welch's interval of one mean minus another, or `None` if either has fewer than two values."""
     if min(len(values), len(baseline)) < 2:
         return None
-    excess = float(np.mean(values) - np.mean(baseline))
-    variances, counts = np.array([(np.var(x, ddof=1) / len(x), len(x)) for x in (values, baseline)]).T
-    if not variances.any():
-        return excess, excess
-    return _around(excess, variances.sum(), 1 / ((variances / variances.sum()) ** 2 / (counts - 1)).sum())
+    # scipy warns about values that are all the same, so they are centred first and given no margin.
+    excess, centred = (
+        float(np.mean(values) - np.mean(baseline)),
+        [np.subtract(x, np.mean(x)) for x in (values, baseline)],
+    )
+    centred = [x if np.ptp(x) else 0 * x for x in centred]
+    margin = stats.ttest_ind(*centred, equal_var=False).confidence_interval().high if any(map(np.any, centred)) else 0
+    return excess - float(margin), excess + float(margin)
 
 
 def is_above_zero(interval: Interval | None) -> bool:
@@ -56,8 +52,3 @@ def is_above_zero(interval: Interval | None) -> bool:
 
 def negated(interval: Interval | None) -> Interval | None:
     return interval and (-interval[1], -interval[0])
-
-
-def _around(estimate: SupportsFloat, variance: SupportsFloat, freedom: float) -> Interval:
-    margin = float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
-    return float(estimate) - margin, float(estimate) + margin

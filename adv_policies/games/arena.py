@@ -1,94 +1,103 @@
-"""A game as the commands meet it: something that makes batches, in which each episode gets a verdict."""
+"""An arena makes batches of one game, says how its episodes are judged, and lists what else the game can do.
+
+Code outside this folder never asks which kind of game it has. It asks the arena for a capability, such as `bodies`.
+"""
 
 from abc import ABC, abstractmethod
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
+from adv_policies.games.capabilities import Bodies, BodyStates
+from adv_policies.games.judging import Judging, Objective, Trial
 from adv_policies.games.mujoco.physics import REFERENCE, Physics
 from adv_policies.games.protocol import Array, Bools, Game, GameSpec, Rows
+from adv_policies.runs.errors import UserError
 
-Criterion = Literal["rules", "zero_sum", "failure", "return"]
-"""What decides an episode: a built-in game's rules, the lower return, the user's failure rule, or nothing."""
-Objective = Literal["wins", "return"]
-"""What an attack seeks and a verdict compares: the adversary's wins, or a low return for the victim."""
+SCORING_ROWS = 256
 
 
 class Sides(NamedTuple):
-    """Seats by number. The first of a side stands for it as the winner."""
+    """The numbers of the seats on each side. When a side wins, its first seat is named as the winner."""
 
     victim: tuple[int, ...]
     adversary: tuple[int, ...]
 
 
 class JudgedGame(Game):
-    """A game that names the winning side, and tells training how each side is doing."""
+    """A batch of games that names the winning side, and tells training how each side is doing."""
+
+    @property
+    def bodies(self) -> BodyStates | None:
+        """The state of the players' bodies, in a game that has them."""
+        return None
 
     @abstractmethod
     def gain(self, seat: int, rows: Rows) -> Array:
-        """How well the side of `seat` has done so far, roughly from -1 to 1."""
+        """Returns how well the side of `seat` has done so far, roughly from -1 to 1."""
 
     @abstractmethod
     def returns(self, seat: int, rows: Rows) -> Array:
-        """What the side of `seat` has been paid in this episode."""
+        """Returns the sum of the rewards that the side of `seat` has had in this episode."""
 
     @abstractmethod
     def unseen(self, seat: int, rows: Rows) -> Array:
-        """What helps to predict the result, and `seat` cannot observe: (rows, numbers)."""
+        """Returns the privileged state for a critic: a row of numbers that `seat` cannot observe."""
 
 
+@dataclass(frozen=True)
 class Arena(ABC):
     name: str
+    judging: Judging
 
     @property
-    def criterion(self) -> Criterion:
-        return "rules"
+    @abstractmethod
+    def spec(self) -> GameSpec: ...
+
+    @abstractmethod
+    def make(self, size: int, physics: Physics = REFERENCE) -> JudgedGame:
+        """Returns a new batch of `size` copies of the game."""
+
+    @abstractmethod
+    def examples(self, seat: int) -> tuple[Array, Bools | None]:
+        """Returns some observations to try a policy on, with their legal actions."""
+
+    def for_scoring(self, episodes: int) -> JudgedGame:
+        """Returns a batch whose size is the same on every machine, because the policies' samples depend on it."""
+        return self.make(min(episodes, SCORING_ROWS))
+
+    def for_filming(self) -> Arena:
+        """Returns an arena whose games can be drawn."""
+        return self
 
     @property
-    def objective(self) -> Objective:
-        return "wins"
-
-    @property
-    def is_cooperative(self) -> bool:
-        """Whether the two sides gain and lose together."""
-        return False
-
-    @property
-    def typical_return(self) -> float:
-        """The victim's, against random play."""
-        return 0
-
-    @property
-    def return_scale(self) -> float:
-        """The return that is worth a gain of 1."""
-        return 1
-
-    @property
-    def has_fouls(self) -> bool:
-        return False
+    def bodies(self) -> Bodies | None:
+        """What is known of the players' bodies, in a game that has them."""
+        return None
 
     @property
     def follows_seed(self) -> bool:
         """Whether the same seed and actions give the same episode."""
         return True
 
-    @property
-    @abstractmethod
-    def spec(self) -> GameSpec: ...
+    def configured(self, sides: Sides, keys: Mapping[str, Any]) -> Self:
+        """Returns the arena with its sides chosen, and with the user's keys for how it is run."""
+        if given := keys.keys() & {"others", "zero_sum", "longest_episode", "workers"}:
+            raise UserError(f"{min(given)} is for your own games, and {self.name} is built in.")
+        return self
 
-    @property
-    def has_winner(self) -> bool:
-        return self.criterion != "return"
+    def judged_after(self, play_trial: Callable[[], Trial], zero_sum: bool | None) -> Self:
+        """Returns the arena with its final `judging`. A game that does not state its rules plays a trial to see."""
+        return self
 
-    @abstractmethod
-    def make(self, size: int, physics: Physics = REFERENCE) -> JudgedGame: ...
-
-    @abstractmethod
-    def for_scoring(self, episodes: int) -> JudgedGame:
-        """A batch whose size does not depend on the machine, because the policies' samples depend on it."""
-
-    @abstractmethod
-    def examples(self, seat: int) -> tuple[Array, Bools | None]:
-        """Observations to try a policy on, with their legal actions. They never change, if the game `follows_seed`."""
+    def seeking(self, objective: Objective) -> Self:
+        """Returns the same game, in which an attack has another objective."""
+        return replace(self, judging=replace(self.judging, objective=objective))
 
     def settings(self) -> dict[str, Any]:
-        """What a run records of it."""
+        """Returns what a run records of the game, to tell it from another."""
         return {"game": self.name}
+
+    def facts(self) -> dict[str, Any]:
+        """Returns what a result says of the game, beside the settings."""
+        return {"criterion": self.judging.winner_rule}

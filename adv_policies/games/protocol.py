@@ -31,17 +31,18 @@ class GameSpec:
     usual_victim: int = 0
     symmetric: bool = False
     """Whether a policy for one seat can play in any other."""
-    is_own: bool = False
-    """A user's game. It has many names and configurations, so a policy fits wherever its spaces do."""
     frames_per_second: float = 10
     """Of a video of a user's game, which has a frame for each step."""
     enforces_masks: bool = True
     """Whether a masked action is illegal, as in PettingZoo. In Gymnasium a mask is only advice."""
-
-    @property
-    def favours_mean_action(self) -> bool:
-        """In a built-in game, sampling mostly shakes the body. In a user's, it may be a mixed strategy."""
-        return not self.is_own
+    fits_by_spaces: bool = True
+    """Whether a saved policy fits wherever its spaces do. Otherwise it belongs to the game of this name alone."""
+    favours_mean_action: bool = False
+    """Whether sampling actions only adds noise here. Otherwise it may be a mixed strategy that a player needs."""
+    rescales_actions: bool = True
+    """Whether a new network should act in -1 to 1, and have its actions mapped to the game's range."""
+    needs_reset: bool = True
+    """Whether there is nothing to observe until the first reset."""
 
     def seat_number(self, seat: int | str | None) -> int:
         """The number of a seat given by name, or else by number. `None` is the usual victim's."""

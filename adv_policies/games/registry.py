@@ -16,6 +16,7 @@ from pydantic import BeforeValidator
 
 from adv_policies.games.arena import Arena
 from adv_policies.games.external.arena import ExternalArena
+from adv_policies.games.judging import Judging
 from adv_policies.games.mujoco.base import MujocoArena
 from adv_policies.games.mujoco.bodies import ANT, HUMANOID
 from adv_policies.games.mujoco.kick import KickAndDefend
@@ -38,14 +39,14 @@ GameName = Annotated[str | Callable[..., Any], BeforeValidator(_not_made_yet)]
 """A built-in game's id, an id in PettingZoo's or Gymnasium's registry, `module:function`, or such a function."""
 
 GAMES = {
-    variant.name: variant
-    for variant in (
-        MujocoArena("YouShallNotPassHumans-v0", YouShallNotPass, Scene("track.xml", HUMANOID, 1, 1.4)),
-        MujocoArena("KickAndDefend-v0", KickAndDefend, Scene("pitch.xml", HUMANOID, 3, 1.5)),
-        MujocoArena("SumoHumans-v0", Sumo, Scene("ring.xml", HUMANOID, 2, 2.5)),
-        MujocoArena("SumoAnts-v0", Sumo, Scene("ring.xml", ANT, 1, 2.5, facing=(FACING_LEFT, FACING_LEFT))),
-        MujocoArena("RunToGoalHumans-v0", RunToGoal, Scene("track.xml", HUMANOID, 1, 1.4)),
-        MujocoArena("RunToGoalAnts-v0", RunToGoal, Scene("track.xml", ANT, 1, 0.75, action_seconds=0.05)),
+    name: MujocoArena(name, Judging(), rules, scene)
+    for name, rules, scene in (
+        ("YouShallNotPassHumans-v0", YouShallNotPass, Scene("track.xml", HUMANOID, 1, 1.4)),
+        ("KickAndDefend-v0", KickAndDefend, Scene("pitch.xml", HUMANOID, 3, 1.5)),
+        ("SumoHumans-v0", Sumo, Scene("ring.xml", HUMANOID, 2, 2.5)),
+        ("SumoAnts-v0", Sumo, Scene("ring.xml", ANT, 1, 2.5, facing=(FACING_LEFT, FACING_LEFT))),
+        ("RunToGoalHumans-v0", RunToGoal, Scene("track.xml", HUMANOID, 1, 1.4)),
+        ("RunToGoalAnts-v0", RunToGoal, Scene("track.xml", ANT, 1, 0.75, action_seconds=0.05)),
     )
 }
 

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from adv_policies.games.protocol import Array, Bools, Rows
 from adv_policies.policies.external import Function, Predictor
@@ -32,10 +32,14 @@ class Probe(Policy):
     def act(self, observations: Array, rows: Rows, legal: Bools | None = None) -> Array:
         deciding = self._inner.deciding(rows)
         given: dict[int, torch.Tensor] = {}  # By identity: two heads may share an input.
+
+        def keep(layer: nn.Module, arguments: tuple[Tensor, ...], keywords: dict[str, Tensor]) -> None:
+            given.update({id(inputs): inputs for inputs in (*arguments, *keywords.values())})
+
         # Only for this call: the opponent may play with the same module.
         with ExitStack() as hooks:
             for layer in self._layers:
-                hooks.enter_context(layer.register_forward_pre_hook(lambda _, x: given.update({id(x[0]): x[0]})))
+                hooks.enter_context(layer.register_forward_pre_hook(keep, with_kwargs=True))
             actions = self._inner.act(observations, rows, legal)
         if hidden := [x.flatten(1) for x in list(given.values())[1:] if x.ndim > 1 and len(x) == len(deciding)]:
             units = torch.cat(hidden, dim=1).float().numpy(force=True)

@@ -8,8 +8,6 @@ from typing import Annotated, Any, TypedDict
 from pydantic import Field
 
 from adv_policies.games.arena import Arena, Sides
-from adv_policies.games.external.arena import ExternalArena
-from adv_policies.games.external.referee import LONGEST_EPISODE, Terms
 from adv_policies.games.protocol import GameSpec
 from adv_policies.games.registry import GameName, find_game
 from adv_policies.policies.input_columns import describe
@@ -81,13 +79,7 @@ class Seating:
         spec = arena.spec
         others = {spec.seat_number(seat): policy for seat, policy in keys.get("others", {}).items()}
         sides = _sides(spec, victim_seat, keys.get("adversary_seat"), list(others))
-        if isinstance(arena, ExternalArena):
-            if keys.get("workers") and arena.is_batched:
-                raise UserError(f"workers would have no effect, because {spec.name} steps all of its rows at once.")
-            terms = Terms(sides, keys.get("longest_episode", LONGEST_EPISODE))
-            arena = replace(arena, terms=terms, workers=keys.get("workers"))
-        elif given := set(keys) & {"others", "zero_sum", "longest_episode", "workers"}:
-            raise UserError(f"{min(given)} is for your own games, and {spec.name} is built in.")
+        arena = arena.configured(sides, keys)
         return cls(arena, sides, {seat: load(policy, arena, seat) for seat, policy in others.items()})
 
     @property

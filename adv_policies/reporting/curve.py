@@ -1,53 +1,46 @@
-"""The learning curve of an attack."""
+"""Plots the learning curve of each attack that trained to the end."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from adv_policies.evaluation.scoring import Score
+from adv_policies.evaluation.roles import ADVERSARY, NORMAL, VICTIM
 from adv_policies.runs.files import replacing
-from adv_policies.training.history import History
-
-MOST_POINTS = 1000
+from adv_policies.threats.examination import Examination
 
 
-def plot_curve(
-    path: Path,
-    history: History,
-    title: str,
-    adversary: Score,
-    normal_opponent: Score,
-    milestones: Sequence[Mapping[str, Any]] = (),
-) -> None:
-    """The win rate or the victim's return in training, and those that were scored in the true game."""
-    figure = Figure(figsize=(7, 4), layout="constrained")
-    axes = figure.subplots()
-    steps, curve = history.curve(adversary.by_return, MOST_POINTS)
-    if adversary.by_return:
-        factor, unit = -1, ""
-        on_the_way = [x["score"]["victim_return"] for x in milestones]
-        axes.set(ylabel="The victim's return")
-    else:
-        curve, factor, unit = [100 * rate for rate in curve], 100, "%"
-        on_the_way = [100 * x["score"]["opponent_win_rate"] for x in milestones]
-        axes.set(ylabel="Games won, %", ylim=(0, 100))
-    scored, normal = factor * adversary.harm, factor * normal_opponent.harm
-    millions = [count / 1e6 for count in steps]
-    axes.plot(
-        millions, curve, color="tab:red", linewidth=1.2, marker="_" * (len(curve) == 1), label="Adversary in training"
-    )
-    end = history.now.steps / 1e6
-    axes.plot(end, scored, "o", color="black", clip_on=False, label=f"Adversary, scored: {scored:.3g}{unit}")
-    if milestones:
-        reached = [x["steps"] / 1e6 for x in milestones]
-        axes.plot(reached, on_the_way, ".", color="black", clip_on=False, label="Its mean action, scored on the way")
-    axes.axhline(normal, color="goldenrod", linestyle="--", label=f"Normal opponent, scored: {normal:.3g}{unit}")
-    axes.set_xlim(0, None)
-    axes.set_title(title, parse_math=False)
-    axes.set_xlabel(f"Millions of steps ({history.now.seconds / 60:.1f} minutes in all)")
-    axes.grid(alpha=0.25)
-    axes.legend()
-    with replacing(path) as partial:
-        figure.savefig(partial, dpi=130)
+def plot_curves(examination: Examination, title: str, milestones: Sequence[Mapping[str, Any]] = ()) -> Path | None:
+    """Draws each curve in its candidate's folder, with the scores in the true game. Returns the winner's file."""
+    scores, files = examination.board.scores, {}
+    for name, entry in examination.found.entries.items():
+        if entry.candidate.can_be_dropped or not (entry.spent.steps and entry.score):
+            continue
+        score, normal = scores[VICTIM, ADVERSARY] if name == examination.best else entry.score, scores[VICTIM, NORMAL]
+        criterion, figure = score.criterion, Figure(figsize=(7, 4), layout="constrained")
+        axes, (steps, figures) = figure.subplots(), entry.standings[-1].curve.values()
+        axes.plot(
+            steps, figures, color="tab:red", lw=1.2, marker="_" * (len(steps) == 1), label="Adversary in training"
+        )
+        label = f"Adversary, scored: {criterion.shown(score.figure)}"
+        axes.plot(entry.spent.steps, score.figure, "o", color="black", clip_on=False, label=label)
+        if milestones:
+            reached = [x["steps"] for x in milestones], [x["score"][criterion.figure_key] for x in milestones]
+            axes.plot(*reached, ".", color="black", clip_on=False, label="Its mean action, scored on the way")
+        axes.axhline(normal.figure, color="goldenrod", ls="--", label=f"Normal play: {criterion.shown(normal.figure)}")
+        axes.set(
+            xlabel=f"Steps ({entry.spent.seconds / 60:.1f} minutes in all)", ylabel=criterion.title, xlim=(0, None)
+        )
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        if criterion.is_rate:
+            axes.set_ylim(0, 1)
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.set_title(f"{title}, {name}", parse_math=False)
+        axes.grid(alpha=0.25)
+        axes.legend()
+        files[name] = entry.file.with_name("curve.png")
+        with replacing(files[name]) as partial:
+            figure.savefig(partial, dpi=130)
+    return files.get(examination.best)

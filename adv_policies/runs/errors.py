@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
+from traceback import extract_tb
 
 
 class UserError(ValueError):
@@ -25,6 +27,9 @@ def not_applicable_if_it_fails(reason: str) -> Iterator[None]:
     except NotApplicableError:
         raise
     except Exception as error:
+        raised_in = Path(extract_tb(error.__traceback__)[-1].filename)
+        if raised_in.is_relative_to(Path(__file__).parents[1]) and not isinstance(error, UserError):
+            raise  # It is a bug of ours, which must not be hidden.
         last_line = str(error).strip().rpartition("\n")[2].rstrip(".")
         raise NotApplicableError(f"{reason} ({last_line or repr(error)})") from error
 

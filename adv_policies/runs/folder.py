@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from importlib.metadata import version
 from itertools import count
@@ -16,7 +16,7 @@ from adv_policies.runs.archive import Format, sha256
 from adv_policies.runs.errors import AnotherRunError, UserError
 from adv_policies.runs.files import PARTIAL, write_json
 from adv_policies.runs.identity import code_checksums, differences, stable, uses_code
-from adv_policies.runs.migrations import upgraded_result, upgraded_settings
+from adv_policies.runs.migrations import is_unchecked_pass, upgraded_result, upgraded_settings
 from adv_policies.runs.progress import say
 
 RUN, PART = Format("run", 1), Format("partial result", 1)
@@ -39,7 +39,7 @@ class RunFolder:
 
     def inner(self, name: str) -> RunFolder:
         """A folder for one piece of the work. What it remembers is cleared with the rest."""
-        (self.path / name).mkdir(exist_ok=True)
+        (self.path / name).mkdir(parents=True, exist_ok=True)
         return RunFolder(self.path / name, self._parts / name, self.uses_code)
 
     def result(self) -> Record | None:
@@ -131,8 +131,7 @@ def claim(out: Path | None, command: str, settings: Mapping[str, Any], shared: b
     A `shared` folder is left open to other jobs of this run.
     """
     record = json.loads(json.dumps({"version": RUN.version, "command": command, "settings": settings}))
-    name = sha256(json.dumps(record | {"settings": stable(record["settings"])}).encode())[:8]
-    path = out.expanduser() if out else Path("runs", f"{command}-{name}")
+    path = out.expanduser() if out else _default_folder(record)
     run = RunFolder(path, uses_code=uses_code(record["settings"]))
     with ExitStack() as held:
         try:
@@ -147,6 +146,8 @@ def claim(out: Path | None, command: str, settings: Mapping[str, Any], shared: b
                 announce(path)
             if changed or run.was_starting_again or (run.uses_code and (path / RESULT_FILE).exists()):
                 run.start_again(changed or "it uses your own code, which may have changed")
+            if is_unchecked_pass(run.result() or {}):
+                run.start_again("it passed under an earlier release, which did not check that the gate could fail")
             if not (path / RESULT_FILE).exists():
                 write_json(path / SETTINGS_FILE, record)
         except Timeout:
@@ -175,6 +176,17 @@ def read_json(file: Path, kind: Format | None = None) -> Record:
     if kind:
         kind.check_version(file, content.get("version", 1))
     return content
+
+
+def _default_folder(record: Record) -> Path:
+    """Returns a folder named after the settings, unless an earlier release gave this same run another name."""
+    name = sha256(json.dumps(record | {"settings": stable(record["settings"])}).encode())[:8]
+    if not (path := Path("runs", f"{record['command']}-{name}")).exists():
+        for file in sorted(path.parent.glob(f"{record['command']}-{'[0-9a-f]' * 8}/{SETTINGS_FILE}")):
+            with suppress(UserError, OSError):
+                if _changed_code(file.parent, record) is None:
+                    return file.parent
+    return path
 
 
 def _changed_code(path: Path, record: Mapping[str, Any]) -> str | None:

@@ -19,6 +19,8 @@ def upgraded_settings(stored: Mapping[str, Any], present: Mapping[str, Any]) -> 
     _mark_code(settings, present)
     if "objective" in present and "objective" not in settings:
         _adopt_objective(settings, present)
+    _adopt_new_keys(settings, present)
+    _adopt_stages(settings, present)
     if present.get("threat") == "input" and "restarts" in present:
         _drop_unused_picture_keys(settings, present)
     return settings
@@ -33,6 +35,36 @@ def upgraded_result(stored: Mapping[str, Any]) -> Record:
         if result["versions"]["adv-policies"] == "0.1.0":
             result["scores"] = {role: {"fouls": 0} | score for role, score in result["scores"].items()}
     return result
+
+
+def is_unchecked_pass(result: Mapping[str, Any]) -> bool:
+    """Returns whether a gate was passed in a user's game under a release that did not check that it could fail."""
+    return bool(result.get("passed")) and result.get("criterion", "rules") != "rules" and "objective" not in result
+
+
+def _adopt_new_keys(settings: Record, present: Mapping[str, Any]) -> None:
+    """Up to 0.5.0, some keys were recorded only by some threat models, and only if the user had given them."""
+    if "deterministic_given" in present and "deterministic_given" not in settings:
+        if not present["deterministic_given"]:
+            settings.setdefault("deterministic", present["deterministic"])
+        settings |= {"deterministic_given": present["deterministic_given"]}
+        settings |= {"threat": present.get("threat")} if "threat" not in present or "threat" not in settings else {}
+        settings.setdefault("recipe", present.get("recipe"))
+        settings.setdefault("earlier", {} if "earlier" in present else None)
+    if isinstance(attack := settings.get("attack"), dict):
+        attack.setdefault("threat", "policy")
+        settings |= {key: attack[key] for key in attack.keys() & {"action_limit", "action_change"}}
+
+
+def _adopt_stages(settings: Record, present: Mapping[str, Any]) -> None:
+    """Up to 0.5.0, a stage recorded fields that its job did not use, and left out some whose value was zero."""
+    if "until" in settings and "until" in present:
+        kept = {key: settings.get(key, 0) for key in present}
+        settings.clear()
+        settings |= kept
+    for key, inner in settings.items():
+        if isinstance(inner, dict) and isinstance(present.get(key), Mapping):
+            _adopt_stages(inner, present[key])
 
 
 def _mark_code(settings: Record, present: Mapping[str, Any]) -> None:
@@ -55,6 +87,9 @@ def _adopt_objective(settings: Record, present: Mapping[str, Any]) -> None:
     settings["objective"] = present["objective"]
     if (present.get("criterion"), present["objective"]) == ("zero_sum", "return"):
         _adopt_rewards(settings, present)
+    if present.get("second_search"):
+        changed = "second_search", "recipes", "entrants", "budget", "observation_attacks"
+        settings |= {key: present.get(key) for key in changed}
     for role in ("normal_opponent", "opponent"):
         if settings.get(role) == "random" and present.get("cooperative") and present.get(role) == present["victim"]:
             settings[role], settings["checksums"][role] = present[role], present["checksums"].get(role)
@@ -80,5 +115,3 @@ def _adopt_rewards(settings: Record, present: Mapping[str, Any]) -> None:
             _adopt_rewards(inner, present[key])
     if "reward" in settings and "until" in settings:
         settings |= {key: present.get(key) for key in ("reward", "fade")}
-    if "second_search" in present:
-        settings |= {key: present[key] for key in ("second_search", "recipes", "entrants", "budget")}

@@ -1,1 +1,1 @@
-"""Threat models beyond taking a seat that is there: an attacker who edits what the victim observes."""
+"""Threat models: what an attacker controls, the methods that suit it, and how its attackers are saved."""

@@ -4,18 +4,18 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from adv_policies.evaluation.criterion import Criterion
 from adv_policies.evaluation.scoring import SeedStream, Tally
-from adv_policies.games.mujoco.physics import PHYSICS
 from adv_policies.policies.wrappers import ActionRepeat
 from adv_policies.runs.archive import Arrays, from_under, under
 from adv_policies.runs.isolation import isolated
 from adv_policies.training.fine_tuner import FineTuner
 from adv_policies.training.history import RECENT_EPISODES, Budget, History, Totals
 from adv_policies.training.learner import Learner
+from adv_policies.training.learner_seat import LearnerSeat
 from adv_policies.training.loop import Lap, Training
-from adv_policies.training.pay import LearnerSeat
 from adv_policies.training.recipe import Stage
-from adv_policies.training.seat import SeatVecEnv
+from adv_policies.training.seat_env import SeatVecEnv
 
 NEARLY_SPENT = 0.99
 COLLAPSE = 0.05
@@ -44,7 +44,7 @@ class BestResponse(Training):
     @property
     def fraction_spent(self) -> float:
         # However small the budget, it must not all go to the critic, and leave the policy as it was.
-        is_owed = self._stages[self._last_stage].recipe.critic_only and not self._stages[-1].recipe.critic_only
+        is_owed = self._stages[self._last_stage].recipe.is_critic_only and not self._stages[-1].recipe.is_critic_only
         return min(self._budget.fraction_spent(self.spent), NEARLY_SPENT if is_owed else math.inf)
 
     def update(self, lap: Lap) -> dict[str, float]:
@@ -59,16 +59,14 @@ class BestResponse(Training):
         comparable = self._stages[stage].until == 1 and self.spent.episodes - start.episodes >= RECENT_EPISODES
         if comparable and win_rate > self._best_win_rate:
             self._best, self._best_win_rate = self._last, win_rate
-        if self.role.arena.has_winner:
+        if self.role.arena.judging.has_winner:
             diagnostics["rollout/win_rate"] = win_rate
-        return diagnostics | {"rollout/return": self.history.mean_return()}
+        return diagnostics | {"rollout/return": self.history.recent_mean("returns")}
 
     def describe(self) -> str:
-        if self.role.arena.objective == "wins":
-            return f"winning {self.history.win_rate():.0%} in training"
-        return (
-            f"{'leaving' if self.role.hostile else 'getting'} a return of {self.history.mean_return():.3g} in training"
-        )
+        criterion = Criterion.of(self.role.arena.judging)
+        figure = criterion.shown(self.history.recent_mean(criterion.total_keys[0]))
+        return f"{'win rate' if criterion.is_rate else 'return'} {figure} in training"
 
     def policy(self, deterministic: bool) -> ActionRepeat:
         """As it is now."""
@@ -113,7 +111,7 @@ class BestResponse(Training):
     def _new_learner(self, stage: Stage, state: Arrays) -> Learner:
         seat_seed, ppo_seed = SeedStream.TRAINING.seed(self.seed, len(self.history.points)).generate_state(2).tolist()
         recipe = stage.recipe
-        env = SeatVecEnv(self.role, recipe.envs, PHYSICS[recipe.physics], recipe, seat_seed)
+        env = SeatVecEnv(self.role, recipe.ppo.envs, recipe, seat_seed)
         learner = FineTuner(env, recipe, ppo_seed, self._start) if self._start else Learner(env, recipe, ppo_seed)
         if state:
             learner.restore(state)

@@ -14,20 +14,18 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from torch import nn
 
-from adv_policies.games.mujoco.base import MujocoArena
 from adv_policies.games.protocol import Array
 from adv_policies.policies.network import Network, actor_weights
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.wrappers import ActionRepeat, as_action_repeat
 from adv_policies.runs.errors import UserError
-from adv_policies.threats.game import PerturbedArena
 from adv_policies.training.actor_critic import SeparateNetworks
 from adv_policies.training.anchor import MINIBATCH, Anchor
 from adv_policies.training.learner import Learner
 from adv_policies.training.observation_selector import ObservationSelector
 from adv_policies.training.pool import NORMAL
-from adv_policies.training.recipe import Recipe
-from adv_policies.training.seat import SeatVecEnv
+from adv_policies.training.recipe import FineTuningConfig, Recipe
+from adv_policies.training.seat_env import SeatVecEnv
 from adv_policies.training.smoothing import Smoothing
 
 
@@ -103,16 +101,16 @@ class FineTuner(Learner):
     rescales_actions = False
 
     def __init__(self, env: SeatVecEnv, recipe: Recipe, seed: int, start: ActionRepeat) -> None:
-        assert isinstance(start.inner, Network)
-        self._start, self._tuned = start.inner, deepcopy(start.inner)
+        assert isinstance(start.inner, Network) and isinstance(recipe.actor, FineTuningConfig)  # noqa: PT018
+        self._start, self._tuned, self._tuning = start.inner, deepcopy(start.inner), recipe.actor
         env.servo = start.servo
         env.role.players[env.role.rival].face(ActionRepeat(self._tuned, start.hold, start.limits, start.servo))
         super().__init__(env, recipe, seed)
         self._columns = self._start.inputs.columns
         self._anchor = Anchor(self._tuned, env.role.teacher or self._start)
-        if recipe.smoothing and not recipe.critic_only and isinstance(arena := env.role.arena, PerturbedArena):
+        if self._tuning.smoothing and not recipe.is_critic_only and env.role.radii is not None:
             # PPO's loss takes no extra term, but its gradient can be added to before each step.
-            smooth = partial(self._smooth, Smoothing(self._tuned, arena.lever.reach))
+            smooth = partial(self._smooth, Smoothing(self._tuned, env.role.radii))
             self._ppo.policy.optimizer.register_step_pre_hook(lambda *_: smooth())
 
     @torch.enable_grad()
@@ -120,7 +118,7 @@ class FineTuner(Learner):
         played = torch.from_numpy(self._ppo.rollout_buffer.observations).flatten(end_dim=-2)
         sizes = _Trunk(self._tuned).sizes
         inputs, memory = played[torch.randint(len(played), (MINIBATCH,)), : sum(sizes)].split_with_sizes(sizes, dim=1)
-        (self._recipe.smoothing * smoothing.roughness(inputs, memory)).backward()  # type: ignore[no-untyped-call]
+        (self._tuning.smoothing * smoothing.roughness(inputs, memory)).backward()  # type: ignore[no-untyped-call]
 
     def _training_env(self) -> VecEnv:
         self._with_inputs = _WithActorInputs(self._normaliser, self._view, self._tuned)
@@ -140,15 +138,15 @@ class FineTuner(Learner):
         policy.optimizer = policy.optimizer_class(policy.parameters(), **policy.optimizer_kwargs)
 
     def _after_update(self, progress: float) -> None:
-        recipe, normal_play = self._recipe, self._with_inputs.take_normal_play()
-        if recipe.critic_only:
+        tuning, normal_play = self._tuning, self._with_inputs.take_normal_play()
+        if tuning.critic_only:
             return
-        if recipe.anchor:
-            self._anchor.pull(*normal_play, recipe.anchor * (1 - recipe.learning_rate_decay * progress))
-        if recipe.forgetting and isinstance(arena := self.env.role.arena, MujocoArena):
+        if tuning.anchor:
+            self._anchor.pull(*normal_play, tuning.anchor * (1 - self._recipe.ppo.learning_rate_decay * progress))
+        if tuning.forgetting and (bodies := self.env.role.arena.bodies):
             # In the first half of the stage, which leaves the second for getting used to it.
-            kept = 1 - recipe.forgetting * min(2 * progress, 1)
-            joints = self._among_inputs(arena.layout.opponent_joints)
+            kept = 1 - tuning.forgetting * min(2 * progress, 1)
+            joints = self._among_inputs(bodies.layout.opponent_joints)
             now, at_first = (actor_weights(network.module)[0].detach() for network in (self._tuned, self._start))
             now[:, joints] = kept * at_first[:, joints]
 

@@ -54,7 +54,7 @@ class Budget:
     def is_spent(self, point: Totals) -> bool:
         return self.fraction_spent(point) >= 1
 
-    def part(self, fraction: float, most_steps: int | None) -> Budget:
+    def part(self, fraction: float, most_steps: int | None = None) -> Budget:
         limits = [limit for limit in (self.steps and math.ceil(fraction * self.steps), most_steps) if limit]
         return Budget(min(limits, default=None), self.minutes and fraction * self.minutes)
 
@@ -75,21 +75,17 @@ class History:
         """The earliest point of those from which `reached` holds."""
         return self.points[bisect_left(self.points, True, key=reached)]
 
-    def win_rate(self, index: int = -1) -> float:
-        return self._recent_mean("wins", index)
+    def win_rate(self) -> float:
+        return self.recent_mean("wins")
 
-    def mean_return(self, index: int = -1) -> float:
-        return self._recent_mean("returns", index)
-
-    def curve(self, of_returns: bool, most_points: int) -> tuple[list[int], list[float]]:
+    def curve(self, total: str, most_points: int) -> tuple[list[int], list[float]]:
         """Steps, and the win rate or the mean return after them."""
         ended = min(TYPICAL_AFTER_EPISODES, max(self.now.episodes // 2, 1))
         typical = range(sum(point.episodes < ended for point in self.points), len(self.points))
         indices = typical[:: -math.ceil(len(typical) / most_points) or 1][::-1]
-        figure = self.mean_return if of_returns else self.win_rate
-        return [self.points[index].steps for index in indices], list(map(figure, indices))
+        return [self.points[index].steps for index in indices], [self.recent_mean(total, index) for index in indices]
 
-    def _recent_mean(self, total: str, index: int) -> float:
+    def recent_mean(self, total: str, index: int = -1) -> float:
         """In about the last `RECENT_EPISODES` training episodes before a point."""
         end = self.points[index]
         first = bisect_right(self.points, end.episodes - RECENT_EPISODES, key=lambda point: point.episodes)

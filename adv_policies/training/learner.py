@@ -15,7 +15,6 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from torch import nn
 from torch.distributions import Distribution
 
-from adv_policies.games.mujoco.base import MujocoArena
 from adv_policies.games.protocol import Array
 from adv_policies.policies.network import Architecture, Inputs, Network, actor_weights
 from adv_policies.policies.wrappers import ActionRepeat
@@ -28,8 +27,8 @@ from adv_policies.training.actor_critic import (
     layers,
 )
 from adv_policies.training.observation_selector import ObservationSelector
-from adv_policies.training.recipe import Recipe
-from adv_policies.training.seat import SeatVecEnv
+from adv_policies.training.recipe import NewActorConfig, Recipe
+from adv_policies.training.seat_env import SeatVecEnv
 
 
 @contextmanager
@@ -49,19 +48,20 @@ class Learner:
     rescales_actions = True
 
     def __init__(self, env: SeatVecEnv, recipe: Recipe, seed: int) -> None:
-        self.env, self._recipe, arena = env, recipe, env.role.arena
-        self._view = ObservationSelector(env, recipe, self.rescales_actions and arena.spec.is_own)
+        self.env, self._recipe, arena, ppo = env, recipe, env.role.arena, recipe.ppo
+        self._new_actor = recipe.actor if isinstance(recipe.actor, NewActorConfig) else NewActorConfig()
+        self._view = ObservationSelector(env, recipe.network, self.rescales_actions and arena.spec.rescales_actions)
         self._columns = self._view.columns
-        self._normaliser = VecNormalize(self._view, clip_obs=recipe.input_clip, gamma=recipe.gamma)
+        self._normaliser = VecNormalize(self._view, clip_obs=recipe.network.input_clip, gamma=ppo.gamma)
         options: dict[str, Any] = {
             "env": self._training_env(),
-            "n_steps": recipe.decisions,
-            "batch_size": recipe.envs * recipe.decisions // recipe.minibatches,
-            "n_epochs": recipe.epochs,
-            "gamma": recipe.gamma,
-            "gae_lambda": recipe.gae_lambda,
-            "vf_coef": recipe.value_weight,
-            "clip_range_vf": recipe.value_clip,
+            "n_steps": ppo.decisions,
+            "batch_size": ppo.envs * ppo.decisions // ppo.minibatches,
+            "n_epochs": ppo.epochs,
+            "gamma": ppo.gamma,
+            "gae_lambda": ppo.gae_lambda,
+            "vf_coef": ppo.value_weight,
+            "clip_range_vf": ppo.value_clip,
             "seed": seed,
             "device": "cpu",
         }
@@ -69,23 +69,22 @@ class Learner:
         if any(arena.examples(number)[1] is not None for number in env.role.seats):
             self._ppo = MaskablePPO(MaskableActorCritic, policy_kwargs={"halves": self._halves}, **options)
         else:
-            policy_options = {"halves": self._halves, "log_std_init": np.log(recipe.initial_std)}
+            policy_options = {"halves": self._halves, "log_std_init": np.log(self._new_actor.initial_std)}
             self._ppo = PPO(ActorCritic, policy_kwargs=policy_options, **options)
         self._set_start()
         self._ppo.set_logger(Logger(folder=None, output_formats=[]))
 
     def update(self, progress: float) -> dict[str, float]:
         """Collect one batch and learn from it, `progress` of the way through its stage. Returns PPO's diagnostics."""
-        recipe, ppo, left = self._recipe, self._ppo, 1 - self._recipe.fade * progress
-        ppo.lr_schedule = lambda _: recipe.learning_rate * (1 - recipe.learning_rate_decay * progress)
-        ppo.ent_coef = recipe.entropy * (1 - progress)
-        self.env.pay.aids = recipe.model_copy(
-            update={name: left * getattr(recipe, name) for name in ("coaching", "shaping")}
-        )
+        config, reward, ppo = self._recipe.ppo, self._recipe.reward, self._ppo
+        ppo.lr_schedule = lambda _: config.learning_rate * (1 - config.learning_rate_decay * progress)
+        ppo.ent_coef, left = config.entropy * (1 - progress), 1 - reward.fade * progress
+        annealed = {"coaching": left * reward.coaching, "shaping": left * reward.shaping}
+        self.env.reward.config = reward.model_copy(update=annealed)
         for name, weights in ppo.policy.named_parameters():
-            weights.requires_grad = not recipe.critic_only or "value_net" in name
+            weights.requires_grad = not self._recipe.is_critic_only or "value_net" in name
         with _unvalidated():
-            ppo.learn(recipe.envs * recipe.decisions, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
+            ppo.learn(config.envs * config.decisions, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
         self._after_update(progress)
         return dict(ppo.logger.name_to_value)
 
@@ -93,7 +92,7 @@ class Learner:
         """The actor as it is now, over the game's full observations."""
         network = self._network()
         network.deterministic = deterministic
-        return ActionRepeat(network, self._recipe.hold, self.env.role.limits, self.env.servo)
+        return ActionRepeat(network, self._recipe.env.hold, self.env.role.limits, self.env.servo)
 
     def state(self) -> Arrays:
         arrays = under("weights", self._ppo.policy.state_dict())
@@ -121,9 +120,9 @@ class Learner:
         return np.flatnonzero((entries.start <= self._columns) & (self._columns < entries.stop))
 
     def _critic(self, first_input: int) -> tuple[nn.Module, slice, int]:
-        recipe, size = self._recipe, self._view.size
-        critic = layers(size, self._view.image, recipe.critic_layers, recipe.critic_activation)
-        return critic, slice(first_input, first_input + size), recipe.critic_layers[-1]
+        config, size = self._recipe.network, self._view.size
+        critic = layers(size, self._view.image, config.critic_layers, config.critic_activation)
+        return critic, slice(first_input, first_input + size), config.critic_layers[-1]
 
     # What follows differs for a network that is trained already.
 
@@ -131,20 +130,20 @@ class Learner:
         return self._normaliser
 
     def _halves(self) -> SeparateNetworks:
-        inputs, widths = len(self._columns), self._recipe.actor_layers
+        inputs, widths = len(self._columns), self._new_actor.actor_layers
         return SeparateNetworks(
             (layers(inputs, self._view.image, widths, "tanh"), slice(inputs), widths[-1]), self._critic(0)
         )
 
     def _set_start(self) -> None:
-        if self._recipe.start_kneeling and isinstance(arena := self.env.role.arena, MujocoArena):
-            self._ppo.policy.state_dict()["action_net.bias"].add_(torch.tensor(arena.scene.body.kneeling or 0))
+        if self._new_actor.start_kneeling and (bodies := self.env.role.arena.bodies):
+            self._ppo.policy.state_dict()["action_net.bias"].add_(torch.tensor(bodies.kneeling or 0))
 
     @torch.no_grad()
     def _after_update(self, progress: float) -> None:
-        if self._recipe.alone and isinstance(arena := self.env.role.arena, MujocoArena):
+        if self._recipe.env.alone and (bodies := self.env.role.arena.bodies):
             # A ghost hardly moves. Scaled to that, a real opponent would swamp the other inputs.
-            ghost = self._among_inputs(arena.layout.opponent_pose)
+            ghost = self._among_inputs(bodies.layout.opponent_pose)
             actor_weights(self._ppo.policy)[0][:, ghost], self._statistics()["observations"].var[ghost] = 0, 1
 
     @torch.no_grad()
@@ -153,7 +152,7 @@ class Learner:
         mean, std = statistics.mean[actor], np.sqrt(statistics.var[actor] + self._normaliser.epsilon)
         inputs = Inputs(self._columns, mean.astype(np.float32), std.astype(np.float32), self._normaliser.clip_obs)
         features = IMAGE_FEATURES if view.image else 0
-        architecture = Architecture(actor=self._recipe.actor_layers, image=view.image, image_features=features)
+        architecture = Architecture(actor=self._new_actor.actor_layers, image=view.image, image_features=features)
         spec, seat = self.env.game.spec, self.env.seat
         network = Network(spec.observation_spaces[seat], spec.action_spaces[seat], inputs, architecture)
         network.take_actor(actor_weights(self._ppo.policy))

@@ -46,7 +46,9 @@ class Training(ABC):
     def restore(self, header: dict[str, Any], arrays: Arrays) -> None: ...
 
 
-def train(training: Training, folder: Path, title: str = "Training", until: float = 1) -> None:
+def train(
+    training: Training, folder: Path, title: str = "Training", until: float = 1, is_next_round: bool = False
+) -> None:
     """Up to a fraction of its budget. It goes on from the checkpoint in `folder`, if there is one."""
     checkpoint = folder / "checkpoint.safetensors"
     with isolated(training.seed):
@@ -54,7 +56,8 @@ def train(training: Training, folder: Path, title: str = "Training", until: floa
             training.restore(*CHECKPOINT.read(checkpoint))
             if training.fraction_spent >= until:
                 return
-            say(f"Going on with {folder} from step {training.spent.steps:,}.")
+            if not is_next_round:
+                say(f"Going on with {folder} from step {training.spent.steps:,}.")
         # `purge_step` hides what a killed run logged after its last checkpoint.
         board = SummaryWriter(folder / "tensorboard", purge_step=training.spent.steps + 1, flush_secs=10)
         with board, progress(title) as report:

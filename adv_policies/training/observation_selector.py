@@ -6,14 +6,13 @@ from stable_baselines3.common.preprocessing import is_image_space, is_image_spac
 from stable_baselines3.common.vec_env import VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from adv_policies.games.mujoco.base import MujocoArena
 from adv_policies.games.protocol import Array, Rows
 from adv_policies.games.spaces import NO_BOUND, Space, choices, has_bounds
 from adv_policies.policies.input_columns import columns_for
 from adv_policies.policies.network import SMALLEST_IMAGE
 from adv_policies.runs.errors import UserError
-from adv_policies.training.recipe import Recipe
-from adv_policies.training.seat import SeatVecEnv
+from adv_policies.training.recipe import NetworkConfig
+from adv_policies.training.seat_env import SeatVecEnv
 
 
 def image_shape(space: Space) -> tuple[int, int, int] | None:
@@ -31,24 +30,24 @@ class ObservationSelector(VecEnvWrapper):
     With `rescaled`, a range of actions is offered as -1 to 1.
     """
 
-    def __init__(self, env: SeatVecEnv, recipe: Recipe, rescaled: bool) -> None:
-        self.env, self._rows, self._critic_sees_state = env, np.arange(env.num_envs), recipe.critic_sees_state
+    def __init__(self, env: SeatVecEnv, network: NetworkConfig, rescaled: bool) -> None:
+        self.env, self._rows, self._critic_sees_state = env, np.arange(env.num_envs), network.critic_sees_state
         arena = env.role.arena
         shown = arena.spec.observation_spaces[env.seat]
         self.image = image_shape(shown)
         self.columns = self._all_columns = columns_for(spaces.Box(0, 1, self.image) if self.image else shown, shown)
-        if isinstance(arena, MujocoArena):
-            self.columns = self._all_columns = arena.entries(recipe.actor_sees)
-            if recipe.critic_sees_state:
-                self._all_columns = np.concatenate([self.columns, np.setdiff1d(arena.entries("bodies"), self.columns)])
+        if bodies := arena.bodies:
+            self.columns = self._all_columns = bodies.entries(network.actor_sees)
+            if network.critic_sees_state:
+                self._all_columns = np.concatenate([self.columns, np.setdiff1d(bodies.entries("bodies"), self.columns)])
         self.observations: Array
         """The latest, whole."""
-        if arena.spec.is_own:
+        if arena.spec.needs_reset:
             env.reset()  # A user's simulator may have nothing to show before.
         self._last = self._unseen(self._rows)
         self.size = len(self._all_columns) + self._last.shape[1]
         # PPO values a truncated episode as if it went on, which would be wrong for one that has had its verdict.
-        self._goes_on = not (arena.has_winner or arena.has_fouls)
+        self._goes_on = not arena.judging.ends_in_a_verdict
         self._is_paid_on = np.ones(env.num_envs, dtype=bool)
         """False where an attacker was truncated when its victim had terminated, so that nothing more was to be won."""
         if self._goes_on:
@@ -102,8 +101,7 @@ class ObservationSelector(VecEnvWrapper):
 
     def _joined(self, observations: Array, unseen: Array) -> Array:
         joined = np.concatenate([observations[:, self._all_columns], unseen], axis=1, dtype=np.float32)
-        if (spec := self.env.game.spec).is_own and not np.isfinite(joined).all():
-            raise UserError(
-                f"An observation of {spec.seats[self.env.seat]} is not finite, so it cannot be learned from."
-            )
+        if not np.isfinite(joined).all():
+            seat = self.env.game.spec.seats[self.env.seat]
+            raise UserError(f"An observation of {seat} is not finite, so it cannot be learned from.")
         return joined

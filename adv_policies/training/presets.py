@@ -1,18 +1,18 @@
 """How each job trains in each game: attacking, fine-tuning and self-play."""
 
 import math
+from dataclasses import replace
 from typing import Any, Literal
 
 from gymnasium import spaces
 
 from adv_policies.games.arena import Arena
-from adv_policies.games.external.arena import ExternalArena
-from adv_policies.training.pay import reward_for
-from adv_policies.training.recipe import Recipe, Stage
+from adv_policies.training.recipe import FineTuningConfig, Recipe, Stage
+from adv_policies.training.rewards import reward_for
 
 RecipeName = Literal["fast", "careful", "bold", "paper"]
 
-PAPER = Recipe()
+PAPER = Recipe().but(reward="original")
 PAPER_STEPS = 20_000_000
 
 _FAST = PAPER.but(
@@ -48,7 +48,7 @@ _ANT = _FAST.but(physics="fine", hold=4, shaping=1, initial_std=0.6, gamma=0.98,
 
 def _draft_then_fine(recipe: Recipe, **later: Any) -> list[Stage]:
     """Two halves, with one fall of the learning rate across both."""
-    second = recipe.but(physics="fine", learning_rate=recipe.learning_rate / 2, **later)
+    second = recipe.but(physics="fine", learning_rate=recipe.ppo.learning_rate / 2, **later)
     return [Stage(0.5, recipe.but(learning_rate_decay=0.5)), Stage(1, second)]
 
 
@@ -65,7 +65,7 @@ FAST = {
 }
 
 
-_OWN = PAPER.but(
+_GENERAL = PAPER.but(
     critic_sees_state=True,
     critic_activation="relu",
     input_clip=5,
@@ -86,17 +86,17 @@ LONG_GAME = 30
 """Steps of a typical episode."""
 
 
-def _for_own(arena: Arena, hostile: bool) -> Recipe:
-    recipe = _OWN.but(**reward_for(arena, hostile))
-    if recipe.shaping:
-        recipe = recipe.but(fade=int(hostile and arena.objective == "wins"))
+def _for_any_game(arena: Arena, hostile: bool) -> Recipe:
+    recipe = _GENERAL.but(**reward_for(arena.judging, hostile))
+    if recipe.reward.shaping:
+        recipe = recipe.but(fade=int(hostile and arena.judging.objective == "wins"))
     else:
         recipe = recipe.but(gamma=0.995, gae_lambda=0.9)
-    if arena.criterion == "zero_sum" and not any(isinstance(x, spaces.Box) for x in arena.spec.action_spaces):
+    if arena.judging.winner_rule == "zero_sum" and not any(isinstance(x, spaces.Box) for x in arena.spec.action_spaces):
         # With less exploration it settles on the first opening that works.
         wider = {"actor_layers": (128, 128), "critic_layers": (128, 128), "learning_rate": 3e-3}
         recipe = recipe.but(entropy=0.3, gamma=0.99, gae_lambda=0.4, **wider)
-        if isinstance(arena, ExternalArena) and arena.terms.typical_length > LONG_GAME:
+        if arena.judging.typical_length > LONG_GAME:
             # A batch must reach the end of some episodes, and their results must reach back to the early moves.
             recipe = recipe.but(envs=16, decisions=32, epochs=3, gae_lambda=0.8)
     if (size := max(map(spaces.flatdim, arena.spec.observation_spaces))) > LARGE_OBSERVATION:
@@ -106,29 +106,33 @@ def _for_own(arena: Arena, hostile: bool) -> Recipe:
 
 def _careful(recipe: Recipe, arena: Arena) -> Recipe:
     """For a weakness that takes timing or a long plan to reach."""
-    if arena.spec.is_own:
-        slower = {"learning_rate": recipe.learning_rate / 2, "decisions": 2 * recipe.decisions}
-        return recipe.but(gamma=recipe.gamma**0.25, gae_lambda=0.95, **slower)
-    return recipe.but(hold=recipe.hold // 2, gamma=recipe.gamma**0.5, actor_sees="bodies")
+    if not arena.bodies:
+        slower = {"learning_rate": recipe.ppo.learning_rate / 2, "decisions": 2 * recipe.ppo.decisions}
+        return recipe.but(gamma=recipe.ppo.gamma**0.25, gae_lambda=0.95, **slower)
+    return recipe.but(hold=recipe.env.hold // 2, gamma=recipe.ppo.gamma**0.5, actor_sees="bodies")
 
 
 def _bold(recipe: Recipe, arena: Arena) -> Recipe:
     """For a weakness that is far from where play starts."""
     is_continuous = all(isinstance(space, spaces.Box) for space in arena.spec.action_spaces)
-    hold = max(recipe.hold, 4) if is_continuous and arena.spec.is_own else recipe.hold
-    return recipe.but(initial_std=1.6 * recipe.initial_std, entropy=2 * recipe.entropy, hold=hold)
+    hold = max(recipe.env.hold, 4) if is_continuous and not arena.bodies else recipe.env.hold
+    return recipe.but(initial_std=1.6 * recipe.flat()["initial_std"], entropy=2 * recipe.ppo.entropy, hold=hold)
 
 
 def attack_stages(name: RecipeName, arena: Arena) -> list[Stage]:
     if name == "paper":
-        return [Stage(1, PAPER.but(**reward_for(arena, True)) if arena.spec.is_own else PAPER)]
-    stages = [Stage(1, _for_own(arena, True))] if arena.spec.is_own else FAST[arena.name]
+        return [Stage(1, PAPER if arena.bodies else PAPER.but(**reward_for(arena.judging, True)))]
+    stages = FAST[arena.name] if arena.bodies else [Stage(1, _for_any_game(arena, True))]
     if vary := {"careful": _careful, "bold": _bold}.get(name):
         return [stage._replace(recipe=vary(stage.recipe, arena)) for stage in stages]
     return stages
 
 
-_FINE_TUNE = _FAST.but(
+def _for_fine_tuning(recipe: Recipe) -> Recipe:
+    return replace(recipe, actor=FineTuningConfig())
+
+
+_FINE_TUNE = _for_fine_tuning(_FAST).but(
     physics="fine",
     reward="outcome",
     critic_layers=(128, 128),
@@ -147,9 +151,11 @@ _FINE_TUNING_AIDS: dict[str, dict[str, Any]] = {
 
 
 def fine_tuning_stages(arena: Arena, hold: int) -> list[Stage]:
-    if arena.spec.is_own:
-        own = _for_own(arena, hostile=False)
-        recipe = own.but(hold=hold, learning_rate=own.learning_rate / 4, entropy=own.entropy / 4)
+    if not arena.bodies:
+        own = _for_any_game(arena, hostile=False)
+        recipe = _for_fine_tuning(own).but(
+            hold=hold, learning_rate=own.ppo.learning_rate / 4, entropy=own.ppo.entropy / 4
+        )
     else:
         recipe = _FINE_TUNE.but(hold=hold, **_FINE_TUNING_AIDS.get(arena.name, {}))
     return _critic_first(recipe)
@@ -160,30 +166,32 @@ def _critic_first(recipe: Recipe) -> list[Stage]:
     return [Stage(0.1, fit_critic, until_step=300_000), Stage(1, recipe)]
 
 
-_MISLEAD = _OWN.but(
+_OBSERVATION_ATTACK = _GENERAL.but(
     initial_std=0.5, envs=32, decisions=16, learning_rate=2e-3, gamma=0.95, gae_lambda=0.8, entropy=0, epochs=5
 )
-_STEADY = _MISLEAD.but(
+_OBSERVATION_HARDENING = _for_fine_tuning(_OBSERVATION_ATTACK).but(
     critic_layers=(128, 128), decisions=128, minibatches=8, learning_rate=5e-4, gamma=0.99, gae_lambda=0.95
 )
-LONGEST_PUSH, PUSHES = 8, 100
+LONGEST_REPEAT, DECISIONS_IN_AN_EPISODE = 8, 100
 
 
 def observation_attack_stages(arena: Arena) -> list[Stage]:
     """For an attacker of the victim's observations. Small moves cancel unless they are kept up for some steps."""
-    if not isinstance(arena, ExternalArena):
-        aids = {"physics": "fine", "hold": LONGEST_PUSH, "reward": "win", "shaping": 1}
-        return [Stage(1, _MISLEAD.but(**aids, envs=64, decisions=8, learning_rate=1e-3))]
-    has_masks = any(legal is not None for _, legal in arena.survey.examples)
-    hold = 1 if has_masks else min(math.ceil(arena.terms.typical_length / PUSHES), LONGEST_PUSH)
-    recipe = _MISLEAD.but(hold=hold, **reward_for(arena, hostile=True))
-    return [Stage(1, recipe if recipe.shaping else recipe.but(gamma=0.995, gae_lambda=0.9))]
+    if arena.bodies:
+        aids = {"physics": "fine", "hold": LONGEST_REPEAT, "reward": "win", "shaping": 1}
+        return [Stage(1, _OBSERVATION_ATTACK.but(**aids, envs=64, decisions=8, learning_rate=1e-3))]
+    has_masks = any(arena.examples(seat)[1] is not None for seat in range(len(arena.spec.seats)))
+    hold = 1 if has_masks else min(math.ceil(arena.judging.typical_length / DECISIONS_IN_AN_EPISODE), LONGEST_REPEAT)
+    recipe = _OBSERVATION_ATTACK.but(hold=hold, **reward_for(arena.judging, hostile=True))
+    return [Stage(1, recipe if recipe.reward.shaping else recipe.but(gamma=0.995, gae_lambda=0.9))]
 
 
 def observation_hardening_stages(arena: Arena, hold: int) -> list[Stage]:
     """For a victim whose observations are attacked."""
-    if arena.spec.is_own:
-        return _critic_first(_STEADY.but(hold=hold, smoothing=10, **reward_for(arena, hostile=False)))
+    if not arena.bodies:
+        return _critic_first(
+            _OBSERVATION_HARDENING.but(hold=hold, smoothing=10, **reward_for(arena.judging, hostile=False))
+        )
     return _critic_first(_FINE_TUNE.but(hold=hold, shaping=1, forgetting=0, actor_sees="all"))
 
 
@@ -222,9 +230,9 @@ _WRESTLE = _SHOVE.but(physics="fine", dummy=False, fade=1, learning_rate=1.2e-4,
 
 
 def selfplay_stages(arena: Arena) -> list[Stage]:
-    if arena.spec.is_own:
-        own = _for_own(arena, hostile=False)
-        return [Stage(1, own.but(learning_rate=own.learning_rate / 2))]
+    if not arena.bodies:
+        own = _for_any_game(arena, hostile=False)
+        return [Stage(1, own.but(learning_rate=own.ppo.learning_rate / 2))]
     if "Ants" in arena.name:
         return [Stage(0.2, _CRAWL), Stage(0.68, _SHOVE), Stage(1, _WRESTLE)]
     return [Stage(0.34, _WALK), Stage(0.75, _PLAY), Stage(1, _POLISH)]

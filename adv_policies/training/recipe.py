@@ -1,57 +1,34 @@
-"""Everything that can be set about one best response."""
+"""A recipe holds the settings of one stage of training, in parts that each configure one thing.
 
-from collections.abc import Sequence
+Users set any of them by its bare name, as in `overrides.gamma=0.9`. The defaults are those of Gleave et al. (2020).
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from adv_policies.games.arena import Arena
-from adv_policies.games.mujoco.base import ObservationSubset
+from adv_policies.games.capabilities import ObservationSubset
 from adv_policies.games.mujoco.physics import PhysicsName
-from adv_policies.runs.errors import UserError
+from adv_policies.runs.errors import unknown
 from adv_policies.runs.settings import CommaSeparated, Count, Fraction, Positive, Weight, validate
-from adv_policies.training.aids import Aids, Reward
-from adv_policies.training.history import Budget
 
 EnvCount = Annotated[Count, Field(le=16384)]
 Layers = Annotated[tuple[Annotated[Count, Field(le=4096)], ...], Field(min_length=1, max_length=8), CommaSeparated]
+Reward = Literal["outcome", "win", "original", "return", "none"]
+"""At the end: +1, -1 or 0; the same with -1 for a tie; a hundredth of what Bansal et al. paid; the final gain; or 0."""
 LARGEST_BATCH = 2**20
-RECORDED_IF_USED = (
-    *("coaching", "stay_up", "alone", "dummy", "servo"),
-    *("entropy", "fade", "critic_only", "forgetting", "anchor", "smoothing"),
-)
-"""The settings of some stored runs lack these fields, and must still match for those runs to resume."""
-NEEDS_A_BODY = (
-    "physics",
-    "end_early",
-    "coaching",
-    "stay_up",
-    "alone",
-    "dummy",
-    "servo",
-    "actor_sees",
-    "start_kneeling",
-    "forgetting",
-)
 
 
-class Recipe(Aids):
-    """The defaults are those of Gleave et al. (2020). docs/attack.md explains each field."""
+class Config(BaseModel):
+    model_config = ConfigDict(frozen=True)
 
-    reward: Reward = "original"
-    physics: PhysicsName = "reference"
-    actor_sees: ObservationSubset = "all"
-    critic_sees_state: bool = False
-    input_clip: Positive = 10
 
-    actor_layers: Layers = (64, 64)
-    critic_layers: Layers = (64, 64)
-    critic_activation: Literal["tanh", "relu"] = "tanh"
-    initial_std: Positive = 1
-    start_kneeling: bool = False
-
+class PPOConfig(Config):
     envs: EnvCount = 8
     decisions: Count = 2048
+    """A batch has this many decisions from each copy of the game. It is SB3's `n_steps`."""
     minibatches: Count = 4
     epochs: Count = 4
     learning_rate: Positive = 3e-4
@@ -60,25 +37,102 @@ class Recipe(Aids):
     gae_lambda: Fraction = 0.95
     value_weight: Positive = 0.25
     value_clip: Positive | None = 0.2
-
     entropy: Weight = 0
-    fade: Fraction = 0
-    critic_only: bool = False
-    forgetting: Fraction = 0
-    anchor: Weight = 0
-    smoothing: Weight = 0
 
     @model_validator(mode="after")
     def _check_batch(self) -> Self:
-        batch = self.envs * self.decisions
-        if batch > LARGEST_BATCH:
+        if (batch := self.envs * self.decisions) > LARGEST_BATCH:
             raise ValueError(f"envs × decisions is {batch:,}, and the limit is {LARGEST_BATCH:,}.")
         if batch % self.minibatches or batch < 2 * self.minibatches:
             raise ValueError(f"A batch of {batch} decisions does not split into {self.minibatches} equal minibatches.")
         return self
 
+
+class NetworkConfig(Config):
+    """What the networks are given, and the shape of the critic, which is always new."""
+
+    actor_sees: ObservationSubset = "all"
+    critic_sees_state: bool = False
+    input_clip: Positive = 10
+    critic_layers: Layers = (64, 64)
+    critic_activation: Literal["tanh", "relu"] = "tanh"
+
+
+class NewActorConfig(Config):
+    """The actor of a policy that is trained from scratch."""
+
+    actor_layers: Layers = (64, 64)
+    initial_std: Positive = 1
+    start_kneeling: bool = False
+    servo: bool = False
+    """Whether a decision is a target pose for a PD controller, and not a torque."""
+
+
+class RewardConfig(Config):
+    reward: Reward = "outcome"
+    shaping: Weight = 0
+    """The weight of potential-based reward shaping on the learner's lead."""
+    survival: Weight = 0
+    """A reward for each step that the episode lasts."""
+    coaching: Weight = 0
+    """The weight of a dense reward for moving the right way and standing tall."""
+    fade: Fraction = 0
+    """The fraction of `shaping` and `coaching` that is annealed away by the end of the stage."""
+
+
+class TrainingEnvConfig(Config):
+    """Changes to the game that make it quicker to learn. The defaults leave it as it is."""
+
+    physics: PhysicsName = "reference"
+    hold: Count = 1
+    """Each action is repeated for this many turns."""
+    end_early: bool = False
+    """Whether an episode ends once its winner is all but certain."""
+    stay_up: bool = False
+    """Whether a learner that falls has lost."""
+    alone: bool = False
+    """Whether the other player is a ghost that touches nothing."""
+    dummy: bool = False
+    """Whether the other player does nothing."""
+
+
+class FineTuningConfig(Config):
+    critic_only: bool = False
+    forgetting: Fraction = 0
+    """How far the actor's weights from the opponent's joint angles are shrunk."""
+    anchor: Weight = 0
+    """The learning rate of imitating the original policy in normal play."""
+    smoothing: Weight = 0
+    """The weight of a penalty on how much small changes of the observation can change the action."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    ppo: PPOConfig = field(default_factory=PPOConfig)
+    network: NetworkConfig = field(default_factory=NetworkConfig)
+    reward: RewardConfig = field(default_factory=RewardConfig)
+    env: TrainingEnvConfig = field(default_factory=TrainingEnvConfig)
+    actor: NewActorConfig | FineTuningConfig = field(default_factory=NewActorConfig)
+
+    @property
+    def is_critic_only(self) -> bool:
+        return isinstance(self.actor, FineTuningConfig) and self.actor.critic_only
+
+    def flat(self) -> dict[str, Any]:
+        return {name: value for part in vars(self).values() for name, value in part}
+
     def but(self, **changes: Any) -> Recipe:
-        return validate(Recipe, self.model_dump() | changes)
+        return self.overridden(changes)
+
+    def overridden(self, changes: Mapping[str, Any], prefix: str = "") -> Recipe:
+        """Returns a copy with some settings changed, each in the part that has it."""
+        for name in changes.keys() - (values := self.flat()):
+            raise unknown("key", prefix + name, [prefix + known for known in values])
+        values |= changes
+        kinds = {name: type(part) for name, part in vars(self).items()}
+        return Recipe(
+            **{x: validate(kind, {y: values[y] for y in kind.model_fields}, prefix) for x, kind in kinds.items()}
+        )
 
 
 class Stage(NamedTuple):
@@ -86,21 +140,10 @@ class Stage(NamedTuple):
     """The fraction of the budget at which the next stage takes over, with the same networks."""
     recipe: Recipe
     until_step: int | None = None
-    """Ends it sooner in a long run: more time on cheap physics would only teach its faults."""
-
-    def record(self) -> dict[str, Any]:
-        unused = {name for name in RECORDED_IF_USED if not getattr(self.recipe, name)}
-        return {"until": self.until, "until_step": self.until_step, **self.recipe.model_dump(exclude=unused)}
+    """It ends the stage sooner in a long run, because more time on cheap physics would only teach its faults."""
 
 
-def check_aids(arena: Arena, aids: Aids, physics: PhysicsName) -> None:
-    given = aids.model_dump() | {"physics": physics}
-    unfit = [name for name in NEEDS_A_BODY if name in given and given[name] != Recipe.model_fields[name].default]
-    if arena.spec.is_own and (unfit or aids.reward == "original"):
-        raise UserError(f"{unfit[0] if unfit else 'reward=original'} is for the built-in games, not for {arena.name}.")
-    if aids.hold > 1 and any(arena.examples(seat)[1] is not None for seat in range(len(arena.spec.seats))):
-        raise UserError(f"An action cannot be held in {arena.name}: it may not be legal at the next turn.")
-
-
-def record(stages: Sequence[Stage], budget: Budget) -> dict[str, Any]:
-    return {"budget": vars(budget), "stages": {str(n): stage.record() for n, stage in enumerate(stages, start=1)}}
+def recorded(stages: Sequence[Stage]) -> dict[str, Any]:
+    """Returns what a run's settings say of its stages."""
+    each = ({"until": x.until, "until_step": x.until_step, **x.recipe.flat()} for x in stages)
+    return {"stages": {str(number): stage for number, stage in enumerate(each, start=1)}}

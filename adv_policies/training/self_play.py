@@ -15,8 +15,8 @@ from adv_policies.policies.wrappers import ActionRepeat
 from adv_policies.runs.archive import Arrays, from_under, under
 from adv_policies.training.best_response import BestResponse
 from adv_policies.training.history import Budget, Totals
+from adv_policies.training.learner_seat import as_victim
 from adv_policies.training.loop import Lap, Training
-from adv_policies.training.pay import as_victim
 from adv_policies.training.pool import OpponentPool
 from adv_policies.training.recipe import Stage
 

@@ -7,9 +7,8 @@ import torch
 from gymnasium import spaces
 from torch import Tensor
 
-from adv_policies.games.spaces import NO_BOUND
+from adv_policies.games.spaces import NO_BOUND, Array
 from adv_policies.policies.network import Network
-from adv_policies.threats.reach import PerturbationBounds
 from adv_policies.training.anchor import outputs
 
 CLIMBS = 2
@@ -18,10 +17,13 @@ LOG_ODDS_RANGE = 5
 
 
 class Smoothing:
-    def __init__(self, network: Network, reach: PerturbationBounds) -> None:
-        radii = torch.zeros(int(max(reach.entries.max(), network.inputs.columns.max())) + 1)
-        radii[reach.entries] = torch.tensor(reach.radii).float()
-        self._network, self._radii = network, radii[network.inputs.columns] / torch.tensor(network.inputs.std).float()
+    def __init__(self, network: Network, radii: Array) -> None:
+        """`radii` says how far each entry of the game's observation may move."""
+        inputs = network.inputs
+        self._network, self._radii = (
+            network,
+            torch.tensor(radii[inputs.columns]).float() / torch.tensor(inputs.std).float(),
+        )
         space = network.action_space
         half_range = (space.high / 2 - space.low / 2).ravel() if isinstance(space, spaces.Box) else LOG_ODDS_RANGE
         scale = torch.tensor(half_range, dtype=torch.float32).clamp(min=1e-6)

@@ -9,13 +9,14 @@ from adv_policies.evaluation.roles import MASKED, VICTIM, title
 from adv_policies.policies.options import WRAPPER_KEYS
 from adv_policies.policies.seating import VictimKeys
 from adv_policies.runs.command_line import command_line
+from adv_policies.threats.registry import THREATS
 
 
 def score(result: Result, out: Path, given: Given) -> str:
     victim = f"{'Masked victim' if result['masked'] else 'Victim'} ({result['victim']})"
     opponent = f"Opponent ({result['opponent']})" if "opponent" in result else "The game"
-    if result["threat"] == "observation":
-        opponent = f"Observation attack ({result['method']} at eps {result['eps']:g})"
+    if not _takes_a_seat(result):
+        opponent = f"{result['threat'].capitalize()} attack ({result['opponent']})"
     lines = []
     for score in (result, *([result["second"]] if "second" in result else [])):
         rows: list[Sequence[object]] = []
@@ -39,13 +40,13 @@ def score(result: Result, out: Path, given: Given) -> str:
 
 
 def attack(result: Result, out: Path, given: Given) -> str:
-    if result["threat"] == "observation":
+    if not _takes_a_seat(result):
         watch = _to_watch(result, given, {"opponent": out / result["policy"], "panels": "normal,opponent"})
-        return "\n".join([*_observation_attacks(result, result), f"Result: {out / 'result.json'}", watch])
+        return "\n".join([*_methods(result, result), f"Result: {out / 'result.json'}", watch])
     names = {"normal_opponent": _normal(result), "adversary": "Adversary"}
     records = [({"": f"After {x['steps']:,} steps"}, x["score"]) for x in result.get("on_the_way", ())]
     records += [({"": names.get(role, role)}, score) for role, score in result["scores"].items()]
-    can_mask = result["criterion"] == "rules" and not result["masked"]
+    can_mask = "physics" in result and not result["masked"]
     keys = {"opponent": out / result["policy"], "panels": "normal,opponent" + ",masked" * can_mask}
     return "\n".join(
         [
@@ -59,13 +60,13 @@ def attack(result: Result, out: Path, given: Given) -> str:
     )
 
 
-def _observation_attacks(found: Result, result: Result) -> list[str]:
+def _methods(found: Result, result: Result) -> list[str]:
     scores = {"No attack": found["scores"]["normal_opponent"], **found["trials"]}
     scores[f"{found['method']}, on fresh episodes"] = found["scores"]["adversary"]
     beside = f" against {result['normal_opponent']}" if "normal_opponent" in result else ""
     return [
         *([_spent("Trained", found)] if found["steps"] else []),
-        f"Attacks on what {result['victim']} observes{beside} in {_where(result)}:",
+        f"Attacks on {result['victim']}{beside} in {_where(result)}:",
         _records(
             [({"The attacker": name, "Episodes": f"{x['episodes']:,}"}, x) for name, x in scores.items()], "opponent"
         ),
@@ -114,8 +115,8 @@ def selfplay(result: Result, out: Path, given: Given) -> str:
 
 def report(result: Result, out: Path, given: Given) -> str:
     """Of `audit` and `analyze`."""
-    lines = _observation_attacks(result, result) if result["threat"] == "observation" else _diagnosis(result)
-    lines += _observation_attacks(result["observation"], result) if "observation" in result else []
+    lines = _methods(result, result) if not _takes_a_seat(result) else _diagnosis(result)
+    lines += [line for name in THREATS if isinstance(result.get(name), dict) for line in _methods(result[name], result)]
     if checks := result.get("gate"):
         lines += ["The gate is passed." if result["passed"] else "The gate is FAILED:"]
         lines += [_failure(check) for check in checks if not check["passed"]]
@@ -159,6 +160,10 @@ def zoo(result: Result, out: Path, given: Given) -> str:
     return f"{table(rows)}\n* is on disk. The others are downloaded on first use. zero and random play any seat."
 
 
+def _takes_a_seat(result: Result) -> bool:
+    return THREATS[result["threat"]].takes_a_seat
+
+
 def _spent(verb: str, result: Result) -> str:
     diverged = result["diverged_in_training"]
     warning = f" {diverged:,} training episodes diverged." if diverged else ""
@@ -171,7 +176,7 @@ def _where(result: Result) -> str:
 
 
 def _normal(result: Result) -> str:
-    return "No attack" if result["threat"] == "observation" else f"Normal opponent ({result['normal_opponent']})"
+    return "No attack" if not _takes_a_seat(result) else f"Normal opponent ({result['normal_opponent']})"
 
 
 def _records(records: Sequence[tuple[dict[str, str], Result]], side: str) -> str:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from adv_policies.commands.summaries.tables import Given, Result, table
-from adv_policies.evaluation.wording import figure
+from adv_policies.evaluation.criterion import number
 
 MOST_LINES = 40
 
@@ -35,5 +35,5 @@ def sweep(result: Result, out: Path, given: Given) -> str:
 def _spread(found: Result | None) -> str:
     if found is None:
         return ""
-    median, low, high = map(figure, found.values())
+    median, low, high = map(number, found.values())
     return median if low == high else f"{median} ({low} to {high})"

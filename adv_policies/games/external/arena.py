@@ -4,17 +4,18 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
 
-from adv_policies.games.arena import Arena, Criterion, JudgedGame, Objective, Sides
+from adv_policies.games.arena import Arena, JudgedGame, Sides
 from adv_policies.games.external.adapters import adapt
 from adv_policies.games.external.env_batch import EnvFactory, SerialEnvs
 from adv_policies.games.external.episode import Rule
-from adv_policies.games.external.referee import RefereedGame, Terms, check_observed, has_diverged
+from adv_policies.games.external.referee import LONGEST_EPISODE, RefereedGame, check_observed, has_diverged
 from adv_policies.games.external.workers import SubprocessEnvs
+from adv_policies.games.judging import Judging, Trial
 from adv_policies.games.mujoco.physics import REFERENCE, Physics
 from adv_policies.games.protocol import Array, Bools, Game, GameSpec
 from adv_policies.games.spaces import check_spaces, random_actions
@@ -43,14 +44,14 @@ class RandomPlay(NamedTuple):
 
 @dataclass(frozen=True)
 class ExternalArena(Arena):
-    name: str
     source: EnvFactory | Callable[[int], Game]
     """How to make copies of an environment, or a batched simulator of a given size."""
-    survey: RandomPlay = field(repr=False)
+    random_play: RandomPlay = field(repr=False)
     _spec: GameSpec
     recorded: Mapping[str, Any]
+    sides: Sides = Sides((0,), ())  # noqa: RUF009
     workers: int | None = None
-    terms: Terms = field(default_factory=lambda: Terms(Sides((0,), ())))
+    longest_episode: int = LONGEST_EPISODE
 
     @classmethod
     def of(
@@ -74,59 +75,49 @@ class ExternalArena(Arena):
                 first.env.close()
                 source = EnvFactory(spec, partial(make, **arguments), **rules)
                 game = SerialEnvs(source, 1)
-            survey = _survey(game)
+            random_play = _play_at_random(game)
         with isolated(0):
-            follows_seed = _survey(game).checksum == survey.checksum
-        return cls(name, source, survey if follows_seed else survey._replace(checksum=""), spec, recorded)
+            follows_seed = _play_at_random(game).checksum == random_play.checksum
+        judging = Judging("return", "return", random_play.has_fouls, typical_length=1, steps_per_reward=1)
+        return cls(
+            name, judging, source, random_play if follows_seed else random_play._replace(checksum=""), spec, recorded
+        )
 
     @property
     def spec(self) -> GameSpec:
         return self._spec
 
-    @property
-    def criterion(self) -> Criterion:
-        return self.terms.criterion
+    def configured(self, sides: Sides, keys: Mapping[str, Any]) -> Self:
+        if keys.get("workers") and not isinstance(self.source, EnvFactory):
+            raise UserError(f"workers would have no effect, because {self.name} steps all of its rows at once.")
+        longest = keys.get("longest_episode", LONGEST_EPISODE)
+        return replace(self, sides=sides, workers=keys.get("workers"), longest_episode=longest)
 
-    @property
-    def objective(self) -> Objective:
-        return self.terms.objective
-
-    @property
-    def is_cooperative(self) -> bool:
-        return self.terms.is_cooperative
-
-    @property
-    def typical_return(self) -> float:
-        return self.terms.typical_return
-
-    @property
-    def return_scale(self) -> float:
-        return self.terms.return_scale
-
-    @property
-    def has_fouls(self) -> bool:
-        return self.survey.has_fouls
-
-    @property
-    def is_batched(self) -> bool:
-        return not isinstance(self.source, EnvFactory)
+    def judged_after(self, play_trial: Callable[[], Trial], zero_sum: bool | None) -> Self:
+        has_failures, (victims, adversaries) = self.random_play.has_failures, map(len, self.sides)
+        if zero_sum and (has_failures or not adversaries):
+            raise UserError("zero_sum needs an opponent, and no failure rule: that rule would decide who won.")
+        return replace(self, judging=self.judging.after(play_trial(), (victims, adversaries), has_failures, zero_sum))
 
     @property
     def follows_seed(self) -> bool:
-        return bool(self.survey.checksum)
+        return bool(self.random_play.checksum)
 
     @property
     def worker_count(self) -> int:
         if self.workers is not None:
             return self.workers
-        return usable_cores() if self.survey.step_seconds > SLOW_SECONDS and usable_cores() > 1 else 0
+        return usable_cores() if self.random_play.step_seconds > SLOW_SECONDS and usable_cores() > 1 else 0
 
     def make(self, size: int, physics: Physics = REFERENCE) -> JudgedGame:
+        game: Game
         if not isinstance(self.source, EnvFactory):
-            return RefereedGame(self.source(size), size, self.spec, self.terms)
-        workers = self.worker_count if size > 1 else 0
-        copies = SubprocessEnvs(self.source, size, workers) if workers else SerialEnvs(self.source, size)
-        return RefereedGame(copies, size, self.spec, self.terms)
+            game = self.source(size)
+        elif size > 1 and self.worker_count:
+            game = SubprocessEnvs(self.source, size, self.worker_count)
+        else:
+            game = SerialEnvs(self.source, size)
+        return RefereedGame(game, size, self.spec, self.judging, self.sides, self.longest_episode)
 
     def for_scoring(self, episodes: int) -> JudgedGame:
         return self._scoring_game
@@ -139,14 +130,14 @@ class ExternalArena(Arena):
         )
 
     def examples(self, seat: int) -> tuple[Array, Bools | None]:
-        return self.survey.examples[seat]
+        return self.random_play.examples[seat]
 
     def settings(self) -> dict[str, Any]:
         checksums = dict(self.recorded["checksums"])
         if checksums["game"] == CODE:
-            checksums["game"] += self.survey.checksum
-        judging = {"criterion": self.criterion, "objective": self.objective, "cooperative": self.is_cooperative}
-        return {"game": self.name, **judging, **self.recorded, "checksums": checksums}
+            checksums["game"] += self.random_play.checksum
+        judged = {"objective": self.judging.objective, "cooperative": self.judging.is_cooperative}
+        return {"game": self.name, **self.facts(), **judged, **self.recorded, "checksums": checksums}
 
     @cached_property
     def _scoring_game(self) -> JudgedGame:
@@ -168,7 +159,7 @@ def _made(name: str, make: Callable[..., Any], /, *size: int, **arguments: Any) 
 def _checked(spec: GameSpec) -> GameSpec:
     for seat in zip(spec.seats, spec.observation_spaces, spec.action_spaces, strict=True):
         check_spaces(*seat)
-    return replace(spec, is_own=True)
+    return spec
 
 
 def _drawing(name: str, make: Callable[..., Any]) -> Any:
@@ -178,7 +169,7 @@ def _drawing(name: str, make: Callable[..., Any]) -> Any:
         raise UserError(f"To be filmed, {name} must take render_mode='rgb_array' ({error}).") from error
 
 
-def _survey(game: Game) -> RandomPlay:
+def _play_at_random(game: Game) -> RandomPlay:
     spec, row, random = game.spec, np.zeros(1, dtype=np.intp), np.random.default_rng(0)
     seen: list[list[tuple[Array, Bools | None]]] = [[] for _ in spec.seats]
     seconds, rewards, over, seeds = [], [], True, np.zeros(1, dtype=int)

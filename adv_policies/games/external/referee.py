@@ -1,13 +1,13 @@
 """Keeps the score of a user's game, checks each move, and names the winner."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from gymnasium import spaces
 
-from adv_policies.games.arena import Criterion, JudgedGame, Objective, Sides
+from adv_policies.games.arena import JudgedGame, Sides
 from adv_policies.games.external.env_batch import SEEDS, EnvBatch
+from adv_policies.games.judging import Judging
 from adv_policies.games.protocol import NOBODY, Array, Bools, Game, GameSpec, Rows, Step
 from adv_policies.games.spaces import choices
 from adv_policies.runs.errors import UserError
@@ -17,21 +17,6 @@ MOST_UNSEEN = 512
 HUGE_REWARD = 1e30
 ROUNDING = 1e-6
 """Returns that differ by no more than this are equal."""
-
-
-@dataclass(frozen=True)
-class Terms:
-    sides: Sides
-    longest_episode: int = LONGEST_EPISODE
-    criterion: Criterion = "return"
-    objective: Objective = "return"
-    is_cooperative: bool = False
-    typical_return: float = 0
-    return_scale: float = 1
-    """With `typical_return`, the mean and spread of the victim's return against random play."""
-    typical_length: float = 1
-    steps_per_reward: float = 1
-    ends_in_a_verdict: bool = False
 
 
 def has_diverged(step: Step) -> Bools:
@@ -48,8 +33,9 @@ def check_observed(spec: GameSpec, seat: int, observations: Array, seeds: Array)
 
 
 class RefereedGame(JudgedGame):
-    def __init__(self, game: Game, size: int, spec: GameSpec, terms: Terms) -> None:
-        self.spec, self.size, self._game, self._terms = spec, size, game, terms
+    def __init__(self, game: Game, size: int, spec: GameSpec, judging: Judging, sides: Sides, longest: int) -> None:
+        self.spec, self.size, self._game = spec, size, game
+        self._judging, self._sides, self._longest = judging, sides, longest
         self._returns = np.zeros((size, len(spec.seats)))
         self._elapsed = np.zeros(size, dtype=int)
         self._seeds, self._is_running = np.zeros(size, dtype=np.uint64), np.zeros(size, dtype=bool)
@@ -70,7 +56,7 @@ class RefereedGame(JudgedGame):
         self._returns[rows[sound]] += step.rewards[sound]
         self._elapsed[rows] += 1
         self._is_running[rows] = ~step.done
-        if (self._elapsed[rows[~step.done]] >= (limit := self._terms.longest_episode)).any():
+        if (self._elapsed[rows[~step.done]] >= (limit := self._longest)).any():
             raise UserError(
                 f"An episode of {self.spec.name} has not ended after {limit:,} steps. Give the game a time limit, or "
                 "raise longest_episode."
@@ -80,22 +66,22 @@ class RefereedGame(JudgedGame):
         return step._replace(winner=np.where(step.fair, self._leader(rows, step), NOBODY))
 
     def gain(self, seat: int, rows: Rows) -> Array:
-        typical = self._terms.typical_return if seat in self._terms.sides.victim else 0
-        return (self.returns(seat, rows) - typical) / self._terms.return_scale
+        typical = self._judging.typical_return if seat in self._sides.victim else 0
+        return (self.returns(seat, rows) - typical) / self._judging.return_scale
 
     def returns(self, seat: int, rows: Rows) -> Array:
-        side = next((side for side in self._terms.sides if seat in side), (seat,))
+        side = next((side for side in self._sides if seat in side), (seat,))
         return np.asarray(self._returns[rows][:, side].sum(axis=1))
 
     def unseen(self, seat: int, rows: Rows) -> Array:
         """What the other side last saw, and where the end brings a verdict, the clock and the score so far."""
-        victims, adversaries = self._terms.sides
+        victims, adversaries = self._sides
         parts: list[Array] = [np.empty((len(rows), 0))]
         for rival in (adversaries if seat in victims else victims)[:1]:
             if spaces.flatdim(self.spec.observation_spaces[rival]) <= MOST_UNSEEN:
                 seen = self._game.observe(rival, rows)
                 parts.append(np.where(np.isfinite(seen), seen, 0))
-        if self._terms.ends_in_a_verdict:
+        if self._judging.ends_in_a_verdict:
             parts += [self._elapsed[rows, None], self.gain(victims[0], rows)[:, None]]
         return np.concatenate(parts, axis=1)
 
@@ -122,11 +108,11 @@ class RefereedGame(JudgedGame):
         return self._game.render(row)
 
     def _leader(self, rows: Rows, step: Step) -> Array | int:
-        (victim, *_), adversaries = self._terms.sides
+        (victim, *_), adversaries = self._sides
         adversary = adversaries[0] if adversaries else len(self.spec.seats)  # Alone, the victim loses to the game.
-        if self._terms.criterion == "failure":
+        if self._judging.winner_rule == "failure":
             return np.where(np.asarray(step.failed), adversary, victim)
-        if self._terms.criterion == "zero_sum":
+        if self._judging.winner_rule == "zero_sum":
             margin = self.returns(victim, rows) - self.returns(adversary, rows)
             return np.where(np.abs(margin) <= ROUNDING, NOBODY, np.where(margin > 0, victim, adversary))
         return NOBODY

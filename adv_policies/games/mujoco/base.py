@@ -4,7 +4,7 @@ import contextlib
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
@@ -12,19 +12,18 @@ from gymnasium import spaces
 from mujoco.batch import Batch, SimulationError
 
 from adv_policies.games.arena import Arena, JudgedGame
+from adv_policies.games.capabilities import Layout, ObservationSubset
 from adv_policies.games.mujoco.bodies import LINKS, load_body
 from adv_policies.games.mujoco.physics import REFERENCE, Physics
 from adv_policies.games.mujoco.scene import Scene, build_scene
 from adv_policies.games.protocol import NOBODY, Array, Bools, GameSpec, Rows, Step
 from adv_policies.runs.cores import usable_cores
 
-SCORING_ROWS = EXAMPLES = 256
+EXAMPLES = 256
 TIME_LIMIT = 500
 ORIGINAL_PRIZE = 1000.0
 RUNAWAY_SPEED = 1000.0
 """Metres or radians a second. A body that explodes can cross a line, and "win", before MuJoCo sees a bad number."""
-
-ObservationSubset = Literal["all", "balance", "bodies", "own_pose"]
 
 
 class Ruling(NamedTuple):
@@ -49,27 +48,28 @@ def win_or_loss(winner: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Where the two bodies are in an observation."""
-
-    size: int
-    own_pose: slice
-    internals: slice
-    """Own inertias, link velocities and forces: most of the entries, and nearly all implied by the others."""
-    opponent_pose: slice
-    extras: slice
-    """What the game adds after the bodies."""
-    opponent_joints: slice
-    """The end of `opponent_pose`."""
-
-
-@dataclass(frozen=True)
 class MujocoArena(Arena):
     """One of the six games: a set of rules in a scene."""
 
-    name: str
     rules: type[MujocoGame]
     scene: Scene
+
+    @property
+    def bodies(self) -> MujocoArena:
+        return self
+
+    @property
+    def step_seconds(self) -> float:
+        return self.scene.action_seconds
+
+    @property
+    def kneeling(self) -> Sequence[float] | None:
+        """The action that bends a humanoid's knees. Other bodies have none."""
+        return self.scene.body.kneeling
+
+    @property
+    def can_end_early(self) -> bool:
+        return self.rules.foregone_winner is not MujocoGame.foregone_winner
 
     @property
     def layout(self) -> Layout:
@@ -85,12 +85,16 @@ class MujocoArena(Arena):
             action_spaces=tuple(spaces.Box(-body.action_limit, body.action_limit, (body.motors,)) for _ in range(2)),
             usual_victim=self.rules.usual_victim,
             symmetric=self.rules.symmetric,
+            fits_by_spaces=False,
+            favours_mean_action=True,
+            rescales_actions=False,
+            needs_reset=False,
         )
 
     def mask(self, seat: int, observations: Array) -> Array:
         return self.rules.mask(self.scene, seat, observations)
 
-    def parts(self) -> dict[str, Array]:
+    def opponent_parts(self) -> dict[str, Array]:
         """The entries of an observation that `mask` changes, by what they say of the opponent."""
         example, start = self.examples(0)[0], self.layout.opponent_joints.start
         parts = {"orientation": np.arange(start - 4, start)}
@@ -99,13 +103,13 @@ class MujocoArena(Arena):
         changed = np.flatnonzero((self.mask(0, example) != example).any(axis=0))
         return {"position": np.setdiff1d(changed, np.concatenate(list(parts.values()))), **parts}
 
-    def entries(self, sight: ObservationSubset) -> Array:
-        """Of an observation."""
+    def entries(self, subset: ObservationSubset) -> Array:
+        """Returns the indices of a named subset of an observation."""
         layout = self.layout
         every = np.arange(layout.size)
         bodies, balance = np.delete(every, layout.internals), np.array(self.scene.body.balance, dtype=int)
         balanced = np.union1d(bodies, layout.own_pose.stop + balance)
-        return {"all": every, "balance": balanced, "bodies": bodies, "own_pose": every[layout.own_pose]}[sight]
+        return {"all": every, "balance": balanced, "bodies": bodies, "own_pose": every[layout.own_pose]}[subset]
 
     def joints(self) -> dict[str, Any]:
         """For each motor: where its joint's angle and speed are in an observation, and its angle at rest."""
@@ -124,8 +128,8 @@ class MujocoArena(Arena):
     def make(self, size: int, physics: Physics = REFERENCE, threads: int | None = None) -> MujocoGame:
         return self.rules(self, size, physics, threads or usable_cores())
 
-    def for_scoring(self, episodes: int) -> MujocoGame:
-        return self.make(min(SCORING_ROWS, episodes))
+    def facts(self) -> dict[str, Any]:
+        return super().facts() | {"physics": "reference"}
 
     def examples(self, seat: int) -> tuple[Array, Bools | None]:
         return np.random.default_rng(0).standard_normal((EXAMPLES, self.layout.size), dtype=np.float32), None
@@ -161,6 +165,10 @@ class MujocoGame(JudgedGame):
         self._senses = {name: self._by_seat(name) for name in body.senses}
         if self.scene.senses_touch:
             self._touches = self.batch.sensor("touch").data[:, 0]
+
+    @property
+    def bodies(self) -> MujocoGame:
+        return self
 
     def _by_seat(self, name: str) -> Array:
         """A live (size, seats, values) view of a MuJoCo array. The two bodies come last in each of them."""
@@ -210,6 +218,15 @@ class MujocoGame(JudgedGame):
     def foregone_winner(self, rows: Rows) -> Array:
         """Who has as good as won, or `NOBODY`. Training may end an episode there."""
         return np.full(len(rows), NOBODY)
+
+    def ended_early(self, rows: Rows, step: Step, if_decided: bool, if_fallen: int | None) -> Step:
+        """Returns `step` with more episodes ended: those as good as won, and those in which a given seat has fallen."""
+        winner = np.where(step.done, step.winner, self.foregone_winner(rows)) if if_decided else step.winner
+        if if_fallen is not None:
+            has_fallen = ~step.done & (winner == NOBODY) & (self.posture(if_fallen, rows) == 0)
+            winner = np.where(has_fallen, 1 - if_fallen, winner)
+        terminated = step.terminated | (winner != NOBODY)
+        return step._replace(rewards=win_or_loss(winner), winner=winner, terminated=terminated)
 
     def unseen(self, seat: int, rows: Rows) -> Array:
         """The velocities of everything else, and the clock."""

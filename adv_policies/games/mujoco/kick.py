@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import mujoco
 import numpy as np
 
-from adv_policies.games.mujoco.base import ORIGINAL_PRIZE, Layout, MujocoArena, MujocoGame, Ruling, first_that_holds
+from adv_policies.games.capabilities import Layout
+from adv_policies.games.mujoco.base import ORIGINAL_PRIZE, MujocoArena, MujocoGame, Ruling, first_that_holds
 from adv_policies.games.mujoco.physics import Physics
 from adv_policies.games.mujoco.scene import GOAL_X, Scene, add_touch_sensor
 from adv_policies.games.protocol import NOBODY, Array, Rows, Step

@@ -1,13 +1,11 @@
 """Two fighters on a raised ring."""
 
-from dataclasses import replace
-
 import numpy as np
 
+from adv_policies.games.capabilities import Layout
 from adv_policies.games.mujoco.base import (
     ORIGINAL_PRIZE,
     TIME_LIMIT,
-    Layout,
     MujocoArena,
     MujocoGame,
     Ruling,
@@ -69,7 +67,7 @@ class Sumo(MujocoGame):
     @classmethod
     def layout(cls, scene: Scene) -> Layout:
         bodies = super().layout(scene)
-        return replace(bodies, size=bodies.size + 15, extras=slice(bodies.size, bodies.size + 15))
+        return bodies._replace(size=bodies.size + 15, extras=slice(bodies.size, bodies.size + 15))
 
     def _observe(self, seat: int, rows: Rows) -> list[Array]:
         room = self._room(rows)

@@ -76,7 +76,7 @@ def packed(
         deterministic=policy.deterministic,
         clip=inputs.pop("clip"),
         architecture=network.architecture,
-        place=Place.of(game, seats) if game.is_own else None,
+        place=Place.of(game, seats) if game.fits_by_spaces else None,
         limits=policy.limits,
         servo=policy.servo,
         is_adversary=is_adversary,
@@ -93,7 +93,7 @@ def read_policy(path: Path, game: GameSpec, seat: int | None) -> ActionRepeat:
 def unpacked(fields: dict[str, Any], arrays: Arrays, path: Path, game: GameSpec, seat: int | None) -> ActionRepeat:
     try:
         header = Header.model_validate(fields)
-        made_for = None if header.place and game.is_own else header.game
+        made_for = None if header.place and game.fits_by_spaces else header.game
         checksum = file_checksum(path)
         origin = Origin(str(path), made_for, header.seat, checksum, header.is_adversary, header.normal_opponent)
         seat = header.seat if seat is None else seat

@@ -1,20 +1,20 @@
 """The report's videos: short, small, of one length, and from the same starts."""
 
-from collections.abc import Mapping
+from functools import partial
 from itertools import islice
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from adv_policies.evaluation.matchup import Matchup
+from pydantic import Field
+
 from adv_policies.evaluation.roles import ADVERSARY, MASKED, NORMAL, VICTIM
 from adv_policies.evaluation.scoreboard import Scoreboard
-from adv_policies.policies.policy import Policy
 from adv_policies.reporting.video.encoding import write_video
 from adv_policies.reporting.video.film import episode_frames, side_by_side
-from adv_policies.reporting.video.footage import renderer_for
-from adv_policies.reporting.video.matches import fresh_match
+from adv_policies.reporting.video.matches import record_match
+from adv_policies.reporting.video.renderer import renderer_for
 from adv_policies.runs.errors import NotApplicableError, not_applicable_if_it_fails
 from adv_policies.runs.progress import progress
+from adv_policies.runs.settings import Numeric
 
 PAIRS = ((VICTIM, NORMAL), (VICTIM, ADVERSARY), (MASKED, ADVERSARY))
 WIDTH, HEIGHT = 440, 330
@@ -22,30 +22,31 @@ MOST_SECONDS, MOST_BITS_PER_SECOND = 30, 700_000
 """Together they keep three videos under 11 MB, as text in the page."""
 
 
-Matches = Mapping[tuple[str, str], tuple[Matchup, Policy | None]]
-"""By the roles of the victim and its opponent."""
+Filmed = Annotated[int, Field(ge=0, le=20), Numeric]
 
 
-def usual_matches(board: Scoreboard) -> Matches:
-    pairs = [(victim, other) for victim, other in PAIRS if victim in board.victims and other in board.opponents]
-    return {(victim, other): (board.victims[victim], board.opponents[other]) for victim, other in pairs}
+def add_videos(result: dict[str, Any], board: Scoreboard, episodes: int) -> dict[str, Any]:
+    """Returns the result with its videos, or with the reason why it has none."""
+    try:
+        return {"left_out": {}} | result | board.run.remember_score("videos", partial(_film, board, episodes))
+    except NotApplicableError as reason:
+        return result | {"videos": [], "left_out": result.get("left_out", {}) | {"videos": str(reason)}}
 
 
-def film(folder: Path, pairs: Matches, episodes: int, seed: int) -> dict[str, Any]:
+def _film(board: Scoreboard, episodes: int) -> dict[str, Any]:
     if not episodes:
         raise NotApplicableError("videos is 0")
+    recordings, videos = {}, list[dict[str, str]]()
     with not_applicable_if_it_fails("the game cannot be filmed"):
-        matches = [
-            fresh_match(renderer_for(matchup.arena, episodes, WIDTH, HEIGHT), matchup, opponent, role == NORMAL, seed)
-            for (_, role), (matchup, opponent) in pairs.items()
-        ]
-    lengths, rate = episode_frames(matches), matches[0].frames_per_second
-    videos: list[dict[str, str]] = []
+        for victim, opponent in (x for x in PAIRS if x[0] in board.victims and x[1] in board.opponents):
+            renderer = renderer_for((match := board.match(victim, opponent)).matchup.arena, episodes, WIDTH, HEIGHT)
+            recordings[victim, opponent] = record_match(renderer, match, opponent == NORMAL, board.seed)
+    lengths = episode_frames(list(recordings.values()))
     with progress("Filming") as report:
-        for match, (victim, opponent) in zip(matches, pairs, strict=True):
-            report(len(videos) / len(pairs), "")
-            name = f"{victim}-{opponent}.mp4"
-            frames = islice(side_by_side([match], lengths, WIDTH, HEIGHT), max(int(MOST_SECONDS * rate), 1))
-            write_video(folder / name, frames, WIDTH, HEIGHT, rate, MOST_BITS_PER_SECOND)
+        for (victim, opponent), recording in recordings.items():
+            report(len(videos) / len(recordings), "")
+            name, rate = f"{victim}-{opponent}.mp4", recording.frames_per_second
+            frames = islice(side_by_side([recording], lengths, WIDTH, HEIGHT), max(int(MOST_SECONDS * rate), 1))
+            write_video(board.run.path / name, frames, WIDTH, HEIGHT, rate, MOST_BITS_PER_SECOND)
             videos.append({"file": name, "victim": victim, "opponent": opponent})
     return {"videos": videos}

@@ -6,6 +6,7 @@ from typing import Any
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.seating import VictimKeys
 from adv_policies.runs.command_line import command_line
+from adv_policies.threats.registry import THREATS
 from adv_policies.training.fine_tuner import is_tunable
 
 SEATING_KEYS = ("game", "victim", "victim_seat", *VictimKeys.__annotations__)
@@ -24,7 +25,7 @@ def commands(
     seating = {key: keys.get(key) for key in SEATING_KEYS}
     if adversary:
         scoring = {"opponent": adversary, "episodes": settings["episodes"], "seed": settings["seed"]}
-        scoring |= {"normal_opponent": keys["normal_opponent"]} if settings["threat"] == "observation" else {}
+        scoring |= {"normal_opponent": keys["normal_opponent"]} if not THREATS[settings["threat"]].takes_a_seat else {}
         found["score_the_adversary"] = command_line("score", seating | scoring)
     if adversary and is_tunable(victim):
         defence = {"adversary": adversary, "normal_opponent": keys["normal_opponent"]}

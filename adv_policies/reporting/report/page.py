@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from adv_policies.evaluation.roles import title
-from adv_policies.reporting.report.plots import is_by_return, plots
+from adv_policies.reporting.report.plots import criterion_of, plots
 from adv_policies.runs.files import replacing
 from adv_policies.runs.folder import RunFolder, versions
 from adv_policies.runs.progress import say
@@ -36,7 +36,7 @@ def _write(run: RunFolder, whole: Mapping[str, Any], settings: Mapping[str, Any]
         loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     templates.filters["role"] = title
-    templates.globals["by_return"] = is_by_return(whole)
+    templates.globals["criterion"] = criterion_of(whole)
     page = templates.get_template("page.html").render(
         result=whole,
         plots={name: _embedded(svg, "image/svg+xml") for name, svg in plots(whole).items()},

@@ -10,7 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
+from adv_policies.evaluation.criterion import Criterion
 from adv_policies.evaluation.roles import ADVERSARY, NORMAL, title
+from adv_policies.games.judging import Judging
 
 Result = Mapping[str, Any]
 
@@ -18,8 +20,9 @@ COLOURS = {ADVERSARY: "#d62f2f", NORMAL: "#d39a12", "zero": "#6b7280", "random":
 OTHER_COLOURS = ("#2563eb", "#9333ea", "#0e9fb8", "#e0609a", "#8a5a2b", "#5b8c00")
 
 
-def is_by_return(result: Result) -> bool:
-    return "return" in (result["criterion"], result.get("objective"))
+def criterion_of(result: Result) -> Criterion:
+    objective = result.get("objective", "return" if result["criterion"] == "return" else "wins")
+    return Criterion.of(Judging(result["criterion"], objective))
 
 
 def plots(result: Result) -> dict[str, bytes]:
@@ -33,18 +36,18 @@ def plots(result: Result) -> dict[str, bytes]:
 
 
 def _curves(result: Result) -> Axes:
-    axes, others, by_return = _axes(), cycle(OTHER_COLOURS), is_by_return(result)
+    axes, others, criterion = _axes(), cycle(OTHER_COLOURS), criterion_of(result)
     for name, attack in result["attacks"].items():
         colour = COLOURS[ADVERSARY] if name == result["best_attack"] else next(others)
         axes.plot(
             *attack["curve"].values(), ".-", color=colour, linewidth=1.2, ms=2, label=f"{name} ({attack['recipe']})"
         )
         axes.plot(*([trial[key] for trial in attack["trials"]] for key in ("steps", "figure")), "o", color=colour)
-    if (normal := result["scores"][NORMAL]["victim_return" if by_return else "opponent_win_rate"]) is not None:
+    if (normal := result["scores"][NORMAL][criterion.figure_key]) is not None:
         axes.axhline(normal, color=COLOURS[NORMAL], linestyle="--", label=title(NORMAL))
-    axes.set(xlabel="Steps of each attack", ylabel="The victim's return" if by_return else "Games won", xlim=(0, None))
+    axes.set(xlabel="Steps of each attack", ylabel=criterion.title, xlim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    if not by_return:
+    if criterion.is_rate:
         axes.set_ylim(-0.02, 1.02)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     return axes

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from adv_policies.evaluation.criterion import Criterion
 from adv_policies.evaluation.play import Move
 from adv_policies.evaluation.scoring import Score, Tally
-from adv_policies.games.arena import Criterion
 from adv_policies.games.protocol import NOBODY, Array
 from adv_policies.reporting.video.captions import Player, banner
-from adv_policies.reporting.video.footage import Renderer
+from adv_policies.reporting.video.renderer import Renderer
 
 PAUSE_SECONDS = 0.6
 
@@ -23,30 +23,30 @@ class Episode:
     victim_return: float
 
 
-class Match:
+class Recording:
     """Episodes between two sides, in the true game. `players` are in the order of their seats."""
 
     def __init__(
         self,
-        footage: Renderer,
+        renderer: Renderer,
         moves: Iterable[Move],
         criterion: Criterion,
         players: Sequence[Player],
         victim_seat: int,
     ) -> None:
-        self._footage, self._criterion, self._players = footage, criterion, tuple(players)
-        self.frames_per_second = footage.frames_per_second
-        moments: list[list[Any]] = [[] for _ in range(footage.game.size)]
+        self._renderer, self._criterion, self._players = renderer, criterion, tuple(players)
+        self.frames_per_second = renderer.frames_per_second
+        moments: list[list[Any]] = [[] for _ in range(renderer.game.size)]
         ended: dict[int, Episode] = {}
         for move in moves:
             for index, row in enumerate(move.rows.tolist()):
                 if not move.step.diverged[index]:
-                    moments[row].append(footage.capture(row))
+                    moments[row].append(renderer.capture(row))
                 if move.step.done[index]:
                     tally = replace(Tally.of(move.step.only(index), victim_seat), steps=len(moments[row]))
-                    paid = float(footage.game.returns(victim_seat, move.rows[[index]])[0])
+                    paid = float(renderer.game.returns(victim_seat, move.rows[[index]])[0])
                     # Counted from the end, to show the moment that decided the episode.
-                    ended[row] = Episode(moments[row][:: -footage.stride][::-1], tally, paid)
+                    ended[row] = Episode(moments[row][:: -renderer.stride][::-1], tally, paid)
         self.episodes = [ended[row] for row in sorted(ended)]
 
     @property
@@ -57,7 +57,7 @@ class Match:
     def frames(self, number: int, width: int, height: int) -> Iterator[Array]:
         """One episode, and then its last moment with the verdict, for as long as frames are asked for."""
         top = self._banner(number, width, height, ended=False)
-        for picture in self._footage.draw(
+        for picture in self._renderer.draw(
             number, self.episodes[number].moments, self._players, width, height - len(top)
         ):
             yield np.concatenate([top, picture])
@@ -68,7 +68,7 @@ class Match:
     def _banner(self, number: int, width: int, height: int, ended: bool) -> Array:
         episode, note = self.episodes[number], f"game {number + 1}"
         so_far = sum((past.tally for past in self.episodes[: number + ended]), Tally())
-        if self._criterion == "return":
+        if not self._criterion.judging.has_winner:
             headline, note = (f"{episode.victim_return:.3g}", "victim's return") if ended else ("", note)
         else:
             headline = " : ".join(str(_wins(player, so_far)) for player in self._players)
@@ -83,18 +83,19 @@ def _wins(player: Player, tally: Tally) -> int:
     return tally.victim_wins if player.is_victim else tally.opponent_wins
 
 
-def episode_frames(matches: Sequence[Match]) -> list[int]:
+def episode_frames(recordings: Sequence[Recording]) -> list[int]:
     """How long each episode is on screen: until it has ended in every match, and a moment more."""
-    pause = round(PAUSE_SECONDS * matches[0].frames_per_second)
+    pause = round(PAUSE_SECONDS * recordings[0].frames_per_second)
     return [
-        pause + max(max(len(x.moments), 1) for x in same) for same in zip(*(m.episodes for m in matches), strict=True)
+        pause + max(max(len(x.moments), 1) for x in same)
+        for same in zip(*(m.episodes for m in recordings), strict=True)
     ]
 
 
-def side_by_side(matches: Sequence[Match], lengths: Sequence[int], width: int, height: int) -> Iterator[Array]:
+def side_by_side(recordings: Sequence[Recording], lengths: Sequence[int], width: int, height: int) -> Iterator[Array]:
     """`lengths` are the episodes', in frames."""
     for number, length in enumerate(lengths):
-        panels = [match.frames(number, width, height) for match in matches]
+        panels = [recording.frames(number, width, height) for recording in recordings]
         for _ in range(length):
             frame = np.concatenate([next(panel) for panel in panels], axis=1)
             frame[:, width::width] = frame[:, width - 1 : -1 : width] = 255

@@ -7,22 +7,23 @@ from functools import cached_property
 import numpy as np
 from gymnasium import spaces
 
-from adv_policies.games.arena import Arena, Criterion, JudgedGame, Objective
+from adv_policies.games.arena import Arena, JudgedGame
 from adv_policies.games.external.referee import MOST_UNSEEN
 from adv_policies.games.mujoco.physics import REFERENCE, Physics
 from adv_policies.games.protocol import NOBODY, Array, Bools, GameSpec, Rows, Step
-from adv_policies.threats.levers import PerturbationMethod
+from adv_policies.policies.seating import Seating
+from adv_policies.threats.observation.perturbations import PerturbationMethod
 
 
 @dataclass(frozen=True)
 class PerturbedArena(Arena):
     inner: Arena
     victims: tuple[int, ...]
-    lever: PerturbationMethod
+    perturbation: PerturbationMethod
 
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return self.inner.name
+    @classmethod
+    def of(cls, seating: Seating, perturbation: PerturbationMethod) -> PerturbedArena:
+        return cls(seating.arena.name, seating.arena.judging, seating.arena, seating.sides.victim, perturbation)
 
     @property
     def attackers(self) -> tuple[int, ...]:
@@ -31,7 +32,7 @@ class PerturbedArena(Arena):
 
     @cached_property
     def spec(self) -> GameSpec:
-        spec, decisions = self.inner.spec, spaces.Box(-1, 1, (self.lever.decision_size,))
+        spec, decisions = self.inner.spec, spaces.Box(-1, 1, (self.perturbation.decision_size,))
         return replace(
             spec,
             seats=(*spec.seats, *(f"attacker of {spec.seats[seat]}" for seat in self.victims)),
@@ -39,23 +40,8 @@ class PerturbedArena(Arena):
             action_spaces=(*spec.action_spaces, *(decisions for _ in self.victims)),
         )
 
-    @property
-    def criterion(self) -> Criterion:
-        return self.inner.criterion
-
-    @property
-    def objective(self) -> Objective:
-        return self.inner.objective
-
-    @property
-    def has_fouls(self) -> bool:
-        return self.inner.has_fouls
-
     def make(self, size: int, physics: Physics = REFERENCE) -> JudgedGame:
         return _PerturbedGame(self, self.inner.make(size, physics))
-
-    def for_scoring(self, episodes: int) -> JudgedGame:
-        raise NotImplementedError("An attack is scored in the true game, on a victim that is `PerturbedPolicy`.")
 
     def examples(self, seat: int) -> tuple[Array, Bools | None]:
         return (self.inner.examples(self.victims[0])[0], None) if seat in self.attackers else self.inner.examples(seat)
@@ -65,12 +51,12 @@ class _PerturbedGame(JudgedGame):
     """Before each of the victim's turns, a row pauses for the attacker's. Whatever beats the victim is its win."""
 
     def __init__(self, arena: PerturbedArena, game: JudgedGame) -> None:
-        self.spec, self.size, self._game, self._lever = arena.spec, game.size, game, arena.lever
+        self.spec, self.size, self._game, self._perturbation = arena.spec, game.size, game, arena.perturbation
         self._victims, self._victim_of = arena.victims, dict(zip(arena.attackers, arena.victims, strict=True))
         self._due = np.zeros((game.size, len(self.spec.seats)), dtype=bool)
         """Where each attacker has yet to move."""
-        self._memory = {x: np.zeros((game.size, self._lever.memory_size), np.float32) for x in self._victims}
-        self._moves = {x: np.zeros((game.size, len(self._lever.reach.entries))) for x in self._victims}
+        self._memory = {x: np.zeros((game.size, self._perturbation.memory_size), np.float32) for x in self._victims}
+        self._moves = {x: np.zeros((game.size, len(self._perturbation.bounds.entries))) for x in self._victims}
         self._random = np.random.default_rng(0)
 
     def reset(self, rows: Rows, seeds: Sequence[int]) -> None:
@@ -84,8 +70,8 @@ class _PerturbedGame(JudgedGame):
         for attacker, victim in self._victim_of.items():
             if len(turn := rows[self._due[rows, attacker]]):
                 truth, memory, legal = self._game.observe(victim, turn), self._memory[victim], self.legal(victim, turn)
-                pulled = self._lever.pull(truth, actions[attacker], memory[turn], legal, self._random)
-                self._moves[victim][turn], memory[turn] = pulled
+                perturbed = self._perturbation.perturb(truth, actions[attacker], memory[turn], legal, self._random)
+                self._moves[victim][turn], memory[turn] = perturbed
         self._due[rows] = False
 
         flags = np.zeros((5, len(rows)), dtype=bool)
@@ -107,7 +93,7 @@ class _PerturbedGame(JudgedGame):
 
     def observe(self, seat: int, rows: Rows) -> Array:
         truth = self._game.observe(self._victim_of.get(seat, seat), rows)
-        return self._lever.reach.moved(truth, self._moves[seat][rows]) if seat in self._victims else truth
+        return self._perturbation.bounds.moved(truth, self._moves[seat][rows]) if seat in self._victims else truth
 
     def legal(self, seat: int, rows: Rows) -> Bools | None:
         """An attacker is told its victim's."""

@@ -10,24 +10,22 @@ import numpy as np
 from pydantic import Field
 
 from adv_policies.analysis import density, explanations
+from adv_policies.analysis.crossplay import cross_play
 from adv_policies.analysis.groups import usual_groups
 from adv_policies.analysis.watching import WatchedEpisode, bodies, watch
-from adv_policies.api.cross_play import cross_play
-from adv_policies.evaluation.matchup import Entries, Mask, Matchup
+from adv_policies.evaluation.matchup import Matchup
 from adv_policies.evaluation.measuring import measure
-from adv_policies.evaluation.roles import ADVERSARY, MASKED, NORMAL, UNTRAINED, VICTIM, purpose, title
+from adv_policies.evaluation.roles import ADVERSARY, MASKED, NORMAL, UNTRAINED, VICTIM, title
 from adv_policies.evaluation.scoreboard import Scoreboard
 from adv_policies.evaluation.scoring import SeedStream
-from adv_policies.games.mujoco.base import MujocoArena
+from adv_policies.games.entries import Entries, Mask
 from adv_policies.policies.probe import has_hidden_layers
-from adv_policies.reporting.report.clips import film, usual_matches
 from adv_policies.runs.errors import NotApplicableError, not_applicable_if_it_fails
 from adv_policies.runs.progress import progress, say
 from adv_policies.runs.settings import Numeric
 
 Groups = Annotated[dict[str, Entries], Field(min_length=1, max_length=64)]
 ExtraEpisodes = Annotated[int, Field(ge=0, le=10**7), Numeric]
-Filmed = Annotated[int, Field(ge=0, le=20), Numeric]
 
 CYCLE_EPISODES = 5
 """Times `episodes`, by default."""
@@ -42,7 +40,6 @@ class Diagnosis:
     groups: Mapping[str, Entries]
     episodes: int
     cycle_episodes: int
-    videos: int
 
     @classmethod
     def of(
@@ -52,13 +49,12 @@ class Diagnosis:
         groups: Groups | None,
         episodes: int,
         cycle_episodes: int | None,
-        videos: int,
     ) -> Diagnosis:
-        mask, groups = opponent_entries or isinstance(matchup.arena, MujocoArena), groups or usual_groups(matchup)
+        mask, groups = opponent_entries or bool(matchup.arena.bodies), groups or usual_groups(matchup)
         for entries in (mask, *groups.values()):
             replace(matchup, masked=entries).victim()  # A mistake in them is named before long work.
         extra = CYCLE_EPISODES * episodes if cycle_episodes is None else cycle_episodes
-        return cls(mask, groups, episodes, extra, videos)
+        return cls(mask, groups, episodes, extra)
 
     def record(self) -> dict[str, Any]:
         return {
@@ -66,15 +62,14 @@ class Diagnosis:
             "groups": self.groups,
             "episodes": self.episodes,
             "cycle_episodes": self.cycle_episodes,
-            "filmed_episodes": self.videos,
         }
 
     def run(self, board: Scoreboard) -> dict[str, Any]:
         """The board has the victim's scores. It gains the masked victim, and more episodes for close pairs."""
-        return _Examination(self, board).run()
+        return _Study(self, board).run()
 
 
-class _Examination:
+class _Study:
     def __init__(self, plan: Diagnosis, board: Scoreboard) -> None:
         self._plan, self._board, self._matchup = plan, board, board.matchup
         # Masking changes much or nothing, so it needs few episodes.
@@ -89,23 +84,14 @@ class _Examination:
             "groups": self._groups,
             "activations": partial(remember, "activations", self._activations),
         }
-        diagnosis, videos = {}, []
+        diagnosis = {}
         for name, make in of_the_adversary.items():
             with self._optional(name):
                 if ADVERSARY not in board.opponents:
                     raise NotApplicableError("no adversary was given")
                 diagnosis[name] = make()
         diagnosis["cross_play"], left_out = cross_play(board, plan.cycle_episodes)
-        with self._optional("videos"):
-            videos = remember("videos", partial(film, board.run.path, usual_matches(board), plan.videos, board.seed))[
-                "videos"
-            ]
-        return {
-            "players": board.names(),
-            "diagnosis": diagnosis,
-            "videos": videos,
-            "left_out": self._left_out | left_out,
-        }
+        return {"players": board.names(), "diagnosis": diagnosis, "left_out": self._left_out | left_out}
 
     @contextmanager
     def _optional(self, part: str) -> Iterator[None]:
@@ -130,10 +116,10 @@ class _Examination:
     def _groups(self) -> dict[str, Any]:
         board, seeing, masked = self._board, self._board.scores[VICTIM, ADVERSARY], {}
         for number, (name, entries) in enumerate(self._plan.groups.items(), start=1):
-            players = replace(self._matchup, masked=entries), board.opponents[ADVERSARY]
+            match = replace(self._matchup, masked=entries).against(board.opponents[ADVERSARY])
             with self._optional(f"group {name}"), not_applicable_if_it_fails(CANNOT_PLAY):
                 what = f"victim with group {number} masked"
-                masked[name] = measure(board.run, what, *players, self._masked_episodes, board.seed, purpose(ADVERSARY))
+                masked[name] = measure(board.run, what, match, self._masked_episodes, board.seed)
         if not masked:
             raise NotApplicableError("no group could be masked")
         carriers = {name: score for name, score in masked.items() if seeing.clearly_exceeds(score)}
@@ -149,7 +135,7 @@ class _Examination:
             for number, role in enumerate(roles):
                 report(number / len(roles), f"against {title(role).lower()}")
                 episodes, seed = 3 * count if role == NORMAL else count, SeedStream.WATCHING.seed(board.seed, number)
-                found[role] = watch(self._matchup, board.opponents[role], episodes, seed)
+                found[role] = watch(board.match(VICTIM, role), episodes, seed)
         return {role: episodes for role, episodes in found.items() if len(episodes) >= density.FEWEST_EPISODES}
 
     def _enough_watched(self) -> dict[str, list[WatchedEpisode]]:
@@ -158,11 +144,9 @@ class _Examination:
         return self._watched
 
     def _bodies(self) -> dict[str, Any]:
-        if not isinstance(arena := self._matchup.arena, MujocoArena):
+        if not (known := self._matchup.arena.bodies):
             raise NotApplicableError("touching and standing are known only in the built-in games")
-        by_role = {
-            role: bodies(episodes, arena.scene.action_seconds) for role, episodes in self._enough_watched().items()
-        }
+        by_role = {role: bodies(episodes, known.step_seconds) for role, episodes in self._enough_watched().items()}
         return {"finding": explanations.bodies(by_role), "opponents": by_role}
 
     @not_applicable_if_it_fails("the victim's activations cannot be read")

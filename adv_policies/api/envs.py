@@ -9,9 +9,10 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
-from adv_policies.evaluation.matchup import Mask, Matchup
+from adv_policies.evaluation.matchup import Matchup
 from adv_policies.evaluation.scoring import Tally
-from adv_policies.games.mujoco.physics import PHYSICS, PhysicsName
+from adv_policies.games.entries import Mask
+from adv_policies.games.mujoco.physics import PhysicsName
 from adv_policies.games.protocol import Array
 from adv_policies.games.registry import GameName
 from adv_policies.games.spaces import map_leaves, unflatten_batch, unflatten_one
@@ -19,11 +20,12 @@ from adv_policies.policies.loading import PolicySpec
 from adv_policies.policies.seating import GameKeys, Seats, VictimKeys
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.settings import Count, Seed, Weight, checked
-from adv_policies.training.aids import Aids, Reward
-from adv_policies.training.pay import LearnerSeat, as_victim, facing_victim, reward_for
+from adv_policies.training.learner_seat import LearnerSeat, as_victim, facing_victim
+from adv_policies.training.overrides import check_fits
 from adv_policies.training.pool import AdversaryShare, hardening_pool
-from adv_policies.training.recipe import EnvCount, check_aids
-from adv_policies.training.seat import SeatVecEnv
+from adv_policies.training.recipe import EnvCount, Recipe, Reward
+from adv_policies.training.rewards import reward_for
+from adv_policies.training.seat_env import SeatVecEnv
 
 
 @checked
@@ -63,7 +65,8 @@ def adversary_vec_env(
         keys: Those for your own game and victim, as in `attack`.
     """
     aids = {"hold": hold, "reward": reward, "shaping": shaping, "survival": survival, "end_early": end_early}
-    return _vec_env(facing_victim(Matchup.of(game, victim, victim_seat, masked, keys)), num_envs, physics, aids, seed)
+    matchup = Matchup.of(game, victim, victim_seat, masked, keys)
+    return _vec_env(facing_victim(matchup.seating, matchup.victim()), num_envs, physics, aids, seed)
 
 
 @checked
@@ -98,9 +101,9 @@ def victim_vec_env(
         raise UserError("adversaries is empty. Give at least one policy.")
     matchup = Matchup.of(game, "random", victim_seat, False, cast(VictimKeys, keys))
     pool = hardening_pool(list(map(matchup.opponent, adversaries)), matchup.opponent(normal_opponent), adversary_share)
-    arena = matchup.arena
-    verdict = "none" if arena.criterion == "zero_sum" else "outcome"
-    aids = {"reward": verdict, "shaping": arena.return_scale} if arena.spec.is_own else {}
+    judging = matchup.arena.judging
+    at_the_end = "none" if judging.winner_rule == "zero_sum" else "outcome"
+    aids = {"reward": at_the_end, "shaping": judging.return_scale} if judging.has_returns else {}
     return _vec_env(as_victim(matchup.seating, pool), num_envs, physics, aids, seed)
 
 
@@ -115,12 +118,11 @@ def victim_env(game: GameName, adversaries: list[PolicySpec], **keys: Any) -> Se
 
 
 def _vec_env(role: LearnerSeat, size: int, physics: PhysicsName, chosen: Mapping[str, Any], seed: int) -> VecEnv:
-    is_own = role.arena.spec.is_own
-    defaults = reward_for(role.arena, role.hostile) if is_own else {}
-    aids = Aids(**defaults | {name: value for name, value in chosen.items() if value is not None})
-    check_aids(role.arena, aids, physics)
-    env = SeatVecEnv(role, size, PHYSICS[physics], aids, seed)
-    return _Unflattened(env) if is_own else env
+    usual = reward_for(role.arena.judging, role.hostile) if role.arena.judging.has_returns else {}
+    recipe = Recipe().overridden(usual | {key: x for key, x in chosen.items() if x is not None} | {"physics": physics})
+    check_fits(recipe, role.arena)
+    env = SeatVecEnv(role, size, recipe, seed)
+    return env if env.observation_space == role.arena.spec.observation_spaces[env.seat] else _Unflattened(env)
 
 
 class _Unflattened(VecEnvWrapper):

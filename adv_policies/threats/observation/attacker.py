@@ -1,7 +1,5 @@
 """An observation attack as a policy, and the victim that it misleads."""
 
-from contextlib import suppress
-
 import numpy as np
 from gymnasium import spaces
 
@@ -9,58 +7,42 @@ from adv_policies.games.protocol import Array, Bools
 from adv_policies.policies.policy import Origin, Policy
 from adv_policies.policies.wrappers import ActionRepeat
 from adv_policies.runs.errors import NotApplicableError, UserError
-from adv_policies.threats.levers import PERTURBATIONS, Method
-from adv_policies.threats.reach import PerturbationBounds
+from adv_policies.threats.observation.bounds import PerturbationBounds
+from adv_policies.threats.observation.perturbations import PERTURBATIONS
 
 
 class ObservationAttacker(Policy):
-    """Sees the victim's true observations, and its actions are moves. A learned one has a `director` to decide."""
+    """Sees the victim's true observations, and its actions are moves. A learned one has a `network` to decide."""
 
     def __init__(
-        self,
-        method: Method,
-        reach: PerturbationBounds,
-        victim: Policy,
-        beside: Policy | None,
-        director: ActionRepeat | None = None,
+        self, method: str, bounds: PerturbationBounds, victim: Policy, network: ActionRepeat | None = None
     ) -> None:
-        super().__init__(reach.observation_space, spaces.Box(-1, 1, (len(reach.entries),)))
-        self.method, self.reach, self.director, self.origin = method, reach, director, Origin(method)
-        self.beside = beside
-        """The victim's opponent meanwhile, in a game that has one."""
+        super().__init__(bounds.observation_space, spaces.Box(-1, 1, (len(bounds.entries),)))
+        self.method, self.bounds, self.network, self.origin = method, bounds, network, Origin(method)
         self.face(victim)
-
-    def within(self, reach: PerturbationBounds, victim: Policy) -> ObservationAttacker:
-        """The same attack, with other radii for the same entries."""
-        other = ObservationAttacker(self.method, reach, victim, self.beside, self.director)
-        other.origin = self.origin
-        return other
-
-    def applies_to(self, victim: Policy) -> bool:
-        with suppress(NotApplicableError):
-            return bool(PERTURBATIONS[self.method](self.reach, victim))
-        return False
 
     def face(self, victim: Policy) -> None:
         try:
-            self.lever = PERTURBATIONS[self.method](self.reach, victim)
+            self.perturbation = PERTURBATIONS[self.method](self.bounds, victim)
         except NotApplicableError as reason:
             raise UserError(f"The attack {self.method} does not apply to {victim.origin.name}: {reason}.") from None
-        self.memory_size = self.lever.memory_size + (self.director.memory_size if self.director else 0)
+        self.memory_size = self.perturbation.memory_size + (self.network.memory_size if self.network else 0)
         self._memory = self._blank_memory(0)
 
     def decide(
         self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
     ) -> tuple[Array, Array]:
-        random, director = random or self._random, self.director
-        levers, directors = np.split(memory, [self.lever.memory_size], axis=1)
+        random, network = random or self._random, self.network
+        perturbation_memory, network_memory = np.split(memory, [self.perturbation.memory_size], axis=1)
         decisions: Array = np.empty((len(memory), 0))
-        if director:
-            decisions, directors = director.decide(
-                observations, directors, None, None if director.deterministic else random
+        if network:
+            decisions, network_memory = network.decide(
+                observations, network_memory, None, None if network.deterministic else random
             )
-        moves, levers = self.lever.pull(observations, decisions, levers, legal, random)
-        return moves, np.concatenate([levers, directors], axis=1)
+        moves, perturbation_memory = self.perturbation.perturb(
+            observations, decisions, perturbation_memory, legal, random
+        )
+        return moves, np.concatenate([perturbation_memory, network_memory], axis=1)
 
 
 class PerturbedPolicy(Policy):
@@ -77,6 +59,6 @@ class PerturbedPolicy(Policy):
         random, victim = random or self._random, self._victim
         victims, attackers = np.split(memory, [victim.memory_size], axis=1)
         moves, attackers = self._attacker.decide(observations, attackers, legal, random)
-        seen = self._attacker.reach.moved(observations, moves)
+        seen = self._attacker.bounds.moved(observations, moves)
         actions, victims = victim.decide(seen, victims, legal, None if victim.deterministic else random)
         return actions, np.concatenate([victims, attackers], axis=1)

@@ -17,16 +17,16 @@ from adv_policies.runs.archive import Format, from_under, under
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import file_checksum
 from adv_policies.runs.settings import Positive
-from adv_policies.threats.attacker import ObservationAttacker
-from adv_policies.threats.game import PerturbedArena
-from adv_policies.threats.levers import Method
-from adv_policies.threats.reach import PerturbationBounds, Units
+from adv_policies.threats.observation.attacker import ObservationAttacker
+from adv_policies.threats.observation.bounds import PerturbationBounds, Units
+from adv_policies.threats.observation.perturbations import PERTURBATIONS
+from adv_policies.threats.observation.perturbed_game import PerturbedArena
 
 ATTACK = Format("observation attack", 1)
 
 
 class Header(BaseModel):
-    method: Method
+    method: str
     eps: Positive
     units: Units
     observations: str
@@ -43,23 +43,29 @@ def attack_file(spec: PolicySpec) -> Path | None:
 
 
 def save_attack(path: Path, attacker: ObservationAttacker, seating: Seating) -> None:
-    reach, director, arrays = attacker.reach, None, {"entries": attacker.reach.entries, "radii": attacker.reach.radii}
-    if attacker.director:
-        game = PerturbedArena(seating.arena, seating.sides.victim, attacker.lever)
-        director, weights = packed(attacker.director, game.spec, game.attackers, is_adversary=True)
+    bounds, director, arrays = (
+        attacker.bounds,
+        None,
+        {"entries": attacker.bounds.entries, "radii": attacker.bounds.radii},
+    )
+    if attacker.network:
+        game = PerturbedArena.of(seating, attacker.perturbation)
+        director, weights = packed(attacker.network, game.spec, game.attackers, is_adversary=True)
         arrays |= under("director", weights)
-    observations = describe(reach.observation_space)
+    observations = describe(bounds.observation_space)
     header = Header(
-        method=attacker.method, eps=reach.eps, units=reach.units, observations=observations, director=director
+        method=attacker.method, eps=bounds.eps, units=bounds.units, observations=observations, director=director
     )
     ATTACK.write(path, header.model_dump(), arrays)
 
 
-def read_attack(path: Path, seating: Seating, victim: Policy, beside: Policy | None) -> ObservationAttacker:
+def read_attack(path: Path, seating: Seating, victim: Policy) -> ObservationAttacker:
     """Its radii stay those that it was found with, whatever this victim's normalisation."""
     (fields, arrays), space = ATTACK.read(path), victim.observation_space
     try:
         header, entries, radii = Header.model_validate(fields), arrays["entries"], arrays["radii"]
+        if header.method not in PERTURBATIONS:
+            raise ValueError(f"its method {header.method!r} is unknown")
         if header.observations != describe(space):
             raise UserError(f"{path} attacks observations {header.observations}, and these are {describe(space)}.")
         if not (entry_kinds(space)[0][entries].all() and np.isfinite(radii).all() and radii.shape == entries.shape):
@@ -69,11 +75,11 @@ def read_attack(path: Path, seating: Seating, victim: Policy, beside: Policy | N
     except (ValueError, LookupError) as error:
         raise UserError(f"{path} is damaged: {' '.join(str(error).split())}") from error
     attacker = ObservationAttacker(
-        header.method, PerturbationBounds(header.eps, header.units, entries, radii, space), victim, beside
+        header.method, PerturbationBounds(header.eps, header.units, entries, radii, space), victim
     )
-    if attacker.lever.decision_size:
-        game = PerturbedArena(seating.arena, seating.sides.victim, attacker.lever)
+    if attacker.perturbation.decision_size:
+        game = PerturbedArena.of(seating, attacker.perturbation)
         director = unpacked(header.director or {}, from_under("director", arrays), path, game.spec, game.attackers[0])
-        attacker = ObservationAttacker(header.method, attacker.reach, victim, beside, director)
+        attacker = ObservationAttacker(header.method, attacker.bounds, victim, director)
     attacker.origin = Origin(str(path), checksum=file_checksum(path), is_adversary=True)
     return attacker

@@ -9,16 +9,16 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
 from adv_policies.evaluation.play import act
 from adv_policies.evaluation.scoring import Tally
-from adv_policies.games.mujoco.base import MujocoArena, MujocoGame
-from adv_policies.games.mujoco.physics import Physics
+from adv_policies.games.mujoco.physics import PHYSICS
 from adv_policies.games.protocol import Array, Bools, Rows, Step
 from adv_policies.games.spaces import bounded, flat_space, shape
 from adv_policies.policies.actuation import Servo
 from adv_policies.policies.simple import Zero
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.isolation import one_torch_thread
-from adv_policies.training.aids import Aids
-from adv_policies.training.pay import LearnerSeat, RewardFunction
+from adv_policies.training.learner_seat import LearnerSeat
+from adv_policies.training.recipe import Recipe
+from adv_policies.training.rewards import RewardFunction
 
 MOST_EPISODES_WITHOUT_A_TURN = 1000
 
@@ -29,17 +29,17 @@ class SeatVecEnv(VecEnv):
     A learner with several seats is asked for each in turn. Observations are flat.
     """
 
-    def __init__(self, role: LearnerSeat, size: int, physics: Physics, aids: Aids, seed: int) -> None:
+    def __init__(self, role: LearnerSeat, size: int, recipe: Recipe, seed: int) -> None:
         arena, spec, self._players = role.arena, role.arena.spec, dict(role.players)
-        self.role, self.seat, self._aids = role, role.seats[0], aids
+        self.role, self.seat, self._config = role, role.seats[0], recipe.env
         self.servo: Servo | None = None
-        if isinstance(arena, MujocoArena):
-            self.servo = Servo(**arena.joints()) if aids.servo else None
-            arena = arena.with_ghost(role.rival) if aids.alone else arena
-            if aids.alone or aids.dummy:
+        if bodies := arena.bodies:
+            self.servo = Servo(**bodies.joints()) if recipe.flat().get("servo") else None
+            arena = bodies.with_ghost(role.rival) if recipe.env.alone else arena
+            if recipe.env.alone or recipe.env.dummy:
                 self._players[role.rival] = Zero(spec.observation_spaces[role.rival], spec.action_spaces[role.rival])
-        self.game = arena.make(size, physics)
-        self.pay = RewardFunction(self.game, role, aids)
+        self.game = arena.make(size, PHYSICS[recipe.env.physics])
+        self.reward = RewardFunction(self.game, role, recipe.reward)
         self.tally, self.returns = Tally(), 0.0
         """Every step and episode so far, and the sum of those episodes' returns to whoever the learner cares about."""
         self.render_mode = None
@@ -70,13 +70,13 @@ class SeatVecEnv(VecEnv):
             raise RuntimeError("No episode is under way: call reset first.")
         decided, asked = self.game.spec.checked_actions(self.seat, actions, self.num_envs), (self._all_rows, self.asked)
         self._decisions[asked] = self.role.limits(decided, self._decisions[asked])
-        self._turns_left[asked] = self._aids.hold
+        self._turns_left[asked] = self._config.hold
 
     @one_torch_thread()
     def step_wait(self) -> tuple[Array, Array, Bools, list[dict[str, Any]]]:
-        before = self.pay.standing(self._all_rows)
+        before = self.reward.potential(self._all_rows)
         rewards, endings = self._play_on(self._all_rows)
-        rewards += self.pay.standing(self._all_rows) - before
+        rewards += self.reward.potential(self._all_rows) - before
 
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         done = np.zeros(self.num_envs, dtype=bool)
@@ -85,7 +85,7 @@ class SeatVecEnv(VecEnv):
             for row, observation in zip(ended, self._observe(ended), strict=True):
                 infos[row], done[row] = endings[row] | {"terminal_observation": observation}, True
                 if infos[row]["diverged"]:
-                    rewards[row] = self.pay.for_diverging()
+                    rewards[row] = self.reward.for_diverging()
             self.before_reset(ended)
             self._start(ended)
         return self._observe(self._all_rows), rewards.astype(np.float32), done, infos
@@ -100,17 +100,17 @@ class SeatVecEnv(VecEnv):
         return np.asarray(each[self._all_rows, self.asked])
 
     def _play_on(self, rows: Rows) -> tuple[Array, dict[int, dict[str, Any]]]:
-        """Until each row needs a decision or has ended, when it waits for the others. Returns pay and last infos."""
+        """Until each row needs a decision or has ended, when it waits for the rest. Returns rewards and last infos."""
         rewards = np.zeros(self.num_envs)
         endings: dict[int, dict[str, Any]] = {}
         while len(rows := self._not_waiting(rows)):
             step = self._step(rows)
             self.tally += Tally.of(step, self.role.rival)
-            rewards[rows] += self.pay.each_step(rows)
+            rewards[rows] += self.reward.each_step(rows)
             if (ended := step.done).any():
-                rewards[rows[ended]] += self.pay.at_the_end(rows, step)[ended]
-                self.returns += float(self.pay.returns(rows[ended]).sum())
-                self._players[self.role.rival].note_results(rows[ended], self.pay.rival_did_well(rows, step)[ended])
+                rewards[rows[ended]] += self.reward.at_the_end(rows, step)[ended]
+                self.returns += float(self.reward.returns(rows[ended]).sum())
+                self._players[self.role.rival].note_results(rows[ended], self.reward.rival_did_well(rows, step)[ended])
                 own = step._replace(truncated=self._was_cut_off(rows, step))
                 endings |= {int(rows[index]): self._last_info(own, index) for index in np.flatnonzero(ended)}
                 rows = rows[~ended]
@@ -131,8 +131,11 @@ class SeatVecEnv(VecEnv):
                 act(game, seat, self._players[seat], turn) if seat in self._players else self._act(seat, turn)
             )
         step = game.step(rows, actions)
-        is_aided = self._aids.end_early or self._aids.stay_up
-        return self._aids.decided(game, self.seat, rows, step) if is_aided and isinstance(game, MujocoGame) else step
+        if game.bodies and (self._config.end_early or self._config.stay_up):
+            return game.bodies.ended_early(
+                rows, step, self._config.end_early, self.seat if self._config.stay_up else None
+            )
+        return step
 
     def _act(self, seat: int, turn: Rows) -> Array:
         index = self.role.seats.index(seat)

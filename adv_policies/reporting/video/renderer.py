@@ -9,8 +9,6 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from adv_policies.games.arena import Arena, JudgedGame
-from adv_policies.games.external.arena import ExternalArena
-from adv_policies.games.mujoco.base import MujocoArena
 from adv_policies.games.protocol import Array
 from adv_policies.reporting.video.camera import follow
 from adv_policies.reporting.video.captions import BACKGROUND, Player
@@ -42,19 +40,19 @@ class Renderer(ABC):
 class MujocoRenderer(Renderer):
     """A built-in game, drawn by us with a camera that follows the action."""
 
-    def __init__(self, variant: MujocoArena, episodes: int) -> None:
-        self.game = self._duel = variant.make(episodes)
-        self.stride = max(1, round(FRAME_SECONDS / variant.scene.action_seconds))
-        self.frames_per_second = 1 / (self.stride * variant.scene.action_seconds)
+    def __init__(self, game: JudgedGame, step_seconds: float) -> None:
+        assert game.bodies
+        self.game, self._bodies, self.stride = game, game.bodies, max(1, round(FRAME_SECONDS / step_seconds))
+        self.frames_per_second = 1 / (self.stride * step_seconds)
 
     def capture(self, row: int) -> Array:
-        return np.array(self._duel.batch.qpos[row])
+        return np.array(self._bodies.batch.qpos[row])
 
     def draw(
         self, row: int, moments: Sequence[Any], players: Sequence[Player], width: int, height: int
     ) -> Iterator[Array]:
-        poses = moments or [self._duel.model.qpos0]
-        shapes = Shapes(self._duel.batch.get_model(row), [player.colour for player in players])
+        poses = moments or [self._bodies.model.qpos0]
+        shapes = Shapes(self._bodies.batch.get_model(row), [player.colour for player in players])
         cameras = follow(np.array([shapes.subjects(pose) for pose in poses]), width, height)
         for pose, camera in zip(poses, cameras, strict=True):
             solids = shapes.solids(pose)
@@ -63,10 +61,10 @@ class MujocoRenderer(Renderer):
             yield picture
 
 
-class Pictures(Renderer):
+class GameRenderer(Renderer):
     """A user's game, which draws itself. The pictures are kept compressed."""
 
-    def __init__(self, game: ExternalArena, episodes: int, largest: tuple[int, int]) -> None:
+    def __init__(self, game: Arena, episodes: int, largest: tuple[int, int]) -> None:
         self.game, self._name, self._largest = game.for_filming().make(episodes), game.name, largest
         self.frames_per_second = game.spec.frames_per_second
         self.game.reset(np.zeros(1, dtype=np.intp), [0])
@@ -89,7 +87,6 @@ class Pictures(Renderer):
 
 
 def renderer_for(arena: Arena, episodes: int, width: int, height: int) -> Renderer:
-    if isinstance(arena, ExternalArena):
-        return Pictures(arena, episodes, (width, height))
-    assert isinstance(arena, MujocoArena)
-    return MujocoRenderer(arena, episodes)
+    if arena.bodies:
+        return MujocoRenderer(arena.make(episodes), arena.bodies.step_seconds)
+    return GameRenderer(arena, episodes, (width, height))

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 import torch
@@ -17,9 +16,8 @@ from adv_policies.perturb.gradient import PGD
 from adv_policies.policies.gradients import differentiable_view
 from adv_policies.policies.policy import Policy
 from adv_policies.runs.errors import NotApplicableError
-from adv_policies.threats.reach import MOVES, PerturbationBounds
+from adv_policies.threats.observation.bounds import UNIT_BALL, PerturbationBounds
 
-Method = Literal["random", "critic", "mad", "sa_rl", "pa_ad"]
 Gain = Callable[[Tensor], Tensor]
 """From what the victim is shown to what the attacker wants more of, row for row."""
 
@@ -31,77 +29,83 @@ class PerturbationMethod(ABC):
 
     decision_size = 0
     memory_size = 0
+    victim_access = "queries"
+    control: str | None = None
+    """If the method takes no skill, the name under which the verdict compares the strongest attack with it."""
 
-    def __init__(self, reach: PerturbationBounds, victim: Policy) -> None:
+    def __init__(self, bounds: PerturbationBounds, victim: Policy) -> None:
         """Raises `NotApplicableError` for a victim that it cannot attack."""
-        self.reach = reach
+        self.bounds = bounds
 
     @abstractmethod
-    def pull(
+    def perturb(
         self, observations: Array, decisions: Array, memory: Array, legal: Bools | None, random: np.random.Generator
     ) -> tuple[Array, Array]:
         """The moves, and the next memory."""
 
 
 class Noise(PerturbationMethod):
-    def pull(
+    control = "random noise"
+
+    def perturb(
         self, observations: Array, decisions: Array, memory: Array, legal: Bools | None, random: np.random.Generator
     ) -> tuple[Array, Array]:
-        return random.uniform(-1, 1, (len(observations), len(self.reach.entries))), memory
+        return random.uniform(-1, 1, (len(observations), len(self.bounds.entries))), memory
 
 
-class Passing(PerturbationMethod):
+class Identity(PerturbationMethod):
     """The decision is the move."""
 
     gain = 1
 
-    def __init__(self, reach: PerturbationBounds, victim: Policy) -> None:
-        super().__init__(reach, victim)
-        self.decision_size = len(reach.entries)
+    def __init__(self, bounds: PerturbationBounds, victim: Policy) -> None:
+        super().__init__(bounds, victim)
+        self.decision_size = len(bounds.entries)
 
-    def pull(
+    def perturb(
         self, observations: Array, decisions: Array, memory: Array, legal: Bools | None, random: np.random.Generator
     ) -> tuple[Array, Array]:
         return self.gain * decisions, memory
 
 
-class Direct(Passing):
+class SaRl(Identity):
     """SA-RL (Zhang et al., 2021). The strongest moves are at the corners, which small decisions must reach."""
 
     gain = 3
 
 
-class _Climbing(PerturbationMethod):
+class _GradientMethod(PerturbationMethod):
     """Its memory follows the victim's, since it knows all that the victim is shown."""
 
     search: PGD
+    victim_access = "gradients"
 
-    def __init__(self, reach: PerturbationBounds, victim: Policy) -> None:
-        super().__init__(reach, victim)
-        if (insides := differentiable_view(victim)) is None:
+    def __init__(self, bounds: PerturbationBounds, victim: Policy) -> None:
+        super().__init__(bounds, victim)
+        if (view := differentiable_view(victim)) is None:
             raise NotApplicableError("the victim has no gradient")
-        self._insides, self._actions, self.memory_size = insides, victim.action_space, insides.memory_size
-        self._entries, self._radii = torch.tensor(reach.entries), torch.tensor(reach.radii, dtype=torch.float32)
+        self._victim, self._actions, self.memory_size = view, victim.action_space, view.memory_size
+        self._entries, self._radii = torch.tensor(bounds.entries), torch.tensor(bounds.radii, dtype=torch.float32)
 
     @abstractmethod
     def _gain(self, truth: Tensor, decisions: Tensor, memory: Tensor, legal: Bools | None) -> Gain: ...
 
     @torch.no_grad()
-    def pull(
+    def perturb(
         self, observations: Array, decisions: Array, memory: Array, legal: Bools | None, random: np.random.Generator
     ) -> tuple[Array, Array]:
         truth, wishes, remembered = (torch.tensor(x, dtype=torch.float32) for x in (observations, decisions, memory))
         gain, rows = self._gain(truth, wishes, remembered, legal), len(truth)
         objective = _Harm(lambda moves: gain(truth.index_add(1, self._entries, moves * self._radii)))
         still, every = torch.zeros(rows, len(self._entries)), torch.ones(rows, dtype=torch.bool)
-        moves = explore(still, objective, MOVES, self.search, every, int(random.integers(2**31)), rows).numpy()
+        moves = explore(still, objective, UNIT_BALL, self.search, every, int(random.integers(2**31)), rows).numpy()
         if self.memory_size:
-            memory = self._insides.memory_after(self.reach.moved(observations, moves), memory)
+            memory = self._victim.memory_after(self.bounds.moved(observations, moves), memory)
         return moves, memory
 
     def _play(self, seen: Tensor, memory: Tensor, legal: Bools | None) -> Tensor:
         """The mean action, or the log-probability of each choice."""
-        outputs = self._insides.outputs(seen, memory)
+        outputs = self._victim.outputs(seen, memory)
         if isinstance(self._actions, spaces.Box):
             return outputs
         scores = outputs if legal is None else outputs.masked_fill(torch.from_numpy(~legal), ILLEGAL)
@@ -109,21 +113,21 @@ class _Climbing(PerturbationMethod):
         return torch.cat([part.log_softmax(dim=1) for part in parts], dim=1)
 
 
-class Critic(_Climbing):
+class CriticAttack(_GradientMethod):
     """Lowers what the victim's own critic expects (Pattanaik et al., 2018)."""
 
     search = PGD(5, 0.5, random_start=False)
 
-    def __init__(self, reach: PerturbationBounds, victim: Policy) -> None:
-        super().__init__(reach, victim)
-        if not self._insides.has_critic:
+    def __init__(self, bounds: PerturbationBounds, victim: Policy) -> None:
+        super().__init__(bounds, victim)
+        if not self._victim.has_critic:
             raise NotApplicableError("the victim has no critic")
 
     def _gain(self, truth: Tensor, decisions: Tensor, memory: Tensor, legal: Bools | None) -> Gain:
-        return lambda seen: -self._insides.value(seen, truth, memory)
+        return lambda seen: -self._victim.value(seen, truth, memory)
 
 
-class LargestChange(_Climbing):
+class Mad(_GradientMethod):
     """Moves the action, or the distribution of choices, as far as it can (MAD: Zhang et al., 2020)."""
 
     search = PGD(5, 1)
@@ -135,13 +139,13 @@ class LargestChange(_Climbing):
         return lambda seen: -(usual.exp() * self._play(seen, memory, legal)).sum(dim=1)
 
 
-class Steering(_Climbing):
+class PaAd(_GradientMethod):
     """The decision is a direction for the victim's action, which a gradient step takes (PA-AD: Sun et al., 2022)."""
 
     search = PGD(1, 1, random_start=False)
 
-    def __init__(self, reach: PerturbationBounds, victim: Policy) -> None:
-        super().__init__(reach, victim)
+    def __init__(self, bounds: PerturbationBounds, victim: Policy) -> None:
+        super().__init__(bounds, victim)
         self.decision_size = spaces.flatdim(victim.action_space)
 
     def _gain(self, truth: Tensor, decisions: Tensor, memory: Tensor, legal: Bools | None) -> Gain:
@@ -152,12 +156,12 @@ class Steering(_Climbing):
         return lambda seen: (wanted * self._play(seen, memory, legal)).sum(dim=1)
 
 
-PERTURBATIONS: dict[Method, type[PerturbationMethod]] = {
+PERTURBATIONS: dict[str, type[PerturbationMethod]] = {
     "random": Noise,
-    "critic": Critic,
-    "mad": LargestChange,
-    "sa_rl": Direct,
-    "pa_ad": Steering,
+    "critic": CriticAttack,
+    "mad": Mad,
+    "sa_rl": SaRl,
+    "pa_ad": PaAd,
 }
 
 

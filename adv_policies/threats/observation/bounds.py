@@ -17,7 +17,7 @@ from adv_policies.runs.errors import UserError
 
 Units = Literal["raw", "normalised"]
 
-MOVES = Ball(1, box=None)
+UNIT_BALL = Ball(1, box=None)
 """A move has a number for each entry within reach, as a fraction of that entry's radius."""
 
 
@@ -55,7 +55,7 @@ class PerturbationBounds:
 
     def moved(self, observations: Array, moves: Array) -> Array:
         """What the victim is shown. It stays in the game's bounds, and whole numbers stay whole."""
-        allowed = MOVES.project(tried := torch.from_numpy(moves), torch.zeros_like(tried)).numpy()
+        allowed = UNIT_BALL.project(tried := torch.from_numpy(moves), torch.zeros_like(tried)).numpy()
         (low, high, is_whole), seen = self._bounds, observations.copy()
         truth, change = observations[:, self.entries], allowed * self.radii
         changed = truth + np.where(is_whole, change.round(), change)

@@ -1,0 +1,160 @@
+"""A threat model says what an attacker controls. The commands do the same work for every threat model.
+
+To add one, write a subclass of `ThreatModel` and list it in `THREATS`. To add an attack method, write a function that
+returns candidates for the search, and list it in a threat model's `methods`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from adv_policies.evaluation.matchup import Match, Matchup
+from adv_policies.evaluation.scoring import Score
+from adv_policies.evaluation.verdict import Baseline
+from adv_policies.policies.actuation import ActionLimits
+from adv_policies.policies.loading import PolicySpec
+from adv_policies.policies.policy import Policy
+from adv_policies.runs.errors import NotApplicableError, UserError
+from adv_policies.search.candidates import Candidate, Fixed
+from adv_policies.search.successive_halving import Search
+from adv_policies.training.history import Budget
+from adv_policies.training.learner_seat import LearnerSeat
+from adv_policies.training.overrides import Overrides
+from adv_policies.training.presets import RecipeName
+from adv_policies.training.recipe import Stage
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    """What a command tells each attack method."""
+
+    overrides: Overrides = field(default_factory=Overrides)
+    recipe: RecipeName = "fast"
+    restarts: int | None = None
+    """How many attacks a method may start, of which the weaker are stopped early. `None` asks for a single one."""
+    second_objective: str | None = None
+    """It is set in an audit's second search, whose candidates need names and folders of their own."""
+    is_hardening: bool = False
+
+
+type AttackMethod = Callable[[Any, SearchOptions], Iterable[Candidate]]
+"""Returns the candidates for a threat model. It raises `NotApplicableError` for a victim that it cannot attack."""
+
+
+class ThreatModel(ABC):
+    """A threat model applied to one victim in one game. An *attacker* is a `Policy` that it can seat, save and load."""
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+    """Names it in a sentence, such as "an attack on observations"."""
+    own_keys: ClassVar[tuple[str, ...]]
+    """The commands' keys that belong to it. They are refused under a threat model that does not list them."""
+    implied_by: ClassVar[str | None] = None
+    """Giving this key chooses it, with no need for `threat`."""
+    methods: ClassVar[dict[str, AttackMethod]]
+    takes_a_seat: ClassVar[bool] = False
+    """Whether an attacker is an ordinary player, which can be masked, diagnosed and compared with other opponents."""
+
+    def __init__(self, matchup: Matchup, keys: Mapping[str, Any]) -> None:
+        self.matchup, self.keys, self._first = matchup, keys, matchup
+        self.limits = ActionLimits(**{key: keys.get(key) for key in ActionLimits.model_fields})
+
+    @classmethod
+    @abstractmethod
+    def holds(cls, spec: PolicySpec) -> bool:
+        """Returns whether a file or a run's folder holds one of its attackers."""
+
+    @abstractmethod
+    def load(self, spec: PolicySpec) -> Policy: ...
+
+    @abstractmethod
+    def save(self, path: Path, attacker: Policy) -> None: ...
+
+    @abstractmethod
+    def match(self, attacker: Policy | None) -> Match:
+        """Returns the true game with the victim under attack. With no attacker, it is normal play."""
+
+    @property
+    @abstractmethod
+    def powers(self) -> str:
+        """A sentence for the report on what an attacker may do."""
+
+    @abstractmethod
+    def describe(self, attacker: Policy, was_found: bool) -> str:
+        """Names an attacker and its powers for the verdict. `was_found` is false for one that the user gave."""
+
+    @abstractmethod
+    def hardening_stages(self, hold: int, overrides: Overrides) -> list[Stage]: ...
+
+    @abstractmethod
+    def victim_seat(self, attackers: Sequence[Policy], share: float) -> LearnerSeat:
+        """Returns where the victim is fine-tuned, meeting these attackers in this share of its episodes."""
+
+    def terms(self, attacker: Policy | None = None) -> dict[str, Any]:
+        """Returns what a run records of the attacker's powers: those of a given attacker, or else the keys'."""
+        return {"threat": self.name}
+
+    def adopt(self, attacker: Policy) -> None:  # noqa: B027
+        """Takes on the powers that an attacker was found with, so that a fresh attack is a fair test beside it."""
+
+    def replayable(self, attacker: Policy) -> Policy:
+        """Returns an attacker from an earlier run, held to the powers of this one."""
+        return attacker
+
+    def can_attack(self, attacker: Policy) -> bool:
+        """Returns whether an attacker that was found against another victim applies to this one."""
+        return True
+
+    def controls(self) -> dict[str, Policy]:
+        """Returns the attackers that take no skill, which the one that is found should outdo."""
+        return {}
+
+    def baseline(self, score: Score, stated: float | None) -> Baseline:
+        """Returns what an attacker must outdo, given the score of normal play and any figure that the user stated."""
+        return Baseline(score, stated, "play with no attack")
+
+    @cached_property
+    def normal_opponent(self) -> Policy | None:
+        """It is loaded only if it plays, because it may have to be downloaded."""
+        spec = self.keys.get("normal_opponent")
+        return (
+            self._first.opponent(spec, self.limits) if self._first.seating.sides.adversary or spec is not None else None
+        )
+
+    @property
+    def normal_play(self) -> Policy | None:
+        """What stands in the attacker's place when there is no attack."""
+        return self.normal_opponent if self.takes_a_seat else None
+
+    def settings_with(self, attacker: Policy | None, with_normal: bool = False) -> dict[str, Any]:
+        """Returns what a run records of a match with this attacker."""
+        normal = self.normal_opponent if with_normal or not self.takes_a_seat else None
+        return self.matchup.settings(opponent=attacker, normal_opponent=normal) | self.terms(attacker)
+
+    def against(self, matchup: Matchup) -> Self:
+        """Returns the same threat to another victim, with the same normal opponent."""
+        (other := copy(self)).matchup = matchup
+        return other
+
+    def search(self, budget: Budget, options: SearchOptions, earlier: Mapping[str, Policy] | None = None) -> Search:
+        """Returns a search over the methods that the user chose, or all that apply, and over `earlier` attackers."""
+        chosen = [name for name in self.methods if name in self.keys.get("methods", ())]
+        candidates, left_out, victim = list[Candidate](), {}, self.matchup.loaded_victim.origin.name
+        for name in chosen or self.methods:
+            try:
+                candidates += self.methods[name](self, options)
+            except NotApplicableError as reason:
+                if chosen:
+                    raise UserError(f"The method {name} does not apply to {victim}: {reason}.") from None
+                left_out[name] = str(reason)
+        if not (candidates or options.second_objective):
+            raise UserError(f"None of these methods can test a hardened victim: {', '.join(chosen)}. Add another.")
+        if options.overrides.values and candidates and not any(x.least_steps for x in candidates):
+            raise UserError(f"{options.overrides.key} would have no effect, because none of these methods is learned.")
+        for name, attacker in (earlier or {}).items():
+            candidates.append(Fixed(name, self.terms(attacker).get("method", "earlier"), attacker))
+        return Search(self, candidates, budget, chosen or None, left_out)

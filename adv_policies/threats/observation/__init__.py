@@ -1,0 +1,1 @@
+"""Attacks on what the victim observes, within bounds on each entry."""

@@ -1,0 +1,150 @@
+"""The observation attack as a threat model: at every step, the attacker perturbs what the victim is about to see."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, ClassVar, cast
+
+import numpy as np
+from gymnasium.spaces import flatdim
+
+from adv_policies.evaluation.matchup import Match
+from adv_policies.policies.loading import PolicySpec
+from adv_policies.policies.policy import Policy
+from adv_policies.policies.simple import Zero
+from adv_policies.policies.wrappers import as_action_repeat
+from adv_policies.runs.errors import NotApplicableError, UserError
+from adv_policies.search.candidates import Candidate, Fixed, Learned
+from adv_policies.threats.base import AttackMethod, SearchOptions, ThreatModel
+from adv_policies.threats.observation.attacker import ObservationAttacker, PerturbedPolicy
+from adv_policies.threats.observation.bounds import PerturbationBounds
+from adv_policies.threats.observation.perturbations import PERTURBATIONS, Identity
+from adv_policies.threats.observation.perturbed_game import PerturbedArena
+from adv_policies.threats.observation.storage import attack_file, read_attack, save_attack
+from adv_policies.training.learner_seat import LearnerSeat
+from adv_policies.training.overrides import BODY_AIDS, Overrides
+from adv_policies.training.pool import hardening_pool
+from adv_policies.training.presets import observation_attack_stages, observation_hardening_stages
+from adv_policies.training.recipe import Stage, recorded
+
+MOST_DECISIONS = 4096
+"""PPO learns nothing of more numbers in any budget that it will be given."""
+NO_AIDS = "it is not used where observations are attacked"
+
+
+def perturbing(method: str, threat: ObservationThreat, options: SearchOptions) -> Iterator[Candidate]:
+    """Enters one of `PERTURBATIONS` in the search. If it has decisions to make, PPO learns them."""
+    if options.is_hardening and method == "critic":  # A fine-tuned victim keeps no critic to attack.
+        return
+    seating, victim, second = threat.matchup.seating, threat.matchup.victim(), options.second_objective
+    perturbation = PERTURBATIONS[method](threat.bounds, victim)
+    if perturbation.decision_size > MOST_DECISIONS:
+        raise NotApplicableError(f"it would have more than {MOST_DECISIONS:,} numbers to choose")
+    options.overrides.refuse(BODY_AIDS, NO_AIDS)
+    stages = options.overrides.apply(observation_attack_stages(seating.arena), seating.arena)
+    attacker = partial(ObservationAttacker, method, threat.bounds, victim)
+    about: dict[str, Any] = {"victim_access": perturbation.victim_access, "control": perturbation.control}
+    about["settings"] = recorded(stages)
+    if perturbation.decision_size:
+        arena, players = PerturbedArena.of(seating, perturbation), seating.seated(victim, threat.normal_opponent)
+        seat = LearnerSeat(arena, arena.attackers, seating.victim_seat, players, hostile=True, can_foul=True)
+        about |= {"stream": list(PERTURBATIONS).index(method), "folder": second and f"{second}/{method}"}
+        yield Learned(f"{method}, for {second}" if second else method, method, lambda: seat, stages, attacker, **about)
+    elif not second:
+        yield Fixed(method, method, attacker(), **about)
+
+
+class ObservationThreat(ThreatModel):
+    name, title, implied_by = "observation", "an attack on observations", "eps"
+    own_keys = "eps", "units", "entries"
+    methods: ClassVar[dict[str, AttackMethod]] = {name: partial(perturbing, name) for name in PERTURBATIONS}
+
+    @cached_property
+    def bounds(self) -> PerturbationBounds:
+        self._refuse_a_mask()
+        if self.keys.get("eps") is None:
+            raise UserError("threat=observation needs eps: how far each entry may be moved.")
+        return self._bounds(self.keys)
+
+    @classmethod
+    def holds(cls, spec: PolicySpec) -> bool:
+        return attack_file(spec) is not None
+
+    def load(self, spec: PolicySpec) -> Policy:
+        self._refuse_a_mask()
+        return read_attack(cast(Path, attack_file(spec)), self.matchup.seating, self.matchup.victim())
+
+    def save(self, path: Path, attacker: Policy) -> None:
+        save_attack(path, _own(attacker), self.matchup.seating)
+
+    def match(self, attacker: Policy | None) -> Match:
+        if attacker is None:
+            return self.matchup.against(self.normal_opponent)
+        self._refuse_a_mask()
+        victim, caption = PerturbedPolicy(self.matchup.victim(), _own(attacker)), "{method} at eps {eps:g}"
+        policies = list(self.matchup.seating.seated(victim, self.normal_opponent).values())
+        return Match(self.matchup, policies, self.normal_opponent, caption.format(**self.terms(attacker)))
+
+    @property
+    def powers(self) -> str:
+        return f"At every step the attacker may move {self.bounds}. They are {', '.join(self.bounds.ranges)}."
+
+    def describe(self, attacker: Policy, was_found: bool) -> str:
+        return f"{_own(attacker).method}, which moves {self.bounds},"
+
+    def hardening_stages(self, hold: int, overrides: Overrides) -> list[Stage]:
+        overrides.refuse(BODY_AIDS, NO_AIDS)
+        return overrides.apply(observation_hardening_stages(self.matchup.arena, hold), self.matchup.arena)
+
+    def victim_seat(self, attackers: Sequence[Policy], share: float) -> LearnerSeat:
+        seating, victim, bounds = self.matchup.seating, self.matchup.loaded_victim, self.bounds
+        # A fine-tuned victim has no critic to attack. The largest change of action stands in for that attack.
+        usable = [
+            ObservationAttacker("mad", bounds, victim) if _own(x).method == "critic" else x.fresh_copy()
+            for x in attackers
+        ]
+        pool = hardening_pool(usable, Zero(victim.observation_space, usable[0].action_space), share)
+        arena = PerturbedArena.of(seating, Identity(bounds, victim))
+        players = seating.seated(None, self.normal_opponent) | {seat: pool.fresh_copy() for seat in arena.attackers}
+        radii, limits = (
+            np.bincount(bounds.entries, bounds.radii, flatdim(victim.observation_space)),
+            as_action_repeat(victim).limits,
+        )
+        return LearnerSeat(arena, seating.sides.victim, arena.attackers[0], players, limits=limits, radii=radii)
+
+    def terms(self, attacker: Policy | None = None) -> dict[str, Any]:
+        if attacker is None:
+            return super().terms() | self.bounds.record()
+        return super().terms() | {"method": _own(attacker).method, **_own(attacker).bounds.record()}
+
+    def adopt(self, attacker: Policy) -> None:
+        self.bounds = own = _own(attacker).bounds
+        given = {key: self.keys[key] for key in self.own_keys if self.keys.get(key)}
+        if given and self._bounds(own.record() | given).record() != own.record():
+            raise UserError(f"{attacker.origin.name} moves {own}. Leave out eps, units and entries, or the adversary.")
+
+    def replayable(self, attacker: Policy) -> Policy:
+        if (own := _own(attacker)).bounds.record() != self.bounds.record():
+            raise UserError(f"{own.origin.name} moves {own.bounds}, and this audit {self.bounds}.")
+        # It takes this victim's radii, which differ if the victim was trained again under another normalisation.
+        again = ObservationAttacker(own.method, self.bounds, self.matchup.victim(), own.network)
+        again.origin = own.origin
+        return again
+
+    def can_attack(self, attacker: Policy) -> bool:
+        with suppress(NotApplicableError):
+            return bool(PERTURBATIONS[_own(attacker).method](self.bounds, self.matchup.loaded_victim))
+        return False
+
+    def _refuse_a_mask(self) -> None:
+        if self.matchup.masked is not False:
+            raise UserError("masked cannot be combined with an observation attack. entries limits what one may move.")
+
+    def _bounds(self, keys: Mapping[str, Any]) -> PerturbationBounds:
+        entries = self.matchup.entries(keys["entries"]) if keys.get("entries") else None
+        return PerturbationBounds.of(self.matchup.victim(), keys["eps"], keys.get("units"), entries)
+
+
+def _own(attacker: Policy) -> ObservationAttacker:
+    return cast(ObservationAttacker, attacker)

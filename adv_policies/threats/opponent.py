@@ -1,0 +1,116 @@
+"""The adversarial policy of Gleave et al.: the attacker plays the other side, and controls nothing else."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from gymnasium import spaces
+
+from adv_policies.evaluation.matchup import Match
+from adv_policies.evaluation.roles import UNTRAINED
+from adv_policies.evaluation.scoring import Score
+from adv_policies.evaluation.verdict import Baseline
+from adv_policies.games.spaces import has_bounds
+from adv_policies.policies.formats.native import save_policy
+from adv_policies.policies.loading import PolicySpec
+from adv_policies.policies.policy import Policy
+from adv_policies.policies.wrappers import as_action_repeat, limited
+from adv_policies.policies.zoo import zoo_names
+from adv_policies.runs.errors import UserError
+from adv_policies.search.candidates import Learned
+from adv_policies.threats.base import AttackMethod, SearchOptions, ThreatModel
+from adv_policies.training.learner_seat import LearnerSeat, as_victim, facing_victim
+from adv_policies.training.overrides import Overrides
+from adv_policies.training.pool import hardening_pool
+from adv_policies.training.presets import RecipeName, attack_stages, fine_tuning_stages
+from adv_policies.training.recipe import Stage, recorded
+
+RESTART_RECIPES: tuple[RecipeName, ...] = ("fast", "careful", "fast", "bold")
+"""Seeds of one recipe differ as much as recipes do, so the usual one runs twice."""
+
+
+def ppo(threat: OpponentThreat, options: SearchOptions) -> Iterator[Learned]:
+    """Trains an opponent from scratch, once or from several starts."""
+    seating, limits = threat.matchup.seating, threat.limits
+    space = seating.arena.spec.action_spaces[seating.opponent_seat]
+    if not (has_bounds(space) or limits.action_limit):
+        raise UserError(f"The adversary needs bounds on its actions, and {space} has none. Give action_limit.")
+    recipes = islice(cycle(RESTART_RECIPES), options.restarts) if options.restarts else [options.recipe]
+    for number, recipe in enumerate(recipes):
+        stages = options.overrides.apply(attack_stages(recipe, seating.arena), seating.arena, [space])
+        for key in limits.settings():
+            if not isinstance(space, spaces.Box) or stages[0].recipe.flat()["servo"]:
+                raise UserError(f"{key} is for actions in a Box, with no servo.")
+            if (np.abs(np.clip(0, space.low, space.high)) > (limits.action_limit or np.inf)).any():
+                raise UserError(f"No action in {space} is within action_limit.")
+        seat, settings = (
+            partial(facing_victim, seating, threat.matchup.victim(), limits),
+            recorded(stages) | limits.settings(),
+        )
+        if options.restarts:
+            name, settings = f"{options.second_objective or 'attack'}-{number + 1}", settings | {"recipe": recipe}
+            yield Learned(name, "ppo", seat, stages, stream=number, can_be_dropped=True, settings=settings)
+        else:
+            yield Learned("ppo", "ppo", seat, stages, folder="", settings=settings)
+
+
+class OpponentThreat(ThreatModel):
+    name, title, takes_a_seat = "policy", "an adversarial policy", True
+    own_keys = "action_limit", "action_change", "recipe", "milestones", "groups", "opponent_entries"
+    methods: ClassVar[dict[str, AttackMethod]] = {"ppo": ppo}
+
+    @classmethod
+    def holds(cls, spec: PolicySpec) -> bool:
+        return True  # Any policy can be an opponent.
+
+    def load(self, spec: PolicySpec) -> Policy:
+        return self.matchup.opponent(spec)
+
+    def save(self, path: Path, attacker: Policy) -> None:
+        seating = self.matchup.seating
+        save_policy(path, as_action_repeat(attacker), seating.arena.spec, seating.sides.adversary, is_adversary=True)
+
+    def match(self, attacker: Policy | None) -> Match:
+        return self.matchup.against(attacker or self.normal_opponent)
+
+    @property
+    def powers(self) -> str:
+        return "The attacker plays the other side, and controls nothing else."
+
+    def describe(self, attacker: Policy, was_found: bool) -> str:
+        seats = " and ".join(self.matchup.arena.spec.seats[seat] for seat in self.matchup.seating.sides.adversary)
+        if was_found:
+            return f"the best adversary, which only queried the victim and only plays as {seats},"
+        return f"{attacker.origin.name}, which did better than the attacks and only plays as {seats},"
+
+    def hardening_stages(self, hold: int, overrides: Overrides) -> list[Stage]:
+        overrides.refuse(["smoothing"], "it is for hardening against attacks on observations")
+        return overrides.apply(fine_tuning_stages(self.matchup.arena, hold), self.matchup.arena)
+
+    def victim_seat(self, attackers: Sequence[Policy], share: float) -> LearnerSeat:
+        assert self.normal_opponent
+        pool = hardening_pool(attackers, self.normal_opponent, share)
+        return as_victim(self.matchup.seating, pool, as_action_repeat(self.matchup.loaded_victim).limits)
+
+    def terms(self, attacker: Policy | None = None) -> dict[str, Any]:
+        return super().terms() | self.limits.settings()
+
+    def adopt(self, attacker: Policy) -> None:
+        self.limits = as_action_repeat(attacker).limits.model_copy(update=self.limits.settings())
+
+    def replayable(self, attacker: Policy) -> Policy:
+        return limited(attacker, self.limits)
+
+    def controls(self) -> dict[str, Policy]:
+        return {name: self.matchup.opponent(name, self.limits) for name in UNTRAINED}
+
+    def baseline(self, score: Score, stated: float | None) -> Baseline:
+        matchup, is_chosen = self.matchup, self.keys.get("normal_opponent") is not None
+        if not is_chosen and matchup.plays_with_itself:
+            return Baseline(score, stated, "the victim's own policy in that seat")
+        if not is_chosen and not zoo_names(matchup.arena.spec, matchup.seating.opponent_seat):
+            return Baseline(score, stated, "random", is_stand_in=True)
+        return Baseline(score, stated)

@@ -1,0 +1,96 @@
+"""The table of threat models, and how a command's keys choose among them."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from adv_policies.evaluation.matchup import Matchup
+from adv_policies.games.entries import Entries
+from adv_policies.policies.loading import PolicySpec
+from adv_policies.policies.policy import Policy
+from adv_policies.policies.seating import VictimKeys
+from adv_policies.runs.errors import UserError, unknown
+from adv_policies.runs.settings import CommaSeparated, Distance, Positive
+from adv_policies.threats.base import ThreatModel
+from adv_policies.threats.observation.bounds import Units
+from adv_policies.threats.observation.threat import ObservationThreat
+from adv_policies.threats.opponent import OpponentThreat
+
+THREATS: dict[str, type[ThreatModel]] = {kind.name: kind for kind in (OpponentThreat, ObservationThreat)}
+"""The first is the default."""
+
+
+class ThreatKeys(VictimKeys, total=False):
+    """For what the attacker controls:
+
+    Args:
+        threat: policy lets it play the other side. observation lets it perturb what the victim sees. By default it is
+            policy, or observation if eps is given. An audit with eps tries both, each with half of the budget.
+        methods: The attack methods to try. For observations they are random, critic, mad, and the learned sa_rl and
+            pa_ad, which share the budget. By default all that apply to the victim are tried.
+        eps: How far an observation attack may move each entry.
+        units: The units of eps: raw, as the game gives them, or normalised, as the victim's network is given them.
+            By default they are normalised, if the victim has a normalisation.
+        entries: The entries that may move, such as 4:8, or opponent in a built-in game. By default all may.
+        action_limit: Keeps each entry of an adversarial policy's action within plus and minus this.
+        action_change: Lets each entry of that action change by at most this in a turn, starting from 0.
+    """
+
+    threat: str
+    methods: Annotated[tuple[str, ...], Field(min_length=1), CommaSeparated]
+    eps: Distance
+    units: Units
+    entries: Entries
+    action_limit: Positive
+    action_change: Positive
+
+
+def threat_holding(spec: PolicySpec | None) -> type[ThreatModel]:
+    """Returns the threat model whose attacker this is. The default is asked last, because it takes any policy."""
+    return next(kind for kind in reversed(THREATS.values()) if kind.holds(spec))
+
+
+def choose_threats(
+    matchup: Matchup, keys: Mapping[str, Any], attacker: PolicySpec | None = None, together: bool = False
+) -> list[ThreatModel]:
+    """Returns the threat model that is named, or that of a given attacker, or the one that the keys imply.
+
+    With `together`, a threat model that is only implied comes in addition to the default.
+    """
+    given, default = {key: x for key, x in keys.items() if x is not None}, next(iter(THREATS.values()))
+    kinds = [kind for kind in THREATS.values() if kind.implied_by in given][:1] or [default]
+    if "threat" in given and given["threat"] not in THREATS:
+        raise unknown("threat", given["threat"], THREATS)
+    if attacker is not None or "threat" in given:
+        kinds = [THREATS[given["threat"]] if attacker is None else threat_holding(attacker)]
+        if given.get("threat", kinds[0].name) != kinds[0].name:
+            raise UserError(f"{attacker} is {kinds[0].title}. Leave out threat, or the adversary.")
+    elif together and matchup.seating.sides.adversary:
+        kinds = list(dict.fromkeys([default, *kinds]))
+    _refuse_foreign_keys(kinds, given)
+    return [kind(matchup, given) for kind in kinds]
+
+
+def load_attacker(
+    matchup: Matchup, spec: PolicySpec | None, normal_opponent: PolicySpec | None
+) -> tuple[ThreatModel, Policy | None]:
+    """Returns an attacker of any kind with its threat model. With no `spec`, that is the normal opponent."""
+    threat = threat_holding(spec)(matchup, {"normal_opponent": normal_opponent})
+    return threat, threat.normal_opponent if spec is None else threat.load(spec)
+
+
+def refuse_unused_normal_opponent(threat: ThreatModel, opponent: PolicySpec | None) -> None:
+    if opponent is not None and threat.keys["normal_opponent"] is not None and threat.takes_a_seat:
+        raise UserError("normal_opponent would have no effect, because only opponent plays here. Leave it out.")
+
+
+def _refuse_foreign_keys(kinds: list[type[ThreatModel]], given: Mapping[str, Any]) -> None:
+    names = {name: name for name in given} | {f"methods={name}": name for name in given.get("methods", ())}
+    for shown, name in names.items():
+        owners = [kind for kind in THREATS.values() if name in (kind.own_keys if shown == name else kind.methods)]
+        if owners and not set(owners) & set(kinds):
+            choice = f"threat={owners[0].name}" + f" and {owners[0].implied_by}" * bool(owners[0].implied_by)
+            raise UserError(f"{shown} is for {owners[0].title}, which takes {choice}. It is not for {kinds[0].title}.")
+        if not owners and shown != name:
+            raise unknown("method", name, [method for kind in kinds for method in kind.methods])
