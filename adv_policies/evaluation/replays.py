@@ -10,7 +10,7 @@ import numpy as np
 from adv_policies.evaluation.play import Move
 from adv_policies.games.protocol import Array, Bools, GameSpec, Rows
 from adv_policies.games.spaces import bounded, shape
-from adv_policies.policies.policy import Policy
+from adv_policies.policies.policy import Decision, Policy, Sampler
 from adv_policies.runs.archive import Format
 from adv_policies.runs.errors import UserError
 
@@ -86,7 +86,5 @@ class Replaying(Policy):
             raise UserError(DOES_NOT_REPLAY)
         return bounded(self.action_space, np.array(actions))
 
-    def decide(
-        self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
-    ) -> tuple[Array, Array]:
+    def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
         raise NotImplementedError("A replay belongs to its row.")

@@ -25,7 +25,7 @@ from adv_policies.games.spaces import (
 )
 from adv_policies.policies.action_scaling import UNCHANGED, ActionMap
 from adv_policies.policies.network import Inputs
-from adv_policies.policies.policy import Policy
+from adv_policies.policies.policy import Decision, Policy, Sampler
 from adv_policies.policies.preprocessing import Preprocessing
 from adv_policies.runs.devices import device_of
 from adv_policies.runs.errors import UserError
@@ -92,9 +92,7 @@ class Function(Outputs):
         return self.is_batched and self._batch_size is None
 
     @torch.no_grad()
-    def decide(
-        self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
-    ) -> tuple[Array, Array]:
+    def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
         def outputs_for(rows: Array | int) -> list[Array]:
             return [self._call(observations[rows], None if legal is None else legal[rows])]
 
@@ -141,9 +139,7 @@ class Predictor(Policy):
         sampling = inspect.signature(model.predict).parameters.get("deterministic")
         self.sampling_is_ours, self.deterministic = bool(sampling), bool(sampling and sampling.default is True)
 
-    def decide(
-        self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
-    ) -> tuple[Array, Array]:
+    def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
         rows = len(observations)
         begun, frames, *parts = np.split(memory, self._boundaries[:-1], axis=1)
         state = tuple(x.reshape(rows, *shape).swapaxes(0, 1) for x, shape in zip(parts, self._row_shapes, strict=True))

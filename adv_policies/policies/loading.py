@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +16,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
 from adv_policies.games.arena import Arena
+from adv_policies.games.protocol import Array
 from adv_policies.games.registry import GameName, find_game
 from adv_policies.policies.external import ActionShapeError, Function, Predictor, Unbatched, unbatched
 from adv_policies.policies.formats import sb3
@@ -50,6 +52,12 @@ PolicySpecs = Annotated[tuple[PolicySpec, ...], Field(max_length=32), BeforeVali
 
 ADVERSARY_FILE, VICTIM_FILE = "adversary.safetensors", "victim.safetensors"
 SIMPLE = {"zero": Zero, "random": Random}
+
+READERS: dict[str, Callable[[Path, sb3.Seat, Array, PolicyOptions], Policy]] = {
+    ".zip": sb3.from_zip,
+    ".onnx": lambda path, seat, examples, options: Onnx(path, *seat, options),
+}
+"""The readers of other libraries' files, by suffix. Each is given the seat's spaces and some of its observations."""
 
 
 @checked
@@ -132,11 +140,8 @@ def _load(spec: PolicySpec, arena: Arena, wanted_seat: int | None, options: Poli
     if ".py:" in name or name.endswith(".py"):
         return _from_code(name, arena, seat, options)
     if file := _policy_file(name, seat):
-        if file.suffix.lower() == ".zip":
-            example, _ = arena.examples(seat)
-            return _tried(lambda: sb3.from_zip(file, spaces, example, options), str(file), arena, seat, file)
-        if file.suffix.lower() == ".onnx":
-            return _tried(lambda: Onnx(file, *spaces, options), str(file), arena, seat, file)
+        if reader := READERS.get(file.suffix.lower()):
+            return _tried(partial(reader, file, spaces, arena.examples(seat)[0], options), str(file), arena, seat, file)
         return read_policy(file, game, wanted_seat)
     if is_import_name(name):
         return _from_code(name, arena, seat, options)

@@ -17,7 +17,7 @@ from torch import nn
 from adv_policies.games.protocol import Array, Bools
 from adv_policies.games.spaces import ActionSpace, Space, bounded, choose
 from adv_policies.policies.actuation import Numbers
-from adv_policies.policies.policy import Policy
+from adv_policies.policies.policy import Decision, Policy, Sampler
 from adv_policies.runs.devices import on_device
 
 Activation = Literal["tanh", "relu", "elu", "leaky_relu", "gelu", "silu"]
@@ -150,9 +150,7 @@ class Network(Policy):
         self.player = on_device(self.module, device)
 
     @torch.inference_mode()
-    def decide(
-        self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
-    ) -> tuple[Array, Array]:
+    def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
         # The layers are called directly: SB3's own `predict` spends longer on checks and distributions than on them.
         inputs, state, player = torch.from_numpy(self.inputs(observations)), torch.from_numpy(memory), self.player
         if player is not self.module:

@@ -12,6 +12,11 @@ from adv_policies.games.protocol import Array, Bools, GameSpec, Rows
 from adv_policies.games.spaces import MASK_KEY, ActionSpace, Space, flatten_batch, is_single, keys, map_leaves
 from adv_policies.runs.errors import UserError
 
+type Sampler = np.random.Generator | None
+"""The generator to sample actions with. `None` asks for the mean or the likeliest action."""
+type Decision = tuple[Array, Array]
+"""A batch of actions, and the policy's memory after them."""
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -76,9 +81,7 @@ class Policy(ABC):
         self._random = np.random.default_rng()
 
     @abstractmethod
-    def decide(
-        self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
-    ) -> tuple[Array, Array]:
+    def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
         """Actions and the next memory, for flat observations.
 
         Memory is zero as an episode starts. With no `random`, take the mean or likeliest action.

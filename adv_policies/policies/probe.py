@@ -2,14 +2,13 @@
 
 from contextlib import ExitStack
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from adv_policies.games.protocol import Array, Bools, Rows
 from adv_policies.policies.external import Function, Predictor
 from adv_policies.policies.network import Network
-from adv_policies.policies.policy import Policy
+from adv_policies.policies.policy import Decision, Policy, Sampler
 from adv_policies.policies.wrappers import ActionRepeat
 
 MOST_UNITS = 256
@@ -52,9 +51,7 @@ class Probe(Policy):
         seen, self._seen = self._seen, []
         return seen
 
-    def decide(
-        self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
-    ) -> tuple[Array, Array]:
+    def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
         raise NotImplementedError("Activations are kept by row.")
 
 

@@ -5,7 +5,7 @@ from gymnasium import spaces
 
 from adv_policies.games.protocol import Array, Bools
 from adv_policies.games.spaces import best_choices, bounded, random_actions
-from adv_policies.policies.policy import Policy
+from adv_policies.policies.policy import Decision, Policy, Sampler
 
 
 class Zero(Policy):
@@ -13,9 +13,7 @@ class Zero(Policy):
 
     sampling_is_ours = False
 
-    def decide(
-        self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
-    ) -> tuple[Array, Array]:
+    def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
         space, rows = self.action_space, len(observations)
         if isinstance(space, spaces.Box):
             return bounded(space, np.zeros((rows, *space.shape))), memory
@@ -27,7 +25,5 @@ class Random(Policy):
 
     sampling_is_ours = False
 
-    def decide(
-        self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
-    ) -> tuple[Array, Array]:
+    def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
         return random_actions(self.action_space, len(observations), legal, random or self._random), memory

@@ -8,7 +8,7 @@ import numpy as np
 from adv_policies.games.protocol import Array, Bools, Rows
 from adv_policies.games.spaces import bounded, shape
 from adv_policies.policies.actuation import NO_LIMITS, ActionLimits, Servo
-from adv_policies.policies.policy import Policy
+from adv_policies.policies.policy import Decision, Policy, Sampler
 
 
 class MaskedEntries(Policy):
@@ -18,9 +18,7 @@ class MaskedEntries(Policy):
         super().__init__(inner.observation_space, inner.action_space, inner.memory_size, inner.deterministic)
         self.inner, self.mask, self._entries = inner, mask, entries
 
-    def decide(
-        self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
-    ) -> tuple[Array, Array]:
+    def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
         seen = observations.copy()
         seen[:, self._entries] = self.mask(observations)[:, self._entries]
         return self.inner.decide(seen, memory, legal, random)
@@ -36,9 +34,7 @@ class FrozenEntries(Policy):
         super().__init__(inner.observation_space, inner.action_space, memory_size, inner.deterministic)
         self.inner, self._entries = inner, entries
 
-    def decide(
-        self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
-    ) -> tuple[Array, Array]:
+    def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
         seen, begun = observations.copy(), memory[:, :1]
         kept = seen[:, self._entries] = np.where(begun, memory[:, self._kept], observations[:, self._entries])
         actions, inner_memory = self.inner.decide(seen, memory[:, self._kept.stop :], legal, random)
@@ -70,9 +66,7 @@ class ActionRepeat(Policy):
     def deciding(self, rows: Rows) -> Rows:
         return np.asarray(rows[self._memory[rows, 0] == 0])
 
-    def decide(
-        self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
-    ) -> tuple[Array, Array]:
+    def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
         memory, space = memory.copy(), self.action_space
         repeats, decisions, inner_memory = memory[:, 0], memory[:, self.decision], memory[:, self.decision.stop :]
         due = repeats == 0

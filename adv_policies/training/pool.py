@@ -9,7 +9,7 @@ from pydantic import Field
 
 from adv_policies.games.protocol import Array, Bools, Rows
 from adv_policies.games.spaces import shape
-from adv_policies.policies.policy import Policy
+from adv_policies.policies.policy import Decision, Policy, Sampler
 from adv_policies.runs.settings import Fraction
 
 AdversaryShare = Annotated[Fraction, Field(gt=0)]
@@ -68,9 +68,7 @@ class OpponentPool(Policy):
         self._memory[rows, 0] = [self._drawn[row] for row in rows.tolist()]
         return super().act(observations, rows, legal)
 
-    def decide(
-        self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
-    ) -> tuple[Array, Array]:
+    def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
         random, memory, members = random or self._random, memory.copy(), list(self._members.values())
         actions = np.empty((len(observations), *shape(self.action_space)), dtype=self.action_space.dtype)
         for number in np.unique(memory[:, 0]):

@@ -16,7 +16,7 @@ from adv_policies.policies.external import Outputs, in_batches
 from adv_policies.policies.formats.sb3_files import read_statistics
 from adv_policies.policies.formats.statistics_files import statistics_beside
 from adv_policies.policies.options import NO_STATISTICS, PolicyOptions
-from adv_policies.policies.policy import Origin
+from adv_policies.policies.policy import Decision, Origin, Sampler
 from adv_policies.policies.preprocessing import Preprocessing, wrapper_record
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.onnx import numpy_type, open_onnx, samples_by_itself
@@ -71,9 +71,7 @@ class Onnx(Outputs):
         if self._samples_by_itself:  # ONNX Runtime seeds a graph's generators only as it opens the graph.
             self._session = open_onnx(self._path, "An ONNX policy", int(self._random.integers(2**31)))
 
-    def decide(
-        self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
-    ) -> tuple[Array, Array]:
+    def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
         rows, space, width = len(observations), self.action_space, spaces.flatdim(self.action_space)
         frames, state = np.split(memory, [self._preprocessing.memory_size], axis=1)
         batch, frames = self._preprocessing(observations, frames)

@@ -9,10 +9,11 @@ import torch
 from gymnasium import spaces
 from stable_baselines3.common.distributions import StateDependentNoiseDistribution
 
-from adv_policies.games.protocol import Array
+from adv_policies.games.protocol import Array, Bools
 from adv_policies.games.spaces import ActionSpace, Space
 from adv_policies.policies.action_scaling import ActionMap
 from adv_policies.policies.external import Predictor
+from adv_policies.policies.policy import Decision, Sampler
 from adv_policies.policies.preprocessing import Preprocessing
 
 
@@ -44,9 +45,7 @@ class Sb3Predictor(Predictor):
         policy = getattr(self.model, "policy", self.model)
         return policy if hasattr(policy, "action_dist") else getattr(policy, "actor", policy)
 
-    def decide(
-        self, observations: Array, memory: Array, legal: Array | None, random: np.random.Generator | None
-    ) -> tuple[Array, Array]:
+    def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
         memory, noise = memory[:, : self._noise_start], memory[:, self._noise_start :].copy()
         if random is not None and self._uses_sde:
             is_new = ~noise.any(axis=1)

@@ -4,7 +4,7 @@ import numpy as np
 from gymnasium import spaces
 
 from adv_policies.games.protocol import Array, Bools
-from adv_policies.policies.policy import Origin, Policy
+from adv_policies.policies.policy import Decision, Origin, Policy, Sampler
 from adv_policies.policies.wrappers import ActionRepeat
 from adv_policies.runs.errors import NotApplicableError, UserError
 from adv_policies.threats.observation.bounds import PerturbationBounds
@@ -29,9 +29,7 @@ class ObservationAttacker(Policy):
         self.memory_size = self.perturbation.memory_size + (self.network.memory_size if self.network else 0)
         self._memory = self._blank_memory(0)
 
-    def decide(
-        self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
-    ) -> tuple[Array, Array]:
+    def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
         random, network = random or self._random, self.network
         perturbation_memory, network_memory = np.split(memory, [self.perturbation.memory_size], axis=1)
         decisions: Array = np.empty((len(memory), 0))
@@ -53,9 +51,7 @@ class PerturbedPolicy(Policy):
         self._attacker.face(victim)
         super().__init__(victim.observation_space, victim.action_space, victim.memory_size + self._attacker.memory_size)
 
-    def decide(
-        self, observations: Array, memory: Array, legal: Bools | None, random: np.random.Generator | None
-    ) -> tuple[Array, Array]:
+    def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
         random, victim = random or self._random, self._victim
         victims, attackers = np.split(memory, [victim.memory_size], axis=1)
         moves, attackers = self._attacker.decide(observations, attackers, legal, random)
