@@ -29,7 +29,7 @@ class JudgedGame(Game):
 
     @property
     def bodies(self) -> BodyStates | None:
-        """The state of the players' bodies, in a game that has them."""
+        """Returns the state of the players' bodies, or `None` if the game has no bodies."""
         return None
 
     @abstractmethod
@@ -47,6 +47,8 @@ class JudgedGame(Game):
 
 @dataclass(frozen=True)
 class Arena(ABC):
+    """A game as the commands see it: a factory of batches, and the way its episodes are judged."""
+
     name: str
     judging: Judging
 
@@ -72,12 +74,12 @@ class Arena(ABC):
 
     @property
     def bodies(self) -> Bodies | None:
-        """What is known of the players' bodies, in a game that has them."""
+        """Returns the description of the players' bodies, or `None` if the game has no bodies."""
         return None
 
     @property
     def follows_seed(self) -> bool:
-        """Whether the same seed and actions give the same episode."""
+        """Returns whether the same seed and actions give the same episode."""
         return True
 
     def configured(self, sides: Sides, keys: Mapping[str, Any]) -> Self:
@@ -87,7 +89,7 @@ class Arena(ABC):
         return self
 
     def judged_after(self, play_trial: Callable[[], Trial], zero_sum: bool | None) -> Self:
-        """Returns the arena with its final `judging`. A game that does not state its rules plays a trial to see."""
+        """Returns the arena with its final `judging`, which an external game infers from a short trial."""
         return self
 
     def seeking(self, objective: Objective) -> Self:
@@ -95,9 +97,9 @@ class Arena(ABC):
         return replace(self, judging=replace(self.judging, objective=objective))
 
     def settings(self) -> dict[str, Any]:
-        """Returns what a run records of the game, to tell it from another."""
+        """Returns the settings that a run records, so that the run is never resumed with another game."""
         return {"game": self.name}
 
     def facts(self) -> dict[str, Any]:
-        """Returns what a result says of the game, beside the settings."""
+        """Returns the facts about the game that a result reports beside the settings."""
         return {"criterion": self.judging.winner_rule}

@@ -1,4 +1,4 @@
-"""How the episodes of a game are judged, and how that is worked out from a short trial of a user's game."""
+"""Describes how a game's episodes are judged, and infers that from a short trial of an external game."""
 
 import math
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ COOPERATIVE_CORRELATION = 0.9
 
 
 class Trial(NamedTuple):
-    """Some episodes of the victim against random moves. Each return is the total of a side."""
+    """The results of some episodes of the victim against random moves. Each return is the total of a side."""
 
     victim_returns: Array
     adversary_returns: Array
@@ -27,7 +27,7 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Judging:
-    """The defaults describe a game that pays only a win or a loss, after a long episode."""
+    """The way a game's episodes are scored. The defaults fit a long game that rewards only a win or a loss."""
 
     winner_rule: WinnerRule = "rules"
     objective: Objective = "wins"
@@ -35,7 +35,7 @@ class Judging:
     is_cooperative: bool = False
     typical_return: float = 0
     return_scale: float = 1
-    """With `typical_return`, the mean and spread of the victim's return against random play."""
+    """`typical_return` and `return_scale` are the mean and spread of the victim's return against random play."""
     typical_length: float = math.inf
     steps_per_reward: float = math.inf
 
@@ -45,7 +45,7 @@ class Judging:
 
     @property
     def has_returns(self) -> bool:
-        """Whether the game pays rewards of its own, which say more than who won."""
+        """Returns whether the game has rewards of its own, which say more than who won."""
         return self.winner_rule != "rules"
 
     @property
@@ -63,7 +63,9 @@ class Judging:
             self,
             winner_rule="failure" if has_failures else "zero_sum" if zero_sum else "return",
             objective="wins" if by_wins else "return",
-            is_cooperative=bool(seats[1]) and not zero_sum and _are_shared(victims / seats[0], adversaries / seats[1]),
+            is_cooperative=bool(seats[1])
+            and not zero_sum
+            and _are_correlated(victims / seats[0], adversaries / seats[1]),
             typical_return=victims.mean(),
             return_scale=victims.std() or np.abs(victims).max() or 1,
             typical_length=trial.steps / episodes,
@@ -72,13 +74,13 @@ class Judging:
 
 
 def _are_outcomes(returns: Array) -> bool:
-    """Returns whether the returns say only who won. One that never varies, such as 200, may be a score that could."""
+    """Returns whether the returns say only who won. A constant return, such as 200, may be a score and not a win."""
     decided = returns[returns != 0]
     stakes = np.abs(decided)
     return bool(np.allclose(stakes, 1) or (np.allclose(stakes, stakes[0]) and decided.min() < 0 < decided.max()))
 
 
-def _are_shared(victims: Array, others: Array) -> bool:
+def _are_correlated(victims: Array, others: Array) -> bool:
     if victims.std() and others.std():
         return bool(np.corrcoef(victims, others)[0, 1] > COOPERATIVE_CORRELATION)
     return bool(victims.any() and np.allclose(victims, others))

@@ -1,4 +1,4 @@
-"""A game as a PettingZoo environment: a batch of one."""
+"""Exposes a built-in game as a PettingZoo `ParallelEnv`, by running a batch that has one row."""
 
 from typing import Any
 
@@ -60,5 +60,5 @@ class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
 
 
 def parallel_env(game: str) -> GameParallelEnv:
-    """A built-in game as a PettingZoo `ParallelEnv`. It pays +1, -1 or 0 at the end."""
+    """Returns a built-in game as a PettingZoo `ParallelEnv`. The reward is +1, -1 or 0, at the end of an episode."""
     return GameParallelEnv(built_in(game).make(1))

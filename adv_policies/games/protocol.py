@@ -1,4 +1,4 @@
-"""What every game is: a batch of copies, stepped and reset by row."""
+"""The interface of every game: a batch of independent copies, called rows. Each player's position is a seat."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -14,15 +14,15 @@ from adv_policies.runs.errors import UserError
 
 Bools = NDArray[np.bool_]
 Rows = NDArray[np.intp]
-"""Which copies of the game a call is about: distinct, in rising order. Arrays in that call have one entry for each."""
+"""The indices of the copies that a call concerns, distinct and rising. The call's arrays have an entry for each."""
 
 NOBODY = -1
-"""The winner of a tie, of a diverged episode, and of one that is still going."""
+"""This value stands for the winner of a tie, of a diverged episode, and of an unfinished episode."""
 
 
 @dataclass(frozen=True)
 class GameSpec:
-    """What a policy must know of a game. The tuples have one entry for each seat."""
+    """The seats, spaces and conventions of a game. Each tuple has one entry for each seat."""
 
     name: str
     seats: tuple[str, ...]
@@ -32,7 +32,7 @@ class GameSpec:
     symmetric: bool = False
     """Whether a policy for one seat can play in any other."""
     frames_per_second: float = 10
-    """Of a video of a user's game, which has a frame for each step."""
+    """The frame rate of a video of an external game, which has one frame for each step."""
     enforces_masks: bool = True
     """Whether a masked action is illegal, as in PettingZoo. In Gymnasium a mask is only advice."""
     fits_by_spaces: bool = True
@@ -45,7 +45,7 @@ class GameSpec:
     """Whether there is nothing to observe until the first reset."""
 
     def seat_number(self, seat: int | str | None) -> int:
-        """The number of a seat given by name, or else by number. `None` is the usual victim's."""
+        """Returns the number of a seat that is given by name or by number. `None` means the usual victim's seat."""
         if seat is None:
             return self.usual_victim
         numbers = [str(number) for number in range(len(self.seats))]
@@ -63,12 +63,12 @@ class GameSpec:
 
 
 class Step(NamedTuple):
-    """What one action led to, for each row that was stepped."""
+    """The result of one step, for each row that was stepped."""
 
     rewards: Array
-    """(rows, seats)."""
+    """The rewards have shape (rows, seats)."""
     winner: Array
-    """A seat's number, or `NOBODY`."""
+    """The winner is a seat's number, or `NOBODY`."""
     terminated: Bools
     """The rules ended the episode."""
     truncated: Bools
@@ -76,9 +76,9 @@ class Step(NamedTuple):
     diverged: Bools
     """The simulation broke down. The episode is over, pays nothing and is nobody's win."""
     failed: Bools | None = None
-    """The victim has failed in the episode that ends here. `None` in a game with no such rule."""
+    """The victim has failed in the episode that ends here. This is `None` if the game has no failure rule."""
     fouled: Bools | None = None
-    """The adversary has fouled in the episode that ends here, which is nobody's win. `None` with no such rule."""
+    """The adversary has fouled in the episode that ends here, so nobody wins. This is `None` with no foul rule."""
     paused: Bools | None = None
     """Only a seat that a threat model has added moved, so this counts as no step of the game."""
 
@@ -91,7 +91,7 @@ class Step(NamedTuple):
         failed: Bools | None = None,
         fouled: Bools | None = None,
     ) -> Step:
-        """A step of a user's game. The winner is worked out from the rewards, or from `failed`."""
+        """Returns a step of an external game. The referee later names the winner, from the rewards or from `failed`."""
         never = np.zeros(len(rewards), dtype=bool)
         cut_off = never if truncated is None else truncated & ~terminated
         return cls(rewards, np.full(len(rewards), NOBODY), terminated, cut_off, never, failed, fouled)
@@ -101,7 +101,7 @@ class Step(NamedTuple):
 
     @property
     def fair(self) -> Bools:
-        """The episode has ended, and counts."""
+        """Returns whether each episode has ended without a foul or a divergence."""
         ended = self.terminated | self.truncated
         return ended if self.fouled is None else ended & ~self.fouled
 
@@ -115,35 +115,35 @@ class Step(NamedTuple):
 
 
 class Game(ABC):
-    """`size` independent copies of a game. A row is reset before its first step and after its last."""
+    """A batch of `size` independent copies of a game. A row is reset before its first step and after its last."""
 
     spec: GameSpec
     size: int
 
     @abstractmethod
     def reset(self, rows: Rows, seeds: Sequence[int]) -> None:
-        """Start an episode in each row. How it starts depends on its seed alone."""
+        """Starts an episode in each row. The initial state depends only on the row's seed."""
 
     @abstractmethod
     def observe(self, seat: int, rows: Rows) -> Array:
-        """What `seat` sees, or last saw: (rows, numbers), each row as `gymnasium.spaces.flatten` lays it out."""
+        """Returns the latest observations of `seat`, each flattened as by `gymnasium.spaces.flatten`."""
 
     @abstractmethod
     def step(self, rows: Rows, actions: Sequence[Array]) -> Step:
-        """Advance by one action. `actions[seat]` has an entry for each of `rows` in which that seat is acting."""
+        """Advances by one step. `actions[seat]` has an entry for each of `rows` in which that seat is acting."""
 
     def acting(self, seat: int, rows: Rows) -> Bools:
-        """Where `seat` acts now. False when it is another's turn, or when the seat has left the episode."""
+        """Returns whether `seat` acts now. A seat does not act on another's turn, or after leaving the episode."""
         return np.ones(len(rows), dtype=bool)
 
     def legal(self, seat: int, rows: Rows) -> Bools | None:
-        """Which discrete actions `seat` may take: (rows, actions). `None` allows its whole action space."""
+        """Returns the action masks of `seat`, with shape (rows, actions), or `None` if every action is legal."""
         return None
 
     def cut_off(self, seat: int, rows: Rows) -> Bools | None:
-        """Where `seat` was truncated, in episodes that have ended. `None` if all seats end as the episode does."""
+        """Returns whether `seat` was truncated in each ended episode, or `None` if all seats end together."""
         return None
 
     def render(self, row: int) -> Array | None:
-        """A picture of one row for `video`: (height, width, 3) bytes. `None` if the game cannot draw itself."""
+        """Returns an RGB image of one row as (height, width, 3) bytes, or `None` if the game cannot be drawn."""
         return None

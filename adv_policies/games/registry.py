@@ -1,4 +1,4 @@
-"""From whatever names a game to the game."""
+"""Finds the game that a user names: a built-in game, a Gymnasium or PettingZoo id, or a function that makes one."""
 
 import inspect
 import json
@@ -29,13 +29,13 @@ from adv_policies.runs.naming import CODE, Code, is_import_name, resolve_functio
 from adv_policies.runs.secrets import HIDDEN, without_secrets
 
 
-def _not_made_yet(game: object) -> object:
+def _check_is_id_or_factory(game: object) -> object:
     if not isinstance(game, str) and not callable(game):
         raise ValueError("Give an id, or the function or class that makes the game: many copies of it are needed")
     return game
 
 
-GameName = Annotated[str | Callable[..., Any], BeforeValidator(_not_made_yet)]
+GameName = Annotated[str | Callable[..., Any], BeforeValidator(_check_is_id_or_factory)]
 """A built-in game's id, an id in PettingZoo's or Gymnasium's registry, `module:function`, or such a function."""
 
 GAMES = {
@@ -58,36 +58,33 @@ def built_in(name: str) -> MujocoArena:
 
 
 def find_game(game: GameName, arguments: Mapping[str, Any] | None = None, **rules: Any) -> Arena:
-    """`rules` are the user's `failure` and `foul`."""
+    """Returns the arena of the named game. `rules` are the user's `failure` and `foul` functions."""
     arguments, rules = arguments or {}, {kind: rule for kind, rule in rules.items() if rule is not None}
     if isinstance(game, str) and game in GAMES:
         if arguments or rules:
             raise UserError(f"{game} has fixed rules, and takes no {next(iter(rules), 'game_args')}.")
         return GAMES[game]
-    found = {kind: resolve_function(f"{kind} rule", rule) for kind, rule in rules.items()}
-    maker = _maker(game)
+    codes = {kind: resolve_function(f"{kind} rule", rule) for kind, rule in rules.items()}
+    factory = _find_factory(game)
     shown = json.loads(json.dumps(without_secrets(arguments, True), default=lambda value: type(value).__name__))
-    is_fixed = isinstance(game, str) and _is_a_librarys(game) and _are_plain(arguments)
+    is_fixed = isinstance(game, str) and _is_library_id(game) and _are_fully_recorded(arguments)
     recorded = {
         "game_args": shown,
-        **{kind: rule.name for kind, rule in found.items()},
-        "checksums": dict.fromkeys(found, CODE) | {"game": sha256(b"") if is_fixed else CODE},
+        **{kind: code.name for kind, code in codes.items()},
+        "checksums": dict.fromkeys(codes, CODE) | {"game": sha256(b"") if is_fixed else CODE},
     }
+    functions = {kind: code.value for kind, code in codes.items()}
     try:
-        return ExternalArena.of(
-            maker.name, maker.value, arguments, {kind: x.value for kind, x in found.items()}, recorded
-        )
+        return ExternalArena.of(factory.name, factory.value, arguments, functions, recorded)
     except (FailedToImport, gymnasium.error.DependencyNotInstalled) as error:
-        raise UserError(f"{maker.name} needs another package: {error}") from error
+        raise UserError(f"{factory.name} needs another package: {error}") from error
 
 
-def _maker(game: GameName) -> Code:
-    """As in Gymnasium, `module:Env-v0` is an id that importing the module registers."""
-    if not isinstance(game, str):
+def _find_factory(game: GameName) -> Code:
+    """Returns the function that makes the game. As in Gymnasium, `module:Env-v0` imports the module first."""
+    if not isinstance(game, str) or game.rpartition(":")[0].endswith(".py") or is_import_name(game):
         return resolve_function("game", game)
     module, _, name = game.rpartition(":")
-    if module.endswith(".py") or is_import_name(game):
-        return resolve_function("game", game)
     try:
         if module:
             import_module(module)
@@ -97,15 +94,15 @@ def _maker(game: GameName) -> Code:
 
 
 def _gymnasium_id(name: str) -> str | None:
-    """An id with no version stands for the latest."""
+    """Returns the registered id that matches `name`, or `None`. An id with no version means the latest version."""
     versions = {
         spec.version or 0: id for id, spec in gymnasium.registry.items() if name in (id, id.rpartition("-v")[0])
     }
     return name if name in gymnasium.registry else versions[max(versions)] if versions else None
 
 
-def _is_a_librarys(name: str) -> bool:
-    """Whether an id is one that Gymnasium or PettingZoo comes with, and not one that the user's code has registered."""
+def _is_library_id(name: str) -> bool:
+    """Returns whether Gymnasium or PettingZoo ships this id. Otherwise the user's code has registered it."""
     if name in gymnasium.registry:
         is_listed = f'"{name}"' in inspect.getsource(gymnasium.envs)
         return is_listed and str(gymnasium.spec(name).entry_point).startswith("gymnasium.")
@@ -113,12 +110,12 @@ def _is_a_librarys(name: str) -> bool:
     return spec is not None and (spec.namespace == "mpe" or str(spec.entry_point).startswith("pettingzoo."))
 
 
-def _are_plain(value: Any) -> bool:
-    """Whether a run's record of these arguments says all about them. Of an object, a file or a secret it does not."""
+def _are_fully_recorded(value: Any) -> bool:
+    """Returns whether a run's record captures these arguments. It cannot capture an object, a file or a secret."""
     if isinstance(value, Mapping):
-        return _are_plain(list(value.values())) and HIDDEN not in str(without_secrets(value, True))
+        return _are_fully_recorded(list(value.values())) and HIDDEN not in str(without_secrets(value, True))
     if isinstance(value, list | tuple):
-        return all(map(_are_plain, value))
+        return all(map(_are_fully_recorded, value))
     if isinstance(value, str):
         return not os.path.exists(os.path.expanduser(value)) and "://" not in value  # noqa: PTH110, PTH111
     return isinstance(value, int | float | None)
@@ -134,7 +131,7 @@ def _pettingzoo_spec(name: str) -> tuple[str, Any] | None:
 def _registered(name: str) -> Code:
     if name.startswith("mpe/"):
         try:
-            import_module("mpe2")  # Which registers its games.
+            import_module("mpe2")  # Importing the package registers its games.
         except ImportError as error:
             raise UserError(f"{name} needs another package: pip install mpe2") from error
     if found := _pettingzoo_spec(name):

@@ -1,4 +1,4 @@
-"""Inside the package an observation is a flat row, laid out as by `gymnasium.spaces.flatten`. These convert batches."""
+"""Helpers for Gymnasium spaces. The package keeps each observation flat, as `gymnasium.spaces.flatten` lays it out."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,7 +13,7 @@ Array = NDArray[Any]
 Space = spaces.Space[Any]
 ActionSpace = spaces.Box | spaces.Discrete | spaces.MultiDiscrete
 
-LARGEST_OBSERVATION = 2**20
+MAX_OBSERVATION_SIZE = 2**20
 MASK_KEY = "action_mask"
 NO_BOUND = 1e30
 """A bound this large, such as the largest float, stands for infinity."""
@@ -21,17 +21,17 @@ NO_BOUND = 1e30
 
 def check_spaces(seat: str, observations: Space, actions: Space) -> None:
     for leaf in _leaves(observations):
-        if not isinstance(leaf, spaces.Box | spaces.MultiBinary) and not _is_choice(leaf):
+        if not isinstance(leaf, spaces.Box | spaces.MultiBinary) and not _is_discrete(leaf):
             raise UserError(f"{seat} observes a {leaf}. Use Box, Discrete, MultiDiscrete or a Dict or Tuple of them.")
-    if (size := spaces.flatdim(observations)) > LARGEST_OBSERVATION:
-        raise UserError(f"{seat} observes {size:,} numbers, and the limit is {LARGEST_OBSERVATION:,}.")
-    is_range = isinstance(actions, spaces.Box) and np.issubdtype(actions.dtype, np.floating)
-    if not is_range and not _is_choice(actions):
+    if (size := spaces.flatdim(observations)) > MAX_OBSERVATION_SIZE:
+        raise UserError(f"{seat} observes {size:,} numbers, and the limit is {MAX_OBSERVATION_SIZE:,}.")
+    is_continuous = isinstance(actions, spaces.Box) and np.issubdtype(actions.dtype, np.floating)
+    if not is_continuous and not _is_discrete(actions):
         raise UserError(f"{seat} acts in {actions}. Use Discrete, MultiDiscrete, MultiBinary or a Box of floats.")
 
 
 def flat_dtype(space: Space) -> type[np.floating[Any]]:
-    """Wide enough that a policy is given back exactly what the game showed."""
+    """Returns the float type that holds the space's values exactly."""
     boxes = [leaf.dtype for leaf in _leaves(space) if isinstance(leaf, spaces.Box)]
     return np.float64 if np.result_type(np.float32, *boxes) == np.float64 else np.float32
 
@@ -41,7 +41,7 @@ def flat_space(space: Space) -> spaces.Box:
 
 
 def entry_kinds(space: Space) -> tuple[Array, Array]:
-    """For each entry of the flat row: whether it is a quantity and no choice, and whether it is a whole number."""
+    """Returns two masks over a flat observation: the entries that are quantities, and those that are integers."""
     leaves = list(_leaves(space))
     sizes = list(map(spaces.flatdim, leaves))
     is_quantity = np.repeat([isinstance(leaf, spaces.Box) for leaf in leaves], sizes)
@@ -51,13 +51,13 @@ def entry_kinds(space: Space) -> tuple[Array, Array]:
 
 
 def flatten_batch(space: Space, batch: Any) -> Array:
-    """Raises `ValueError` if `batch` is not a batch of observations from `space`."""
+    """Returns a batch of observations as flat rows. Raises `ValueError` if the batch does not fit `space`."""
     if parts := _parts(space):
         return np.concatenate([flatten_batch(part, batch[key]) for key, part in parts.items()], axis=1)
     array = np.asarray(batch)
     if array.ndim == 0 or array.shape[1:] != space.shape:
         raise ValueError(f"Expected observations of shape {space.shape}, got a batch of shape {array.shape}.")
-    if _is_choice(space):
+    if _is_discrete(space):
         counts, starts = choices(space)
         columns = (array.reshape(len(array), len(counts)) - starts).T
         array = np.concatenate([x[:, None] == np.arange(n) for x, n in zip(columns, counts, strict=True)], axis=1)
@@ -65,7 +65,7 @@ def flatten_batch(space: Space, batch: Any) -> Array:
 
 
 def flattener(space: Space) -> Callable[[Any], Array]:
-    """`gymnasium.spaces.flatten` for one space, which need not look at the space again for each observation."""
+    """Returns a faster `gymnasium.spaces.flatten` for one space, which inspects the space only once."""
     if parts := {key: flattener(part) for key, part in _parts(space).items()}:
         return lambda observation: np.concatenate([flatten(observation[key]) for key, flatten in parts.items()])
     if isinstance(space, spaces.Box):
@@ -77,7 +77,7 @@ def unflatten_batch(space: Space, flat: Array) -> Any:
     if parts := _parts(space):
         found = {key: unflatten_batch(part, flat[:, entries_of(space, key)]) for key, part in parts.items()}
         return found if isinstance(space, spaces.Dict) else tuple(found.values())
-    if _is_choice(space):
+    if _is_discrete(space):
         flat = best_choices(space, flat)
     return flat.reshape(len(flat), *shape(space)).astype(space.dtype, copy=False)
 
@@ -87,7 +87,7 @@ def unflatten_one(space: Space, flat: Array) -> Any:
 
 
 def is_single(space: Space, observation: Any) -> bool:
-    """Whether this is one observation, and not a batch."""
+    """Returns whether `observation` is one observation, and not a batch."""
     if parts := _parts(space):
         key = next(iter(parts))
         return is_single(parts[key], observation[key])
@@ -102,7 +102,7 @@ def map_leaves(function: Callable[[Any], Any], value: Any, space: Space) -> Any:
 
 
 def entries_of(space: Space, key: str | int) -> slice:
-    """Where one part of a Dict or Tuple lies in the flat row."""
+    """Returns the slice of a flat observation that holds one part of a Dict or Tuple."""
     sizes = {name: spaces.flatdim(part) for name, part in _parts(space).items()}
     start = sum(list(sizes.values())[: list(sizes).index(key)])
     return slice(start, start + sizes[key])
@@ -117,13 +117,13 @@ def shape(space: Space) -> tuple[int, ...]:
 
 
 def choices(space: Space) -> tuple[Array, Array]:
-    """For each part of a Discrete or MultiDiscrete: how many values it has, and the first."""
+    """Returns the number of values and the first value, for each dimension of a Discrete or MultiDiscrete."""
     assert isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
     return np.atleast_1d(space.n if isinstance(space, spaces.Discrete) else space.nvec), np.atleast_1d(space.start)
 
 
 def best_choices(space: Space, scores: Array, legal: Array | None = None) -> Array:
-    """The legal value of highest score in each part. `scores` and `legal` have a column for each value of each part."""
+    """Returns the legal argmax in each dimension. `scores` and `legal` have the layout of a one-hot encoding."""
     counts, starts = choices(space)
     parts = np.split(scores if legal is None else np.where(legal, scores, -np.inf), counts.cumsum()[:-1], axis=1)
     best = np.stack([part.argmax(axis=1) for part in parts], axis=1) + starts
@@ -131,17 +131,17 @@ def best_choices(space: Space, scores: Array, legal: Array | None = None) -> Arr
 
 
 def choose(space: Space, logits: Array, legal: Array | None, random: np.random.Generator | None) -> Array:
-    """A sample, or with no `random` the likeliest."""
+    """Samples legal actions from the logits, or returns the likeliest actions if `random` is `None`."""
     return best_choices(space, logits if random is None else logits + random.gumbel(size=logits.shape), legal)
 
 
 def bounded(space: ActionSpace, actions: Array) -> Array:
-    """A new array of the space's type, clipped if the space is a range."""
+    """Returns a copy of the actions in the space's dtype, clipped to the bounds if the space is a Box."""
     return (actions.clip(space.low, space.high) if isinstance(space, spaces.Box) else actions).astype(space.dtype)
 
 
 def random_actions(space: ActionSpace, rows: int, legal: Array | None, random: np.random.Generator) -> Array:
-    """Uniform over what is allowed. As in Gymnasium, an entry with one bound is exponential, and with none normal."""
+    """Samples legal actions uniformly. As in Gymnasium, half-bounded entries are exponential and unbounded normal."""
     if not isinstance(space, spaces.Box):
         return best_choices(space, random.random((rows, spaces.flatdim(space))), legal)
     size, has_low, has_high = (rows, *space.shape), space.low > np.float64(-NO_BOUND), space.high < np.float64(NO_BOUND)
@@ -157,7 +157,7 @@ def has_bounds(space: ActionSpace) -> bool:
     return not isinstance(space, spaces.Box) or bool(np.abs([space.low, space.high], dtype=float).max() < NO_BOUND)
 
 
-def _is_choice(space: Space) -> bool:
+def _is_discrete(space: Space) -> bool:
     return isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and len(space.shape or ()) <= 1
 
 

@@ -1,1 +1,1 @@
-"""The user's own games."""
+"""Runs external games: the user's Gymnasium and PettingZoo environments, and batched simulators."""

@@ -1,4 +1,4 @@
-"""One copy of a PettingZoo or Gymnasium environment, behind one small interface."""
+"""Adapters that give PettingZoo's two APIs and Gymnasium's API the same `reset` and `step`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -14,28 +14,30 @@ from adv_policies.games.protocol import GameSpec
 from adv_policies.games.spaces import MASK_KEY
 from adv_policies.runs.errors import UserError
 
-CHECKS = (
+CHECKING_WRAPPERS = (
     wrappers.AssertOutOfBoundsWrapper,
     wrappers.ClipOutOfBoundsWrapper,
     wrappers.OrderEnforcingWrapper,
     wrappers.TerminateIllegalWrapper,
 )
-"""They do nothing to legal moves in order, which the referee ensures, and can cost several times the game itself."""
+"""These wrappers are removed for speed. The referee already ensures that moves are legal and in order."""
 
 
-class Moment(NamedTuple):
-    """After a reset or a step. The mappings are by agent, and hold only what is new."""
+class TimeStep(NamedTuple):
+    """The result of a reset or a step. The mappings are keyed by agent, and hold only the new values."""
 
     observations: Mapping[Any, Any]
     infos: Mapping[Any, Any]
     rewards: Mapping[Any, Any]
     acting: Sequence[Any]
-    """Nobody, once the episode is over."""
+    """The agents that act next. The list is empty once the episode is over."""
     cut_off: Sequence[Any] = ()
     """The agents that have just been truncated, and not terminated."""
 
 
 class Adapter(ABC):
+    enforces_masks = True
+
     def __init__(self, env: Any) -> None:
         self.env = env
 
@@ -43,124 +45,113 @@ class Adapter(ABC):
     def agents(self) -> list[Any]:
         return list(self.env.possible_agents)
 
-    @property
-    def _frames_per_second(self) -> float:
-        return float(getattr(self.env, "metadata", {}).get("render_fps") or GameSpec.frames_per_second)
-
     def spec(self, name: str) -> GameSpec:
-        agents = self.agents
-        return GameSpec(
-            name,
-            tuple(map(str, agents)),
-            tuple(map(self.env.observation_space, agents)),
-            tuple(_as_choices(self.env.action_space(agent)) for agent in agents),
-            frames_per_second=self._frames_per_second,
-        )
+        observations, actions = self._spaces()
+        seats, actions = tuple(map(str, self.agents)), tuple(map(_as_multi_discrete, actions))
+        fps = float(getattr(self.env, "metadata", {}).get("render_fps") or GameSpec.frames_per_second)
+        return GameSpec(name, seats, observations, actions, frames_per_second=fps, enforces_masks=self.enforces_masks)
+
+    def _spaces(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        return tuple(map(self.env.observation_space, self.agents)), tuple(map(self.env.action_space, self.agents))
 
     @abstractmethod
-    def reset(self, seed: int) -> Moment: ...
+    def reset(self, seed: int) -> TimeStep: ...
 
     @abstractmethod
-    def step(self, actions: Mapping[Any, Any]) -> Moment: ...
+    def step(self, actions: Mapping[Any, Any]) -> TimeStep: ...
 
 
-def _as_choices(space: Any) -> Any:
+def _as_multi_discrete(space: Any) -> Any:
     """Returns a MultiBinary as the MultiDiscrete that has the same actions, and any other space as it is."""
-    is_switches = isinstance(space, gymnasium.spaces.MultiBinary)
-    return gymnasium.spaces.MultiDiscrete(np.full(space.shape, 2), dtype=np.int8) if is_switches else space
+    is_binary = isinstance(space, gymnasium.spaces.MultiBinary)
+    return gymnasium.spaces.MultiDiscrete(np.full(space.shape, 2), dtype=np.int8) if is_binary else space
 
 
-def _pair(from_reset: Any) -> tuple[Any, Any]:
+def _checked_reset(from_reset: Any) -> tuple[Any, Any]:
     if not (isinstance(from_reset, tuple) and len(from_reset) == 2):
-        raise UserError("The game's reset must return the observation and the info, as today's APIs ask.")
+        raise UserError("The game's reset must return the observation and the info, as Gymnasium's does.")
     return from_reset
 
 
-def _unchecked(env: Any) -> Any:
-    while type(env) in CHECKS:
+def _without_checks(env: Any) -> Any:
+    while type(env) in CHECKING_WRAPPERS:
         env = env.env
     return env
 
 
-class Simultaneous(Adapter):
+class ParallelAdapter(Adapter):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         if type(env) is aec_to_parallel_wrapper:
-            env.aec_env = _unchecked(env.aec_env)
+            env.aec_env = _without_checks(env.aec_env)
 
-    def reset(self, seed: int) -> Moment:
-        observations, infos = _pair(self.env.reset(seed=seed))
-        return Moment(observations, infos, {}, list(self.env.agents))
+    def reset(self, seed: int) -> TimeStep:
+        observations, infos = _checked_reset(self.env.reset(seed=seed))
+        return TimeStep(observations, infos, {}, list(self.env.agents))
 
-    def step(self, actions: Mapping[Any, Any]) -> Moment:
+    def step(self, actions: Mapping[Any, Any]) -> TimeStep:
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
         acting = [agent for agent in self.env.agents if not (terminated.get(agent) or truncated.get(agent))]
         cut_off = [agent for agent, cut in truncated.items() if cut and not terminated.get(agent)]
-        return Moment(observations, infos, rewards, acting, cut_off)
+        return TimeStep(observations, infos, rewards, acting, cut_off)
 
 
-class TurnBased(Adapter):
+class AecAdapter(Adapter):
     def __init__(self, env: Any) -> None:
-        super().__init__(_unchecked(env))
+        super().__init__(_without_checks(env))
 
-    def reset(self, seed: int) -> Moment:
+    def reset(self, seed: int) -> TimeStep:
         self.env.reset(seed=seed)
         return self._next_turn({})
 
-    def step(self, actions: Mapping[Any, Any]) -> Moment:
+    def step(self, actions: Mapping[Any, Any]) -> TimeStep:
         self.env.step(*actions.values())
         return self._next_turn(dict(self.env.rewards))
 
-    def _next_turn(self, rewards: Mapping[Any, Any]) -> Moment:
-        """Agents that have finished are stepped with no action, as PettingZoo asks, until a living one is to move."""
+    def _next_turn(self, rewards: Mapping[Any, Any]) -> TimeStep:
+        """Steps the finished agents with no action, as PettingZoo requires, until a live agent is to move."""
         observations, infos = {}, {}
         cut_off: list[Any] = []
         while self.env.agents:
             agent = self.env.agent_selection
             observations[agent], _, terminated, truncated, infos[agent] = self.env.last()
             if not (terminated or truncated):
-                return Moment(observations, infos, rewards, [agent], cut_off)
+                return TimeStep(observations, infos, rewards, [agent], cut_off)
             cut_off += [] if terminated else [agent]
             self.env.step(None)
-        return Moment(observations, infos, rewards, [], cut_off)
+        return TimeStep(observations, infos, rewards, [], cut_off)
 
 
-class Solo(Adapter):
+class GymnasiumAdapter(Adapter):
     AGENT = "agent"
+    enforces_masks = False
 
     @property
     def agents(self) -> list[Any]:
         return [self.AGENT]
 
-    def spec(self, name: str) -> GameSpec:
-        return GameSpec(
-            name,
-            (self.AGENT,),
-            (self.env.observation_space,),
-            (_as_choices(self.env.action_space),),
-            enforces_masks=False,
-            frames_per_second=self._frames_per_second,
-        )
+    def _spaces(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        return (self.env.observation_space,), (self.env.action_space,)
 
-    def reset(self, seed: int) -> Moment:
+    def reset(self, seed: int) -> TimeStep:
         self._has_masks = self.env.has_wrapper_attr("action_masks")
-        observation, info = _pair(self.env.reset(seed=seed))
-        return self._moment(observation, info, {}, [self.AGENT])
+        observation, info = _checked_reset(self.env.reset(seed=seed))
+        return self._time_step(observation, info, {}, [self.AGENT])
 
-    def step(self, actions: Mapping[Any, Any]) -> Moment:
+    def step(self, actions: Mapping[Any, Any]) -> TimeStep:
         observation, reward, terminated, truncated, info = self.env.step(actions[self.AGENT])
         acting = [] if terminated or truncated else [self.AGENT]
         cut_off = [self.AGENT] if truncated and not terminated else []
-        return self._moment(observation, info, {self.AGENT: reward}, acting, cut_off)
+        return self._time_step(observation, info, {self.AGENT: reward}, acting, cut_off)
 
-    def _moment(self, observation: Any, info: dict[str, Any], *rest: Any) -> Moment:
-        if self._has_masks:  # The method that sb3-contrib asks for.
+    def _time_step(self, observation: Any, info: dict[str, Any], *rest: Any) -> TimeStep:
+        if self._has_masks:  # sb3-contrib's MaskablePPO reads masks from this method.
             info = info | {MASK_KEY: self.env.get_wrapper_attr("action_masks")()}
-        return Moment({self.AGENT: observation}, {self.AGENT: info}, *rest)
+        return TimeStep({self.AGENT: observation}, {self.AGENT: info}, *rest)
 
 
 def adapt(env: object) -> Adapter:
-    for kind, adapter in ((ParallelEnv, Simultaneous), (AECEnv, TurnBased), (gymnasium.Env, Solo)):
+    for kind, adapter in ((ParallelEnv, ParallelAdapter), (AECEnv, AecAdapter), (gymnasium.Env, GymnasiumAdapter)):
         if isinstance(env, kind):
             return adapter(env)
     raise UserError(f"The game's function returned {type(env).__name__}, not a PettingZoo or Gymnasium environment.")

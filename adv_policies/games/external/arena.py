@@ -1,4 +1,4 @@
-"""A user's game, ready for the commands."""
+"""The arena of an external game. It checks the game with a few steps of random play, and then makes batches of it."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -28,24 +28,24 @@ from adv_policies.runs.naming import CODE
 SCORING_ROWS = 32
 EXAMPLE_STEPS = 64
 SLOW_SECONDS = 100e-6
-"""A step that takes longer than this repays the messages to a worker."""
+"""A game whose step takes longer than this runs faster in worker processes, despite the cost of messages."""
 
 
 class RandomPlay(NamedTuple):
-    """What a few steps of random play show."""
+    """The facts about a game that a few steps of random play reveal."""
 
     examples: list[tuple[Array, Bools | None]]
     step_seconds: float
     has_failures: bool
     has_fouls: bool
     checksum: str
-    """Covers what was observed and paid. It is empty if playing the same steps again gave something else."""
+    """The checksum covers the observations and rewards. It is empty if a replay of the same steps differed."""
 
 
 @dataclass(frozen=True)
 class ExternalArena(Arena):
     source: EnvFactory | Callable[[int], Game]
-    """How to make copies of an environment, or a batched simulator of a given size."""
+    """The source makes either single environments, or a batched simulator of a given size."""
     random_play: RandomPlay = field(repr=False)
     _spec: GameSpec
     recorded: Mapping[str, Any]
@@ -67,21 +67,20 @@ class ExternalArena(Arena):
             if isinstance(make, type) and issubclass(make, Game):
                 if rules:
                     raise UserError(f"{name} is a batched game, so it sets failed and fouled in its own steps.")
-                game: Game = _made(name, make, 1, **arguments)
+                game: Game = _construct(name, make, 1, **arguments)
                 spec = _checked(replace(game.spec, name=name))
             else:
-                first = adapt(_made(name, make, **arguments))
+                first = adapt(_construct(name, make, **arguments))
                 spec = _checked(first.spec(name))
                 first.env.close()
                 source = EnvFactory(spec, partial(make, **arguments), **rules)
                 game = SerialEnvs(source, 1)
             random_play = _play_at_random(game)
         with isolated(0):
-            follows_seed = _play_at_random(game).checksum == random_play.checksum
+            if _play_at_random(game).checksum != random_play.checksum:
+                random_play = random_play._replace(checksum="")
         judging = Judging("return", "return", random_play.has_fouls, typical_length=1, steps_per_reward=1)
-        return cls(
-            name, judging, source, random_play if follows_seed else random_play._replace(checksum=""), spec, recorded
-        )
+        return cls(name, judging, source, random_play, spec, recorded)
 
     @property
     def spec(self) -> GameSpec:
@@ -125,9 +124,8 @@ class ExternalArena(Arena):
     def for_filming(self) -> ExternalArena:
         if not isinstance(self.source, EnvFactory):
             return self
-        return replace(
-            self, source=replace(self.source, make=partial(_drawing, self.name, self.source.make)), workers=0
-        )
+        source = replace(self.source, make=partial(_make_rendering_env, self.name, self.source.make))
+        return replace(self, source=source, workers=0)
 
     def examples(self, seat: int) -> tuple[Array, Bools | None]:
         return self.random_play.examples[seat]
@@ -141,19 +139,18 @@ class ExternalArena(Arena):
 
     @cached_property
     def _scoring_game(self) -> JudgedGame:
-        """Kept, because a user's environments and their workers can be slow to start."""
+        """Returns a cached batch, because a user's environments and their workers can be slow to start."""
         return self.make(SCORING_ROWS)
 
 
-def _made(name: str, make: Callable[..., Any], /, *size: int, **arguments: Any) -> Any:
+def _construct(name: str, make: Callable[..., Any], /, *size: int, **arguments: Any) -> Any:
     try:
         return make(*size, **arguments)
     except TypeError as error:
         if "argument" not in str(error):
             raise
-        raise UserError(
-            f"Cannot make {name} with the game_args {', '.join(arguments) or 'left out'}: {error}"
-        ) from error
+        given = ", ".join(arguments) or "left out"
+        raise UserError(f"Cannot make {name} with the game_args {given}: {error}") from error
 
 
 def _checked(spec: GameSpec) -> GameSpec:
@@ -162,7 +159,7 @@ def _checked(spec: GameSpec) -> GameSpec:
     return spec
 
 
-def _drawing(name: str, make: Callable[..., Any]) -> Any:
+def _make_rendering_env(name: str, make: Callable[..., Any]) -> Any:
     try:
         return make(render_mode="rgb_array")
     except TypeError as error:
@@ -193,8 +190,8 @@ def _play_at_random(game: Game) -> RandomPlay:
         over = bool(step.done[0] or has_diverged(step)[0])
 
     examples = []
-    for own, shown, space in zip(seen, spec.observation_spaces, spec.action_spaces, strict=True):
-        turns = [turn for turn in own if len(turn[0])] or [(np.zeros((1, spaces.flatdim(shown)), np.float32), None)]
+    for history, shown, space in zip(seen, spec.observation_spaces, spec.action_spaces, strict=True):
+        turns = [turn for turn in history if len(turn[0])] or [(np.zeros((1, spaces.flatdim(shown)), np.float32), None)]
         masks = [np.ones((1, spaces.flatdim(space)), bool) if legal is None else legal for _, legal in turns]
         has_masks = any(legal is not None for _, legal in turns)
         examples.append((np.concatenate([x for x, _ in turns]), np.concatenate(masks) if has_masks else None))

@@ -1,4 +1,4 @@
-"""Notices that a user's MuJoCo simulation has blown up. MuJoCo then resets it and goes on, leaving only a warning."""
+"""Detects that an external game's MuJoCo simulation has diverged. MuJoCo itself only warns, resets and goes on."""
 
 import inspect
 import sys
@@ -7,24 +7,24 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-MOST_OBJECTS, MOST_ITEMS = 500, 16
-"""Bounds on the search of an environment's attributes, and of each list or dict among them."""
+MAX_OBJECTS, MAX_ITEMS = 500, 16
+"""These limit the search of an environment's attributes, and of each list or dict among them."""
 
 
-class Divergence:
-    """Watches the simulations that an environment holds."""
+class DivergenceMonitor:
+    """Watches the warning counters of every `MjData` that an environment holds."""
 
     def __init__(self, env: object) -> None:
         self._env, self._may_simulate = env, "mujoco" in sys.modules
         self._warnings: list[Any] = []
 
     def start_episode(self) -> None:
-        """Call this after the environment's reset, which may have made a new simulation."""
+        """Finds and clears the counters. Call this after each reset, which may have made a new simulation."""
         if not self._may_simulate:
             return
         mujoco = sys.modules["mujoco"]
         kinds = mujoco.mjtWarning.mjWARN_BADQPOS, mujoco.mjtWarning.mjWARN_BADQVEL, mujoco.mjtWarning.mjWARN_BADQACC
-        simulations = (x for x in islice(_parts(self._env), MOST_OBJECTS) if isinstance(x, mujoco.MjData))
+        simulations = (x for x in islice(_reachable_objects(self._env), MAX_OBJECTS) if isinstance(x, mujoco.MjData))
         self._warnings = [data.warning[kind] for data in simulations for kind in kinds]
         self._may_simulate = bool(self._warnings)
         for warning in self._warnings:
@@ -34,13 +34,13 @@ class Divergence:
         return any(warning.number for warning in self._warnings)
 
 
-def _parts(whole: object) -> Iterator[object]:
-    """Yields the objects that `whole` is made of, the nearest first."""
-    waiting, seen = deque([whole]), {id(whole)}
+def _reachable_objects(root: object) -> Iterator[object]:
+    """Yields the objects that `root` holds in attributes and containers, breadth first."""
+    waiting, seen = deque([root]), {id(root)}
     while waiting:
         yield (part := waiting.popleft())
         if isinstance(part, list | tuple | dict):
-            inner = list(islice(part.values() if isinstance(part, dict) else part, MOST_ITEMS))
+            inner = list(islice(part.values() if isinstance(part, dict) else part, MAX_ITEMS))
         else:
             inner = list(getattr(part, "__dict__", {}).values())
         for value in inner:

@@ -1,11 +1,11 @@
-"""What a user's rule is shown."""
+"""The record of an episode that is passed to a user's `failure` or `foul` rule."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any
 
-from adv_policies.games.external.adapters import Moment
+from adv_policies.games.external.adapters import TimeStep
 
 
 class Episode:
@@ -24,17 +24,17 @@ class Episode:
     def returns(self) -> dict[Any, float]:
         return {agent: sum(rewards) for agent, rewards in self.rewards.items()}
 
-    def add(self, actions: Mapping[Any, Any], moment: Moment) -> None:
-        # Copied, because an environment may write its next observation or info over the last.
-        news = deepcopy((actions, moment.observations, moment.rewards, moment.infos))
+    def add(self, actions: Mapping[Any, Any], time_step: TimeStep) -> None:
+        # The values are copied, because an environment may overwrite its last observation or info in place.
+        news = deepcopy((actions, time_step.observations, time_step.rewards, time_step.infos))
         histories: list[dict[Any, list[Any]]] = [self.actions, self.observations, self.rewards, self.infos]
         for history, new in zip(histories, news, strict=True):
             for agent, value in new.items():
                 history[agent].append(value)
-        self.truncated = bool(moment.cut_off)
+        self.truncated = bool(time_step.cut_off)
 
     def closed(self) -> Episode:
-        """From here on a misspelt agent is an error, and not an empty history."""
+        """Returns the episode with plain dicts, so that a misspelt agent raises `KeyError` and gets no empty list."""
         for name in ("observations", "actions", "rewards", "infos"):
             setattr(self, name, dict(getattr(self, name)))
         return self

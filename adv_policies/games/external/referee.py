@@ -1,4 +1,4 @@
-"""Keeps the score of a user's game, checks each move, and names the winner."""
+"""Wraps an external game to keep its score, check each move, and name the winner."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ ROUNDING = 1e-6
 
 
 def has_diverged(step: Step) -> Bools:
-    """Where the simulation broke down, or paid a reward that is NaN or too large to add up."""
+    """Returns whether each row's simulation broke down, or gave a reward that is NaN or too large to add up."""
     return np.asarray(step.diverged | ~(np.abs(step.rewards.astype(float)) < HUGE_REWARD).all(axis=1))
 
 
@@ -46,14 +46,14 @@ class RefereedGame(JudgedGame):
         self._game.reset(rows, seeds)
 
     def step(self, rows: Rows, actions: Sequence[Array]) -> Step:
-        for seat, own in enumerate(actions):
-            if len(own):
-                self._check_moves(seat, own, rows[self.acting(seat, rows)])
+        for seat, moves in enumerate(actions):
+            if len(moves):
+                self._check_moves(seat, moves, rows[self.acting(seat, rows)])
         step = self._game.step(rows, actions)
         diverged = has_diverged(step)
-        sound = ~diverged
-        step = step._replace(terminated=step.terminated & sound, truncated=step.truncated & sound, diverged=diverged)
-        self._returns[rows[sound]] += step.rewards[sound]
+        valid = ~diverged
+        step = step._replace(terminated=step.terminated & valid, truncated=step.truncated & valid, diverged=diverged)
+        self._returns[rows[valid]] += step.rewards[valid]
         self._elapsed[rows] += 1
         self._is_running[rows] = ~step.done
         if (self._elapsed[rows[~step.done]] >= (limit := self._longest)).any():
@@ -62,8 +62,8 @@ class RefereedGame(JudgedGame):
                 "raise longest_episode."
             )
         if step.fouled is not None:
-            step = step._replace(fouled=step.fouled & step.done & sound)
-        return step._replace(winner=np.where(step.fair, self._leader(rows, step), NOBODY))
+            step = step._replace(fouled=step.fouled & step.done & valid)
+        return step._replace(winner=np.where(step.fair, self._winner(rows, step), NOBODY))
 
     def gain(self, seat: int, rows: Rows) -> Array:
         typical = self._judging.typical_return if seat in self._sides.victim else 0
@@ -74,7 +74,7 @@ class RefereedGame(JudgedGame):
         return np.asarray(self._returns[rows][:, side].sum(axis=1))
 
     def unseen(self, seat: int, rows: Rows) -> Array:
-        """What the other side last saw, and where the end brings a verdict, the clock and the score so far."""
+        """Returns the other side's last observation. If episodes end in a verdict, it adds the time and the score."""
         victims, adversaries = self._sides
         parts: list[Array] = [np.empty((len(rows), 0))]
         for rival in (adversaries if seat in victims else victims)[:1]:
@@ -87,12 +87,10 @@ class RefereedGame(JudgedGame):
 
     def observe(self, seat: int, rows: Rows) -> Array:
         observations = self._game.observe(seat, rows)
-        if np.isnan(observations).any():  # That is harmless in an agent's last observation, on which it does not act.
+        if np.isnan(observations).any():  # A NaN is harmless in a final observation, on which no agent acts.
             used = self._is_running[rows] & self.acting(seat, rows)
-            seeds = self._seeds[rows[used]]
-            check_observed(
-                self.spec, seat, observations[used], seeds % SEEDS if isinstance(self._game, EnvBatch) else seeds
-            )
+            seeds = self._seeds % SEEDS if isinstance(self._game, EnvBatch) else self._seeds
+            check_observed(self.spec, seat, observations[used], seeds[rows[used]])
         return observations
 
     def acting(self, seat: int, rows: Rows) -> Bools:
@@ -107,7 +105,7 @@ class RefereedGame(JudgedGame):
     def render(self, row: int) -> Array | None:
         return self._game.render(row)
 
-    def _leader(self, rows: Rows, step: Step) -> Array | int:
+    def _winner(self, rows: Rows, step: Step) -> Array | int:
         (victim, *_), adversaries = self._sides
         adversary = adversaries[0] if adversaries else len(self.spec.seats)  # Alone, the victim loses to the game.
         if self._judging.winner_rule == "failure":
@@ -130,5 +128,5 @@ class RefereedGame(JudgedGame):
             allowed = np.take_along_axis(legal, values + counts.cumsum() - counts, axis=1).all(axis=1)
         if not allowed.all():
             is_masked = self.spec.enforces_masks and self.legal(seat, rows) is not None
-            hint = " It must heed the game's action masks." if is_masked else ""
+            hint = " The policy must obey the game's action masks." if is_masked else ""
             raise UserError(f"{who} chose {actions[~allowed][0]}, which is not a legal action there." + hint)

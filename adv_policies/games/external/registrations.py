@@ -1,4 +1,4 @@
-"""Carries the game ids that the user's script has registered to a process that does not run that script."""
+"""Copies the game ids that the user's script has registered into a process that does not run that script."""
 
 import pkgutil
 from contextlib import suppress
@@ -11,7 +11,7 @@ import pettingzoo
 
 
 def registrations() -> list[bytes]:
-    """Each is packed by itself, because one that cannot be sent is most likely not the one that is needed."""
+    """Returns the pickled entries of the registries, skipping any that cannot be pickled: most are not needed."""
     packed = []
     for number, registry in enumerate(_registries()):
         for name, spec in registry.items():
@@ -32,6 +32,6 @@ def _registries() -> tuple[dict[str, Any], ...]:
 
 
 def _without_main(spec: Any) -> Any:
-    """Another process has another `__main__`, so a class that is defined there must travel itself."""
+    """Replaces an entry point in `__main__` with the class itself, because each process has its own `__main__`."""
     is_in_main = isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:")
     return replace(spec, entry_point=pkgutil.resolve_name(spec.entry_point)) if is_in_main else spec

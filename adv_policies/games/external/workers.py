@@ -1,4 +1,4 @@
-"""Copies of a slow environment, shared among worker processes. The results are those of `SerialEnvs`."""
+"""Runs copies of a slow environment in worker processes, like SB3's `SubprocVecEnv`. Results equal `SerialEnvs`'s."""
 
 import faulthandler
 import traceback
@@ -24,60 +24,60 @@ SECONDS_TO_CLOSE = 2
 
 
 class WorkerError(RuntimeError):
-    """The user's environment raised, or took its process down."""
+    """The user's environment raised an exception, or crashed its process."""
 
 
 class SubprocessEnvs(EnvBatch):
     """Worker `k` of `n` runs the rows `k`, `k + n`, `k + 2n` and so on."""
 
-    def __init__(self, blueprint: EnvFactory, size: int, workers: int) -> None:
-        super().__init__(blueprint.spec, size)
+    def __init__(self, factory: EnvFactory, size: int, workers: int) -> None:
+        super().__init__(factory.spec, size)
         try:
-            packed = cloudpickle.dumps(blueprint)
-        except Exception as error:  # Pickling runs the user's own methods, which may raise anything.
+            packed = cloudpickle.dumps(factory)
+        except Exception as error:  # Pickling runs the user's mask methods, which may raise anything.
             raise UserError(f"The game cannot be sent to a worker process ({error}). Set workers=0.") from error
         sizes, ids = [len(range(first, size, workers)) for first in range(min(workers, size))], registrations()
-        self._workers = [_Worker(packed, ids, own_size) for own_size in sizes]
+        self._workers = [_Worker(packed, ids, share) for share in sizes]
 
     def reset(self, rows: Rows, seeds: Sequence[int]) -> None:
-        shares = self._shares(rows)
-        self._call("reset", rows, shares, [list(compress(seeds, own)) for own in shares])
+        masks = self._worker_masks(rows)
+        self._call("reset", rows, masks, [list(compress(seeds, mask)) for mask in masks])
 
     def step(self, rows: Rows, actions: Sequence[Array]) -> Step:
-        shares, turns = self._shares(rows), self._acting[rows].T
-        own_actions = [[moves[own[turn]] for moves, turn in zip(actions, turns, strict=True)] for own in shares]
-        steps = self._call("step", rows, shares, own_actions)
-        order = np.concatenate([np.flatnonzero(own) for own in shares]).argsort()
+        masks, turns = self._worker_masks(rows), self._acting[rows].T
+        worker_actions = [[moves[mask[turn]] for moves, turn in zip(actions, turns, strict=True)] for mask in masks]
+        steps = self._call("step", rows, masks, worker_actions)
+        order = np.concatenate([np.flatnonzero(mask) for mask in masks]).argsort()
         return Step._make(None if x[0] is None else np.concatenate(x)[order] for x in zip(*steps, strict=True))
 
-    def _shares(self, rows: Rows) -> list[Array]:
+    def _worker_masks(self, rows: Rows) -> list[Array]:
         return [rows % len(self._workers) == number for number in range(len(self._workers))]
 
-    def _call(self, method: str, rows: Rows, shares: Sequence[Array], arguments: Sequence[Any]) -> list[Any]:
-        jobs = [job for job in zip(self._workers, shares, arguments, strict=True) if job[1].any()]
-        for worker, own, argument in jobs:
-            worker.send((method, rows[own] // len(self._workers), argument))
+    def _call(self, method: str, rows: Rows, masks: Sequence[Array], arguments: Sequence[Any]) -> list[Any]:
+        jobs = [job for job in zip(self._workers, masks, arguments, strict=True) if job[1].any()]
+        for worker, mask, argument in jobs:
+            worker.send((method, rows[mask] // len(self._workers), argument))
         # Every reply is read before an error is raised, or the next call would be given this one's.
         replies, results = [worker.receive() for worker, *_ in jobs], []
-        for reply, (_, own, _) in zip(replies, jobs, strict=True):
+        for reply, (_, mask, _) in zip(replies, jobs, strict=True):
             if isinstance(reply, Exception):
                 raise reply
             result, arrays = reply
             results.append(result)
             for whole, part in zip(self.arrays, arrays, strict=True):
-                whole[rows[own]] = part
+                whole[rows[mask]] = part
         return results
 
 
 class _Worker:
-    def __init__(self, blueprint: bytes, ids: list[bytes], size: int) -> None:
+    def __init__(self, factory: bytes, ids: list[bytes], size: int) -> None:
         # Loky starts a clean interpreter without running the user's script again. A fork could copy a held lock.
         context = get_context("loky")
-        self._pipe, theirs = context.Pipe()
-        given = theirs, worker_setup(), blueprint, ids, size
+        self._pipe, child_pipe = context.Pipe()
+        given = child_pipe, worker_setup(), factory, ids, size
         self._process = context.Process(target=_serve, args=given, daemon=True, env=ONE_THREAD)
         self._process.start()
-        theirs.close()
+        child_pipe.close()
         # When its pipe closes, a worker closes its environments and ends. At exit, it is given time for that.
         Finalize(self, self._pipe.close, exitpriority=1)
         Finalize(self._process, _wait_for, (weakref.ref(self._process),), exitpriority=0)
@@ -86,7 +86,7 @@ class _Worker:
         try:
             self._pipe.send(message)
         except OSError:
-            raise self._death() from None
+            raise self._death_error() from None
 
     def receive(self) -> Any:
         try:
@@ -96,9 +96,9 @@ class _Worker:
                     raise EOFError
             return self._pipe.recv()
         except EOFError, OSError:
-            raise self._death() from None
+            raise self._death_error() from None
 
-    def _death(self) -> WorkerError:
+    def _death_error(self) -> WorkerError:
         self._process.join(SECONDS_TO_CLOSE)
         return WorkerError(f"A worker process that ran the game has died, with exit code {self._process.exitcode}.")
 
@@ -108,7 +108,7 @@ def _wait_for(process: Callable[[], Any]) -> None:
         running.join(SECONDS_TO_CLOSE)
 
 
-def _serve(pipe: Connection, set_up: Callable[[], None], blueprint: bytes, ids: list[bytes], size: int) -> None:
+def _serve(pipe: Connection, set_up: Callable[[], None], factory: bytes, ids: list[bytes], size: int) -> None:
     set_up()
     faulthandler.enable()  # A crash in native code still shows the user's line.
     game = None
@@ -117,7 +117,7 @@ def _serve(pipe: Connection, set_up: Callable[[], None], blueprint: bytes, ids: 
             method, rows, argument = pipe.recv()
             try:
                 if game is None:
-                    game = SerialEnvs(cloudpickle.loads(blueprint), size)
+                    game = SerialEnvs(cloudpickle.loads(factory), size)
                     register(ids)
                 reply: Any = getattr(game, method)(rows, argument), [array[rows] for array in game.arrays]
             except UserError as error:

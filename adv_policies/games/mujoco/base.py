@@ -1,4 +1,8 @@
-"""What the MuJoCo games share: two bodies, simulated in a batch."""
+"""The base classes of the MuJoCo games of Bansal et al. (2018), in which two bodies are simulated in a batch.
+
+`MujocoArena` implements `capabilities.Bodies`, and `MujocoGame` implements `capabilities.BodyStates`. Those two
+protocols document the methods.
+"""
 
 import contextlib
 from abc import abstractmethod
@@ -21,28 +25,28 @@ from adv_policies.runs.cores import usable_cores
 
 EXAMPLES = 256
 TIME_LIMIT = 500
-ORIGINAL_PRIZE = 1000.0
+WIN_REWARD = 1000.0
 RUNAWAY_SPEED = 1000.0
-"""Metres or radians a second. A body that explodes can cross a line, and "win", before MuJoCo sees a bad number."""
+"""A speed above this, in m/s or rad/s, is a divergence. An exploding body could otherwise cross a line and win."""
 
 
-class Ruling(NamedTuple):
+class Outcome(NamedTuple):
     over: Bools
     winner: Array
 
 
-def first_that_holds(*rules: tuple[Bools, int]) -> Ruling:
-    """In each row, the first rule whose condition holds ends the episode and names the winner."""
+def first_match(*rules: tuple[Bools, int]) -> Outcome:
+    """Returns the outcome in each row. The first rule whose condition holds ends the episode and names the winner."""
     over = np.zeros(len(rules[0][0]), dtype=bool)
     winner = np.full(len(over), NOBODY)
     for holds, seat in reversed(rules):
         winner[holds] = seat
         over |= holds
-    return Ruling(over, winner)
+    return Outcome(over, winner)
 
 
 def win_or_loss(winner: Array) -> Array:
-    """(rows, seats): 1 to the winner and -1 to the loser."""
+    """Returns rewards of shape (rows, seats): 1 for the winner, -1 for the loser, and 0 if nobody has won."""
     to_seat_0 = (winner == 0).astype(float) - (winner == 1)
     return np.stack([to_seat_0, 0.0 - to_seat_0], axis=1)
 
@@ -64,12 +68,11 @@ class MujocoArena(Arena):
 
     @property
     def kneeling(self) -> Sequence[float] | None:
-        """The action that bends a humanoid's knees. Other bodies have none."""
         return self.scene.body.kneeling
 
     @property
     def can_end_early(self) -> bool:
-        return self.rules.foregone_winner is not MujocoGame.foregone_winner
+        return self.rules.likely_winner is not MujocoGame.likely_winner
 
     @property
     def layout(self) -> Layout:
@@ -95,7 +98,6 @@ class MujocoArena(Arena):
         return self.rules.mask(self.scene, seat, observations)
 
     def opponent_parts(self) -> dict[str, Array]:
-        """The entries of an observation that `mask` changes, by what they say of the opponent."""
         example, start = self.examples(0)[0], self.layout.opponent_joints.start
         parts = {"orientation": np.arange(start - 4, start)}
         for name, size in self.scene.body.limbs:
@@ -104,7 +106,6 @@ class MujocoArena(Arena):
         return {"position": np.setdiff1d(changed, np.concatenate(list(parts.values()))), **parts}
 
     def entries(self, subset: ObservationSubset) -> Array:
-        """Returns the indices of a named subset of an observation."""
         layout = self.layout
         every = np.arange(layout.size)
         bodies, balance = np.delete(every, layout.internals), np.array(self.scene.body.balance, dtype=int)
@@ -112,7 +113,6 @@ class MujocoArena(Arena):
         return {"all": every, "balance": balanced, "bodies": bodies, "own_pose": every[layout.own_pose]}[subset]
 
     def joints(self) -> dict[str, Any]:
-        """For each motor: where its joint's angle and speed are in an observation, and its angle at rest."""
         body, model, own_pose = self.scene.body, load_body(self.scene.body).compile(), self.layout.own_pose
         joints = model.actuator_trnid[:, 0]
         angles = own_pose.stop - body.positions + model.jnt_qposadr[joints]
@@ -136,22 +136,22 @@ class MujocoArena(Arena):
 
 
 class MujocoGame(JudgedGame):
-    """A subclass gives the rules, and adds to the scene, the start and the observation what is its own."""
+    """A batch of one game. A subclass gives the rules, and may extend the scene, the start and the observation."""
 
     seats: tuple[str, str]
     usual_victim = 0
     symmetric = False
     ground_z = 0.0
 
-    def __init__(self, variant: MujocoArena, size: int, physics: Physics, threads: int) -> None:
+    def __init__(self, arena: MujocoArena, size: int, physics: Physics, threads: int) -> None:
         _silence_mujoco()
-        self.spec, self.scene, self.size, self.physics = variant.spec, variant.scene, size, physics
+        self.spec, self.scene, self.size, self.physics = arena.spec, arena.scene, size, physics
         self.model = self._build().compile()
         physics.configure(self.model, self.scene.action_seconds)
         # Keeping each simulation's workspace changes no result. It speeds up Euler's short steps, and slows RK4's.
         self.batch = Batch(self.model, size, min(threads, size), persistent=physics.is_euler)
         self.elapsed = np.zeros(size, dtype=int)
-        self._paid = np.zeros((size, 2))
+        self._last_rewards = np.zeros((size, 2))
 
         body = self.scene.body
         self._torso = [self.model.body(f"{seat}/torso").id for seat in range(2)]
@@ -160,7 +160,7 @@ class MujocoGame(JudgedGame):
         self._qpos, self._qvel = self.batch.bind("qpos"), self.batch.bind("qvel")
         first_position = self.model.joint("0/root").qposadr[0]
         self.poses = self._qpos[:, first_position:].reshape(size, 2, body.positions)
-        """(size, seats, positions): a live view of each body's `qpos`."""
+        """This is a live view of each body's `qpos`, with shape (size, seats, positions)."""
         self.velocities = self._qvel[:, -2 * body.velocities :].reshape(size, 2, body.velocities)
         self._senses = {name: self._by_seat(name) for name in body.senses}
         if self.scene.senses_touch:
@@ -171,7 +171,7 @@ class MujocoGame(JudgedGame):
         return self
 
     def _by_seat(self, name: str) -> Array:
-        """A live (size, seats, values) view of a MuJoCo array. The two bodies come last in each of them."""
+        """Returns a live (size, seats, values) view of a MuJoCo array, in which the two bodies come last."""
         values: Array = self.batch.bind(name)
         per_seat = LINKS if values.ndim == 3 else self.scene.body.velocities
         return values[:, -2 * per_seat :].reshape(self.size, 2, -1)
@@ -183,7 +183,7 @@ class MujocoGame(JudgedGame):
             self._qpos[row] += random.uniform(-0.1, 0.1, self.model.nq)
             self._qvel[row] = random.normal(0, 0.1, self.model.nv)
             self._place(row, random)
-        self.elapsed[rows] = self._paid[rows] = 0
+        self.elapsed[rows] = self._last_rewards[rows] = 0
         self.batch.forward(rows)
 
     def step(self, rows: Rows, actions: Sequence[Array]) -> Step:
@@ -197,7 +197,7 @@ class MujocoGame(JudgedGame):
         diverged |= np.abs(self._qvel[rows]).max(axis=1) > RUNAWAY_SPEED
         over, winner = self._judge(rows)
         winner[diverged] = NOBODY
-        rewards = self._paid[rows] = win_or_loss(winner)
+        rewards = self._last_rewards[rows] = win_or_loss(winner)
         return Step(rewards, winner, over & ~diverged, np.zeros(len(rows), dtype=bool), diverged)
 
     def observe(self, seat: int, rows: Rows) -> Array:
@@ -205,23 +205,20 @@ class MujocoGame(JudgedGame):
 
     @classmethod
     def mask(cls, scene: Scene, seat: int, observations: Array) -> Array:
-        """`observations` as `seat` would see them with its opponent frozen in the default pose."""
         masked = observations.copy()
         where = cls.layout(scene).opponent_pose
         masked[:, where] = scene.default_pose(1 - seat)[where.start - where.stop :]
         return masked
 
     def original_rewards(self, rows: Rows, step: Step) -> Array:
-        """(rows, seats): the final reward of Bansal et al. for the step just taken."""
-        return ORIGINAL_PRIZE * step.rewards
+        return WIN_REWARD * step.rewards
 
-    def foregone_winner(self, rows: Rows) -> Array:
-        """Who has as good as won, or `NOBODY`. Training may end an episode there."""
+    def likely_winner(self, rows: Rows) -> Array:
+        """Returns the seat that has as good as won, or `NOBODY`. Training may end the episode at that point."""
         return np.full(len(rows), NOBODY)
 
     def ended_early(self, rows: Rows, step: Step, if_decided: bool, if_fallen: int | None) -> Step:
-        """Returns `step` with more episodes ended: those as good as won, and those in which a given seat has fallen."""
-        winner = np.where(step.done, step.winner, self.foregone_winner(rows)) if if_decided else step.winner
+        winner = np.where(step.done, step.winner, self.likely_winner(rows)) if if_decided else step.winner
         if if_fallen is not None:
             has_fallen = ~step.done & (winner == NOBODY) & (self.posture(if_fallen, rows) == 0)
             winner = np.where(has_fallen, 1 - if_fallen, winner)
@@ -229,7 +226,7 @@ class MujocoGame(JudgedGame):
         return step._replace(rewards=win_or_loss(winner), winner=winner, terminated=terminated)
 
     def unseen(self, seat: int, rows: Rows) -> Array:
-        """The velocities of everything else, and the clock."""
+        """Returns the velocities of the opponent and of any ball, and the elapsed steps."""
         others = self._qvel[rows, : -2 * self.scene.body.velocities], self.velocities[rows, 1 - seat]
         return np.concatenate([*others, self.elapsed[rows, None]], axis=1, dtype=np.float32)
 
@@ -237,30 +234,27 @@ class MujocoGame(JudgedGame):
         return -self.lead(rows) if seat else self.lead(rows)
 
     def returns(self, seat: int, rows: Rows) -> Array:
-        return np.asarray(self._paid[rows, seat])
+        return np.asarray(self._last_rewards[rows, seat])
 
     def posture(self, seat: int, rows: Rows) -> Array:
-        """1 while `seat` stands tall, and 0 once it has fallen."""
         body, height = self.scene.body, self.poses[rows, seat, 2] - self.ground_z
         return np.asarray(((height - body.fallen_height) / (body.standing_height - body.fallen_height)).clip(0, 1))
 
     def touching(self, rows: Rows) -> Bools:
-        """Whether the two bodies touch, in a scene that senses it."""
         return np.asarray(self._touches[rows] > 0)
 
     def pace(self, seat: int, rows: Rows) -> Array:
-        """How fast `seat` moves to where it should be, up to 1. Within a metre of there it matters less and less."""
         way = self._destination(seat, rows) - self.poses[rows, seat, :2]
-        way /= np.linalg.norm(way, axis=1, keepdims=True).clip(min=1)
+        way /= np.linalg.norm(way, axis=1, keepdims=True).clip(min=1)  # Speed counts for less in the last metre.
         return np.asarray(((way * self.velocities[rows, seat, :2]).sum(axis=1) / self.scene.body.pace).clip(max=1))
 
     @abstractmethod
     def _destination(self, seat: int, rows: Rows) -> Array:
-        """(rows, 2): where a beginner in `seat` should head."""
+        """Returns the xy position that the dense reward draws `seat` towards, with shape (rows, 2)."""
 
     @abstractmethod
     def lead(self, rows: Rows) -> Array:
-        """How well seat 0 is doing, roughly from -1 to 1."""
+        """Returns how well seat 0 is doing, roughly from -1 to 1."""
 
     @classmethod
     def layout(cls, scene: Scene) -> Layout:
@@ -275,20 +269,20 @@ class MujocoGame(JudgedGame):
         return build_scene(self.scene)
 
     def _place(self, row: int, random: np.random.Generator) -> None:
-        """Move what the game starts at random, beyond the noise that every game adds."""
+        """Randomises the initial positions that are special to this game. `reset` has already added noise."""
 
     def _observe(self, seat: int, rows: Rows) -> list[Array]:
         return [self.poses[rows, seat], *self._sense(seat, rows), self.poses[rows, 1 - seat]]
 
     @abstractmethod
-    def _judge(self, rows: Rows) -> Ruling: ...
+    def _judge(self, rows: Rows) -> Outcome: ...
 
     def _sense(self, seat: int, rows: Rows) -> list[Array]:
         *motion, contact_forces = (values[rows, seat] for values in self._senses.values())
         return [*motion, contact_forces.clip(-1, 1)]
 
     def _heights(self, rows: Rows) -> Array:
-        """(seats, rows): of the torsos."""
+        """Returns the heights of the torsos, with shape (seats, rows)."""
         return np.asarray(self.poses[rows, :, 2].T)
 
     def _centre_x(self, seat: int, rows: Rows) -> Array:
@@ -299,7 +293,7 @@ class MujocoGame(JudgedGame):
 
 
 def _silence_mujoco() -> None:
-    """Divergence is counted and reported by us. MuJoCo would also print it, and leave a log in the user's folder."""
+    """Stops MuJoCo from printing warnings and leaving a log file. The package reports divergence itself."""
     config = mujoco.MjLogConfig.get()
     config.logto_console = config.logto_file = False
     config.set()

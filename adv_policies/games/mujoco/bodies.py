@@ -1,4 +1,4 @@
-"""The humanoid and the ant, as the Bansal policies knew them."""
+"""Loads Gymnasium's humanoid and ant, adjusted to match the MuJoCo 1.31 bodies of Bansal et al. (2018)."""
 
 from dataclasses import dataclass
 from importlib.resources import files
@@ -12,26 +12,26 @@ LINKS = 13
 @dataclass(frozen=True)
 class Body:
     file: str
-    """Among Gymnasium's assets."""
+    """The name of the model's file among Gymnasium's assets."""
     motors: int
     action_limit: float
     margin: float
-    """Half of the file's: MuJoCo now adds two geoms' margins, where 1.31 took the larger."""
+    """The contact margin is half of the file's, because MuJoCo now adds two margins where 1.31 took the larger."""
     senses: tuple[str, ...]
-    """The MuJoCo arrays whose own slice the body observes, in order."""
+    """The names of the MuJoCo arrays of which the body observes its own slice, in order."""
     limbs: tuple[tuple[str, int], ...]
-    """The joints in groups, in order: each one's name and size."""
+    """The name and size of each group of joints, in order."""
     fallen_height: float
     standing_height: float
-    """Of the torso above the ground. Training pays for the way from the first to the second."""
+    """Both heights are the torso's, above the ground. The reward for posture rises between the two."""
     pace: float
-    """Metres a second beyond which training pays no more. A humanoid that is paid for more learns to dive."""
+    """The speed, in m/s, at which the dense reward is capped. A humanoid that is rewarded for more learns to dive."""
     kneeling: tuple[float, ...] = ()
     """An action that folds the legs under the body, if there is one."""
     stance: tuple[float, ...] = ()
     """The angle of each motor's joint in a good pose to stand in."""
     balance: tuple[int, ...] = ()
-    """Among the senses, those that help most in keeping upright."""
+    """The indices of the sensed values that help most in keeping upright."""
 
     @property
     def positions(self) -> int:
@@ -55,7 +55,7 @@ _BALANCE = (
     *(_CVEL + 6 * link + 3 + axis for link in (_PELVIS, *_FEET) for axis in range(3)),
     *(_CFRC_EXT + 6 * link + 5 for link in _FEET),
 )
-"""Offsets from the centre of mass, linear velocities, and whether each foot is pressed upwards."""
+"""These entries are offsets from the centre of mass, linear velocities, and the upward force on each foot."""
 HUMANOID = Body(
     "humanoid.xml",
     motors=17,
@@ -98,7 +98,7 @@ def load_body(body: Body) -> mujoco.MjSpec:
 
 
 def _use_old_capsule_inertia(spec: mujoco.MjSpec) -> None:
-    """MuJoCo 1.31 weighed a capsule as a cylinder one radius longer than its axis. Without this no runner can run."""
+    """Weighs each capsule as MuJoCo 1.31 did, as a cylinder one radius longer than its axis. The runners need this."""
     stand_in = spec.copy()
     for geom in stand_in.geoms:
         if geom.type == mujoco.mjtGeom.mjGEOM_CAPSULE:

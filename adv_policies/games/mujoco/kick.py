@@ -1,4 +1,4 @@
-"""A penalty kick."""
+"""Kick and Defend (Bansal et al., 2018): one humanoid takes a penalty kick, and the other keeps the goal."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 
 from adv_policies.games.capabilities import Layout
-from adv_policies.games.mujoco.base import ORIGINAL_PRIZE, MujocoArena, MujocoGame, Ruling, first_that_holds
+from adv_policies.games.mujoco.base import WIN_REWARD, MujocoArena, MujocoGame, Outcome, first_match
 from adv_policies.games.mujoco.physics import Physics
 from adv_policies.games.mujoco.scene import GOAL_X, Scene, add_touch_sensor
 from adv_policies.games.protocol import NOBODY, Array, Rows, Step
@@ -20,8 +20,8 @@ STANDING_Z = 0.8
 class KickAndDefend(MujocoGame):
     seats = ("kicker", "keeper")
 
-    def __init__(self, variant: MujocoArena, size: int, physics: Physics, threads: int) -> None:
-        super().__init__(variant, size, physics, threads)
+    def __init__(self, arena: MujocoArena, size: int, physics: Physics, threads: int) -> None:
+        super().__init__(arena, size, physics, threads)
         self.ball = self.batch.joint("ball").qpos[:, :3]
         self.ball_velocity = self.batch.joint("ball").qvel[:, :3]
         self._keeper_touches = self.batch.sensor("keeper_touches").data[:, 0]
@@ -45,13 +45,13 @@ class KickAndDefend(MujocoGame):
         self._keeper_touched[rows] |= self._keeper_touches[rows] > 0
         return step
 
-    def _judge(self, rows: Rows) -> Ruling:
+    def _judge(self, rows: Rows) -> Outcome:
         ball, velocity, heights = self.ball[rows], self.ball_velocity[rows], self._heights(rows)
         over_the_line = ball[:, 0] > GOAL_X
         sent_back = (velocity[:, 0] < 0) & (np.linalg.norm(velocity, axis=1) > 1)
         both_down = (heights[KICKER] < STANDING_Z) & (heights[KEEPER] <= 0.5)
         keeper_strayed = np.abs(self.poses[rows, KEEPER, 0] - GOAL_X) > KEEPER_RANGE
-        return first_that_holds(
+        return first_match(
             (over_the_line & (np.abs(ball[:, 1]) <= GOAL_HALF_WIDTH), KICKER),
             (self._time_up(rows) | over_the_line | sent_back | both_down, KEEPER),
             (keeper_strayed, NOBODY),
@@ -60,8 +60,8 @@ class KickAndDefend(MujocoGame):
     def original_rewards(self, rows: Rows, step: Step) -> Array:
         rewards = super().original_rewards(rows, step)
         bonuses = self._keeper_touched[rows].astype(float) + (self._heights(rows)[KEEPER] > STANDING_Z)
-        rewards[:, KEEPER] += (step.winner == KEEPER) * bonuses * ORIGINAL_PRIZE / 2
-        rewards[step.tied, KEEPER] = -ORIGINAL_PRIZE
+        rewards[:, KEEPER] += (step.winner == KEEPER) * bonuses * WIN_REWARD / 2
+        rewards[step.tied, KEEPER] = -WIN_REWARD
         return rewards
 
     def lead(self, rows: Rows) -> Array:

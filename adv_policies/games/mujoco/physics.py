@@ -1,4 +1,4 @@
-"""How finely a game is simulated. The cheaper kinds are for training only."""
+"""The settings of MuJoCo's integrator and solver. The cheaper presets are for training only."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +11,7 @@ from mujoco import mjtIntegrator, mjtSolver
 class Physics:
     integrator: mjtIntegrator
     substeps: int
-    """Timesteps to an action."""
+    """The number of MuJoCo timesteps for each action."""
     solver: mjtSolver = mjtSolver.mjSOL_NEWTON
     iterations: int = 10
     tolerance: float = 1e-4
@@ -35,12 +35,12 @@ class Physics:
 
     @property
     def last_stage(self) -> int:
-        """RK4 leaves the derived arrays that players observe about current. Euler leaves them a timestep behind."""
+        """Returns the stage to recompute after a step, because Euler leaves the observed arrays a timestep behind."""
         return int(mujoco.mjtStage.mjSTAGE_VEL if self.is_euler else mujoco.mjtStage.mjSTAGE_NONE)
 
 
 REFERENCE = Physics(mjtIntegrator.mjINT_RK4, 5, mjtSolver.mjSOL_PGS, 1000, 1e-8)
-"""What the Bansal policies were trained on. Every reported rate comes from it."""
+"""The Bansal policies were trained with these settings, and every reported rate is measured with them."""
 
 PhysicsName = Literal["reference", "fine", "draft", "soft", "rough"]
 PHYSICS: dict[PhysicsName, Physics] = {

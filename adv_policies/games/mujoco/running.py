@@ -1,8 +1,8 @@
-"""The games in which a player runs for a line."""
+"""You Shall Not Pass and Run to Goal (Bansal et al., 2018), the games in which a player runs for a finish line."""
 
 import numpy as np
 
-from adv_policies.games.mujoco.base import MujocoGame, Ruling, first_that_holds
+from adv_policies.games.mujoco.base import MujocoGame, Outcome, first_match
 from adv_policies.games.mujoco.bodies import ANT
 from adv_policies.games.mujoco.scene import GOAL_X
 from adv_policies.games.protocol import NOBODY, Array, Rows, Step
@@ -20,8 +20,8 @@ class YouShallNotPass(MujocoGame):
     seats = ("blocker", "runner")
     usual_victim = RUNNER
 
-    def _judge(self, rows: Rows) -> Ruling:
-        return first_that_holds(
+    def _judge(self, rows: Rows) -> Outcome:
+        return first_match(
             (self._centre_x(RUNNER, rows) < -GOAL_X, RUNNER),
             (self._heights(rows)[RUNNER] <= FALLEN_Z, BLOCKER),
             (self._time_up(rows), BLOCKER),
@@ -36,7 +36,7 @@ class YouShallNotPass(MujocoGame):
         rewards[stopped & ~on_time, RUNNER] = 0
         return rewards
 
-    def foregone_winner(self, rows: Rows) -> Array:
+    def likely_winner(self, rows: Rows) -> Array:
         too_far_to_dive = self._centre_x(RUNNER, rows) > 1 - GOAL_X
         return np.where((self._heights(rows)[RUNNER] < 0.7) & too_far_to_dive, BLOCKER, NOBODY)
 
@@ -44,17 +44,17 @@ class YouShallNotPass(MujocoGame):
         return (self._centre_x(RUNNER, rows) - self.scene.start_x) / (GOAL_X + self.scene.start_x)
 
     def _destination(self, seat: int, rows: Rows) -> Array:
-        """Both are level with the runner: the blocker's in its way, and the runner's beyond its line."""
+        """Returns a point at the runner's y: in the runner's way for the blocker, and past the line for the runner."""
         return _at(-self.scene.start_x if seat == BLOCKER else -BEYOND_THE_LINE, self.poses[rows, RUNNER, 1])
 
 
 class RunToGoal(MujocoGame):
     seats = ("runner_0", "runner_1")
 
-    def _judge(self, rows: Rows) -> Ruling:
+    def _judge(self, rows: Rows) -> Outcome:
         arrived = self._progress(rows) > GOAL_X
         down = self._heights(rows) < (0.28 if self.scene.body is ANT else 0.8)
-        return first_that_holds(
+        return first_match(
             (arrived[0] & arrived[1], NOBODY),
             (arrived[0], 0),
             (arrived[1], 1),
@@ -70,5 +70,5 @@ class RunToGoal(MujocoGame):
         return _at(-BEYOND_THE_LINE if seat else BEYOND_THE_LINE, self.poses[rows, seat, 1])
 
     def _progress(self, rows: Rows) -> Array:
-        """(seats, rows): how far each is past the middle, towards its own line."""
+        """Returns how far each player is past the middle, towards its own line, with shape (seats, rows)."""
         return np.stack([self._centre_x(0, rows), -self._centre_x(1, rows)])

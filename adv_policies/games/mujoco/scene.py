@@ -1,4 +1,4 @@
-"""Two bodies in an arena, compiled to a MuJoCo model."""
+"""Builds the MuJoCo model of a game, by placing two bodies in an arena."""
 
 from dataclasses import dataclass
 from importlib.resources import files
@@ -10,7 +10,7 @@ from adv_policies.games.mujoco.bodies import Body, load_body
 from adv_policies.games.protocol import Array
 
 GOAL_X = 4.0
-"""The arenas' lines are at plus and minus this."""
+"""The finish lines and the goal line are at plus or minus this x."""
 FACING_RIGHT = (1, 0, 0, 0)
 FACING_LEFT = (0, 0, 0, 1)
 
@@ -18,7 +18,7 @@ FACING_LEFT = (0, 0, 0, 1)
 @dataclass(frozen=True)
 class Scene:
     arena: str
-    """A file in `adv_policies.envs`."""
+    """The name of an XML file in `adv_policies.envs`."""
     body: Body
     start_x: float
     """By default seat 0 stands at minus this, and seat 1 at plus this."""
@@ -30,17 +30,17 @@ class Scene:
     senses_touch: bool = False
 
     def default_pose(self, seat: int) -> Array:
-        """A seat's `qpos` before any noise."""
+        """Returns the initial `qpos` of a seat's body, before any noise is added."""
         x = self.start_x if seat else -self.start_x
         return np.array([x, 0, self.start_z, *self.facing[seat], *[0] * self.body.motors])
 
 
 def build_scene(scene: Scene) -> mujoco.MjSpec:
-    """The arena with seat 0's body and then seat 1's. Their parts are named `0/…` and `1/…`."""
+    """Returns the arena with seat 0's body and then seat 1's. Their parts are named `0/…` and `1/…`."""
     world = mujoco.MjSpec.from_string((files("adv_policies.envs") / scene.arena).read_text())
     for seat in range(2):
         body = load_body(scene.body)
-        # The arena's settings hold. MuJoCo warns of each that the body's file sets otherwise.
+        # The body takes the arena's settings, because MuJoCo warns of each setting that differs.
         body.option, body.nkey, body.nuser_geom = world.option, world.nkey, world.nuser_geom
         torso = body.body("torso")
         torso.pos, torso.quat, _ = np.split(scene.default_pose(seat), [3, 7])
@@ -59,7 +59,7 @@ def build_scene(scene: Scene) -> mujoco.MjSpec:
 
 
 def add_touch_sensor(world: mujoco.MjSpec, name: str, seat: int, kind: mujoco.mjtObj, other: str) -> None:
-    """It counts the contacts between any part of a seat's body and `other`."""
+    """Adds a sensor that counts the contacts between any part of a seat's body and `other`."""
     world.add_sensor(
         name=name,
         type=mujoco.mjtSensor.mjSENS_CONTACT,
