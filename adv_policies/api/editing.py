@@ -1,4 +1,4 @@
-"""What `perturb table` and `perturb text` share."""
+"""The keys and the run that `perturb table` and `perturb text` share."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ import numpy as np
 from adv_policies.perturb.classifiers import Outputs
 from adv_policies.perturb.discrete.problem import RANKINGS, MaxEdits, Method, Problem, Queries, Settings
 from adv_policies.perturb.discrete.records import Records
-from adv_policies.perturb.tables.findings import RECORDS_FILE, Findings
+from adv_policies.perturb.tables.attack import RECORDS_FILE, TableAttack
 from adv_policies.perturb.tables.models import load_model
 from adv_policies.perturb.tables.table import Table
 from adv_policies.runs.archive import sha256
@@ -27,27 +27,27 @@ class EditKeys(TypedDict, total=False):
     """For the search:
 
     Args:
-        max_edits: To one input. By default 2.
-        method: beam, the default; exhaustive; or annealing.
-        width: Of the beam. By default as wide as queries allows, and at least 5. In a small space that is all of it.
+        max_edits: The most edits to one input. By default 2.
+        method: The search: beam, which is the default, exhaustive or annealing.
+        width: The width of the beam. By default as wide as queries allows, and at least 5.
         queries: For one input: the most candidates in each step of the beam, or steps of annealing. By default 10,000.
         ranking: Which candidates the beam asks the model about. brute_force, the default, asks about all. random,
             lookup, learned or a cheaper model of the same task ranks them first.
-        shortlist: How many of a ranking's favourites are asked about in each step. By default 5.
-        seconds: Of annealing, for each input. By default 0.1.
+        shortlist: How many of the top-ranked candidates the model is asked about in each step. By default 5.
+        seconds: The time limit of annealing for each input. By default 0.1.
         target: The class to reach. By default any wrong one.
         target_features: A .npy file of features to get near, with a row for each input or one for all. Or gradient,
             to take them from a gradient attack on a torch model.
-        features: module:function from a batch of inputs to what the model takes.
-        constraint: module:function that is given the edited inputs and their originals, and says which are allowed.
+        features: A module:function that turns a batch of inputs into what the model takes.
+        constraint: A module:function that is given the edited inputs and their originals, and says which are allowed.
         classes: The labels, in the model's order. By default its classes_, or the labels sorted.
-        outputs: logits, for a model whose one output is a logit and always from 0 to 1.
+        outputs: Give logits for a model whose one output is a logit although it always lies from 0 to 1.
         random: Whether the model's answers vary, so that it is judged over repeated queries. By default it is tested.
         batch_size: The most inputs in one call of the model. For texts, by default 32 for a torch or transformers
             model, 1,024 for scikit-learn and 128 for any other. For rows, 1,024 for torch and 16,384 for any other.
         device: Where a torch or transformers model runs, such as cpu or cuda:1. By default where its weights are.
-        rows: Attack only so many, from the top.
-        shard: i/n. Do only this share of the work, beside other jobs with the same out.
+        rows: Attack only this many rows, from the top.
+        shard: With i/n, do only this share of the work, beside other jobs with the same out.
         seed: The same seed gives the same result, unless annealing runs out of time. By default 0.
         out: The run's folder. The same command with the same out resumes. By default one under runs/, named after
             the settings.
@@ -84,7 +84,7 @@ def run_edits(
     described: Mapping[str, Any],
     keys: EditKeys,
 ) -> dict[str, Any]:
-    """`described` is what the command's own keys add to the settings, among them the `label`."""
+    """Runs or resumes the attack. `described` holds the command's own settings to record, among them the `label`."""
     given: dict[str, Any] = {key: value for key, value in keys.items() if key in Settings.model_fields}
     names, checksums = _load_code_and_files(given)
     settings, labels = validate(Settings, given), table.frame[described["label"]]
@@ -102,9 +102,8 @@ def run_edits(
     if outcome := idle(keys.get("shard"), math.ceil(len(problem.records) / problem.part_size)):
         return outcome
     with claim(keys.get("out"), command, recorded, shared=True) as run:
-        return run.finished(RECORDS_FILE) or Findings(run, table, problem, columns, lines).work(
-            keys.get("shard"), recorded
-        )
+        attack = TableAttack(run, table, problem, columns, lines)
+        return run.finished(RECORDS_FILE) or attack.work(keys.get("shard"), recorded)
 
 
 def _behaviour(problem: Problem) -> str:
@@ -116,7 +115,7 @@ def _behaviour(problem: Problem) -> str:
 
 
 def _load_code_and_files(given: dict[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
-    """Puts what they name in place of the names. Returns their names and checksums."""
+    """Replaces the names of functions and files in `given` with what they name. Returns their names and checksums."""
     names, checksums = {}, {}
     for key in given.keys() & {"features", "constraint"}:
         given[key], names[key] = resolve_function(key, given[key])
@@ -128,9 +127,8 @@ def _load_code_and_files(given: dict[str, Any]) -> tuple[dict[str, str], dict[st
     if (wanted := given.get("target_features")) is not None and str(wanted) != "gradient":
         is_file = isinstance(wanted, str | Path)
         try:
-            array = np.array(
-                np.lib.format.open_memmap(Path(wanted).expanduser(), "r") if is_file else wanted, dtype=float
-            )
+            source = np.lib.format.open_memmap(Path(wanted).expanduser(), "r") if is_file else wanted
+            array = np.array(source, dtype=float)
         except (OSError, ValueError, TypeError, EOFError) as error:
             raise UserError(f"target_features must be gradient, or a .npy file of numbers: {error}") from error
         given["target_features"], names["target_features"] = array, str(wanted) if is_file else "an array"

@@ -1,4 +1,4 @@
-"""Which few edits to a row change a classifier's answer."""
+"""The `perturb table` command, which finds a few edits to each row of a table that change a classifier's answer."""
 
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
@@ -14,9 +14,9 @@ from adv_policies.perturb.discrete.records import Rows
 from adv_policies.perturb.tables.columns import Column, kind_of
 from adv_policies.perturb.tables.formulas import formula_of
 from adv_policies.perturb.tables.models import load_model
-from adv_policies.perturb.tables.oddities import lost_categories
 from adv_policies.perturb.tables.reading import read_table
 from adv_policies.perturb.tables.table import Decimal, spelled
+from adv_policies.perturb.tables.typos import lost_categories
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import check_writable
 from adv_policies.runs.naming import CODE, is_import_name
@@ -47,12 +47,12 @@ def perturb_table(
         data: A CSV, Excel or Parquet file.
         editable: The columns that may change, and the groups of columns named group=value. All others are fixed.
         label: The column of classes.
-        columns: How each is edited, such as columns.income.steps=10 columns.age.direction=up. By default it is read
-            off the data.
+        columns: How each column is edited, such as columns.income.steps=10 columns.age.direction=up. By default this
+            is inferred from the data.
         derived: Columns that follow from others, such as derived.ratio=debt/income, or a module:function of the frame.
         as_text: Columns to give the model as they are written, such as codes like 007 or a category named None.
         decimal: The decimal mark, for a file that leaves it in doubt.
-        encoding: Of a text file, such as cp1250. By default UTF-8, and for other files it is guessed.
+        encoding: The encoding of a text file, such as cp1250. By default UTF-8, and for other files it is guessed.
         sheet: The name of the sheet in an Excel workbook. By default the first that has the label column.
     """
     check_writable(keys.get("out"))
@@ -74,35 +74,31 @@ def perturb_table(
     if label.casefold() in map(str.casefold, editable):
         raise UserError(f"{label} holds the labels, so it cannot be editable.")
     settings = {spelled(name, editable, "editable column"): given for name, given in (columns or {}).items()}
-    kinds = dict(
-        kind_of(name, validate(Column, settings.get(name, {}), f"columns.{name}."), frame) for name in editable
-    )
-    formulas = {
-        spelled(name, list(places), "column"): formula_of(name, given) for name, given in (derived or {}).items()
-    }
+    kinds = dict(kind_of(x, validate(Column, settings.get(x, {}), f"columns.{x}."), frame) for x in editable)
+    derived = derived or {}
+    formulas = {spelled(name, list(places), "column"): formula_of(name, given) for name, given in derived.items()}
     (records := Rows(frame, kinds, formulas)).check()
-    users = [not _is_ours(kind) for kind in kinds.values()]
+    uses_code = {
+        "derived": any(map(_is_code, derived.values())),
+        "editable": not all(map(_is_built_in, kinds.values())),
+    }
     described = {
         "data": str(data),
         "label": label,
         "as_text": as_text,
         **({"encoding": encoding} if encoding else {}),
         "editable": {name: _described(kind) for name, kind in kinds.items()},
-        "derived": {name: x if isinstance(x, str) else "a function" for name, x in (derived or {}).items()},
-        "checksums": {
-            key: CODE
-            for key, own in (("derived", map(_is_code, (derived or {}).values())), ("editable", users))
-            if any(own)
-        },
+        "derived": {name: x if isinstance(x, str) else "a function" for name, x in derived.items()},
+        "checksums": {key: CODE for key, is_code in uses_code.items() if is_code},
     }
     return run_edits("perturb table", loaded, table, records, places, described, keys)
 
 
 def _described(kind: Kind) -> dict[str, Any]:
-    return {"kind": type(kind).__name__, **(asdict(kind) if _is_ours(kind) else {})}  # type: ignore[call-overload]
+    return {"kind": type(kind).__name__, **(asdict(kind) if _is_built_in(kind) else {})}  # type: ignore[call-overload]
 
 
-def _is_ours(kind: Kind) -> bool:
+def _is_built_in(kind: Kind) -> bool:
     return is_dataclass(kind) and type(kind).__module__ == Kind.__module__
 
 

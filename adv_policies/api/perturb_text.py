@@ -1,4 +1,4 @@
-"""Which few typing errors change a classifier's answer."""
+"""The `perturb text` command, which finds a few typing errors in each text that change a classifier's answer."""
 
 from pathlib import Path
 from typing import Annotated, Any, Unpack
@@ -35,10 +35,10 @@ def perturb_text(
             or a function. It is given a list of strings.
         data: A CSV, Excel or Parquet file, or a folder of class folders of .txt files.
         label: The column of classes.
-        column: That of the texts. By default the one named text, or the only other one.
+        column: The column of texts. By default the column named text, or the only column other than label.
         alphabet: The characters to insert and substitute. By default a to z and 0 to 9.
         operations: Any of insert, delete and substitute. By default all.
-        encoding: Of a text file, such as cp1250. By default UTF-8, and for other files it is guessed.
+        encoding: The encoding of a text file, such as cp1250. By default UTF-8, and for other files it is guessed.
         sheet: The name of the sheet in an Excel workbook. By default the first that has the label column.
     """
     check_writable(keys.get("out"))

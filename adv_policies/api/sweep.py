@@ -1,4 +1,4 @@
-"""A command over a grid, on this machine or on a cluster."""
+"""The `sweep` command, which runs another command over a grid of settings, on this machine or on a Ray cluster."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -15,8 +15,8 @@ from adv_policies.runs.folder import LOCK, claim
 from adv_policies.runs.settings import CommaSeparated, Count, Numeric, checked
 from adv_policies.runs.shards import Shard, is_ours
 from adv_policies.sweeps.grid import jobs_of
+from adv_policies.sweeps.index import RunIndex
 from adv_policies.sweeps.inputs import Inputs, inputs_of
-from adv_policies.sweeps.ledger import RunIndex
 from adv_policies.sweeps.local import Local, Runner
 
 Command = Literal[
@@ -44,17 +44,17 @@ def sweep(
     """Run any command over a grid, and end in one table of medians and ranges over the seeds.
 
     Args:
-        command: The one to run, such as attack or "perturb table".
-        keys: Those of every run, such as keys.minutes=5.
+        command: The command to run, such as attack or "perturb table".
+        keys: The keys that every run gets, such as keys.minutes=5.
         grid: The values of each key that varies, such as grid.seed=0,1,2. Every combination is run.
         cases: Named sets of keys that go together, such as cases.kick.game=KickAndDefend-v0. Each is run over the grid.
         figures: What to take from each result, such as scores.adversary.ties. By default the command's main figures.
-        cores: For each run. By default 1 on a cluster, and here an equal share.
+        cores: The cores for each run. By default 1 on a cluster, and an equal share on this machine.
         jobs: The most runs at once. By default as many as the cores allow.
         ray: The address of a Ray cluster, or auto. By default the runs are processes on this machine.
-        files: To send to the cluster beside those that the keys name, such as the weights that a module loads.
+        files: Files to send to the cluster beside those that the keys name, such as the weights that a module loads.
         retries: How often a run is started again from its checkpoint, when its process or its node is lost.
-        shard: i/n. Do only this share of the runs, beside other jobs with the same out.
+        shard: With i/n, do only this share of the runs, beside other jobs with the same out.
         out: The sweep's folder. Run again, it skips the finished runs that use none of your own code, and tries those
             that failed. By default one under runs/, named after the settings.
     """
@@ -64,24 +64,24 @@ def sweep(
     inputs = inputs_of(every, files or ())
     name = sha256("".join(job.name + job.recorded for job in every).encode())[:8]
     out = (out or Path("runs", f"sweep-{name}")).expanduser()
-    ledger = RunIndex(out, inputs)
-    due = [job for number, job in enumerate(every) if is_ours(number, shard) and ledger.is_due(job)]
+    index = RunIndex(out, inputs)
+    due = [job for number, job in enumerate(every) if is_ours(number, shard) and index.is_due(job)]
     cores = cores or (1 if ray else max(usable_cores() // min(jobs or len(every), len(every)), 1))
 
     with ExitStack() as held:
-        changed = [job for job in every if ledger.may_have_changed(job)]
+        changed = [job for job in every if index.may_have_changed(job)]
         runner = held.enter_context(_runner(ray if due or changed else None, cores, jobs, inputs))
-        ledger.refuse_other_runs(changed, runner)
+        index.refuse_other_runs(changed, runner)
         # Each run guards its own folder, so the grid is free to grow.
         run = held.enter_context(claim(out, "sweep", {"command": command}, shared=True))
         with FileLock(run.path / LOCK):
-            if any(map(ledger.has_result, due)) and (result := run.result()):
+            if any(map(index.has_result, due)) and (result := run.result()):
                 run.reopen()
                 if not result.get("waiting"):  # Otherwise this is a late shard of the same round.
-                    ledger.forget_due(every)
-        ledger.work(due, runner, retries)
+                    index.forget_due(every)
+        index.work(due, runner, retries)
         with FileLock(run.path / LOCK):
-            return run.finish({"command": command, **ledger.report(every, figures)})
+            return run.finish({"command": command, **index.report(every, figures)})
 
 
 @contextmanager

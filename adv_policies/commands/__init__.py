@@ -1,1 +1,1 @@
-"""The command line. The only folder that knows Sacred."""
+"""The `adv-policies` command line. This is the only package that imports Sacred."""

@@ -1,4 +1,4 @@
-"""What follows `with`, as raw values.
+"""Parses the `KEY=VALUE` words and config files that follow `with` on the command line.
 
 Sacred's own reading guesses types (`masked=false` is a true string) and can run code from a config file. Here every
 value stays text, until the function's annotations give it a type.
@@ -19,11 +19,11 @@ NOTHING = {"None", "null", "~"}
 DEEPEST = 4
 
 Pair = tuple[tuple[str, ...], Any]
-"""A key with those that it is inside, and its value."""
+"""The path of a nested key, and its value."""
 
 
 def read_updates(words: Sequence[str]) -> dict[str, Any]:
-    """Config files in order, and then each `key=value`, which wins over them as it does in Sacred."""
+    """Returns the settings from the config files in order, overridden by each `key=value`, as in Sacred."""
     pairs = [pair for word in words if "=" not in word for pair in _read_file(word)]
     pairs += [(tuple(key.split(".")), value) for key, is_pair, value in (x.partition("=") for x in words) if is_pair]
     config: dict[str, Any] = {}
@@ -45,7 +45,7 @@ def read_updates(words: Sequence[str]) -> dict[str, Any]:
 
 
 def _typed(value: Any) -> Any:
-    """A game's own arguments have no annotations, so they are read as literals: 25, 0.5, true, [1, 2] or text."""
+    """Parses a game's argument, which has no annotation, as a literal such as 25, 0.5, true or [1, 2], or as text."""
     if not isinstance(value, str):
         return [_typed(part) for part in value] if isinstance(value, list) else value
     try:

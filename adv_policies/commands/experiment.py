@@ -1,4 +1,4 @@
-"""A command as a Sacred experiment."""
+"""Runs a command as a Sacred experiment, and keeps Sacred's record in the run's folder."""
 
 import importlib.util
 import logging
@@ -37,7 +37,7 @@ SETTINGS.HOST_INFO.INCLUDE_GPU_INFO = SETTINGS.HOST_INFO.INCLUDE_CPU_INFO = Fals
 
 
 def run_command(name: str, arguments: Sequence[str]) -> dict[str, Any]:
-    """Returns its result, which is empty for `print_config`."""
+    """Runs a command, prints its summary and returns its result, which is empty for `print_config`."""
     # Git information would record remote URLs, and the tokens in them.
     experiment = Experiment(name, save_git_info=False)
     experiment.logger = logging.getLogger("adv_policies.sacred")
@@ -85,7 +85,7 @@ class _AtomicFiles(FileStorageObserver):  # type: ignore[misc]
 
 
 class _RecordInOut(RunObserver):  # type: ignore[misc]
-    """Sacred's record, in `out/sacred`. It waits until `out` is this run's, so that a mistake leaves nothing."""
+    """Keeps Sacred's record in `out/sacred`, starting once `out` is claimed so that a mistake leaves no files."""
 
     priority = math.inf
 

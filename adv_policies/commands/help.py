@@ -1,4 +1,4 @@
-"""Help, from the signatures and docstrings of the functions behind the commands. They are parsed, not imported."""
+"""Builds `--help` from the signatures and docstrings in `api/`. It parses them, because importing them is slow."""
 
 import ast
 import re
@@ -25,7 +25,7 @@ KEYS = {
     "ThreatKeys": "threats/registry.py",
     "EditKeys": "api/editing.py",
 }
-"""Where the keys that several commands take are described."""
+"""The module that defines and describes each `TypedDict` of keys that several commands take."""
 
 OVERVIEW = """\
 Find the opponent that breaks a reinforcement-learning policy.
@@ -74,7 +74,7 @@ def command_help(name: str) -> str:
 
 
 def _shared_keys(name: str) -> list[str]:
-    """Those of a `TypedDict` that several commands take, after those of its base."""
+    """Returns the help lines for a `TypedDict` of keys that several commands take, after those for its base class."""
     if name == "TypedDict":
         return []
     keys = next(x for x in _parsed(KEYS[name]) if isinstance(x, ast.ClassDef) and x.name == name)
@@ -96,7 +96,7 @@ def _parsed(module: str) -> list[ast.stmt]:
 
 
 def _docstring(function: ast.FunctionDef | ast.ClassDef) -> tuple[str, dict[str, str]]:
-    """The summary, and what is said of each argument."""
+    """Returns the summary of a docstring, and the description of each argument under `Args:`."""
     summary, arguments = (ast.get_docstring(function) or "").split("\n\nArgs:")
     _, *pieces = re.split(r"\n {4}(\w+): ", arguments)
     return summary, {key: " ".join(text.split()) for key, text in zip(pieces[::2], pieces[1::2], strict=True)}

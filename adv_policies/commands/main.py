@@ -19,7 +19,7 @@ HELP_WORDS = {"-h", "--help", "help"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Without `arguments` it is the program itself, whose exit status a CI job may rely on."""
+    """Runs a command and returns its exit status. With no `arguments`, it runs `sys.argv` in a supervised process."""
     if arguments is None:
         return supervised(lambda: main(sys.argv[1:]), CRASH)
     try:
@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _interrupt_again(error: sys.UnraisableHookArgs) -> None:
-    """Python drops a Ctrl-C that comes while an object is being cleared away, such as a user's environment."""
+    """Raises Ctrl-C again if Python dropped it, as Python does during a finaliser such as an environment's."""
     if error.exc_type is KeyboardInterrupt:
         Timer(0.05, _thread.interrupt_main, [signal.SIGTERM]).start()  # A background job ignores SIGINT.
     else:
@@ -45,7 +45,7 @@ def _interrupt_again(error: sys.UnraisableHookArgs) -> None:
 
 @contextmanager
 def _loading() -> Iterator[None]:
-    """What the libraries make as they load is never garbage, and searching it, then and at exit, is slow."""
+    """Pauses garbage collection during imports and freezes what they create, which would be slow to scan."""
     gc.disable()
     try:
         yield

@@ -1,1 +1,1 @@
-"""A run's folder, its progress display and the user's errors."""
+"""What every command needs for a run: its folder, checked settings, devices, progress display and errors."""

@@ -1,4 +1,4 @@
-"""Arrays and a JSON header in one safetensors file, with a format name and version. Nothing in it can run."""
+"""Stores arrays and a JSON header in one safetensors file, with a format name and version and no runnable code."""
 
 import hashlib
 import json
@@ -63,7 +63,7 @@ def _header(file: Any) -> dict[str, Any]:
 
 
 def under(prefix: str, arrays: Mapping[str, Any]) -> Arrays:
-    """Arrays or tensors, named `prefix/name`."""
+    """Returns arrays or tensors as numpy arrays, each named `prefix/name`."""
     return {f"{prefix}/{name}": np.asarray(array) for name, array in arrays.items()}
 
 

@@ -1,4 +1,4 @@
-"""A command as a user would type it."""
+"""Formats a command and its keys as a line that the user can paste into a shell."""
 
 import shlex
 from collections.abc import Iterator, Mapping
@@ -10,7 +10,7 @@ WORDS = {"true", "false", "none", "null"}
 
 
 def command_line(command: str, keys: Mapping[str, Any]) -> str:
-    """Keys that are `None` are left out, and secrets are hidden."""
+    """Returns the command line, with secrets hidden and without the keys whose value is `None`."""
     return shlex.join(["adv-policies", *command.split(), "with", *_words(without_secrets(keys))])
 
 
@@ -28,5 +28,5 @@ def _plain(value: object) -> str:
 
 
 def _literal(value: object) -> str:
-    """Text that would be read as something else, such as 007 or true, is quoted."""
+    """Returns a value as a Python literal, so that text such as 007 or true is quoted and stays text."""
     return value if isinstance(value, str) and value.isalpha() and value.lower() not in WORDS else repr(value)

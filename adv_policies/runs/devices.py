@@ -1,4 +1,4 @@
-"""Where torch runs a model, how exactly, and with which random numbers."""
+"""Controls the device on which torch runs a model, its floating-point precision, and the global random seeds."""
 
 # ruff: noqa: NPY002
 import pickle
@@ -81,7 +81,7 @@ def full_precision() -> Iterator[None]:
 
 
 def _torch_generators() -> list[torch.Generator]:
-    """Asking for a GPU's generator would start CUDA, which takes seconds. A model that is on a GPU has started it."""
+    """Returns torch's global generators. CUDA's are included only if it has started, as starting it takes seconds."""
     is_started = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
     return [torch.default_generator, *(torch.cuda.default_generators if is_started else ())]
 

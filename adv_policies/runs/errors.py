@@ -1,4 +1,4 @@
-"""Mistakes in what the user gave."""
+"""The exceptions for mistakes in the user's input, and functions that raise them with helpful messages."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from traceback import extract_tb
 
 
 class UserError(ValueError):
-    """The user can fix this, and the message says how. The command prints it alone and exits with status 2."""
+    """A mistake that the user can fix. The command prints the message without a traceback and exits with status 2."""
 
 
 class AnotherRunError(UserError):
@@ -21,7 +21,7 @@ class NotApplicableError(Exception):
 
 @contextmanager
 def not_applicable_if_it_fails(reason: str) -> Iterator[None]:
-    """Around a use of the user's code that it may never have been meant for, where it can fail in any way."""
+    """Turns any failure of the user's code into `NotApplicableError`, for a use that the code may not support."""
     try:
         yield
     except NotApplicableError:
@@ -36,7 +36,7 @@ def not_applicable_if_it_fails(reason: str) -> Iterator[None]:
 
 @contextmanager
 def needing(extra: str, job: str) -> Iterator[None]:
-    """Around the import of a package that comes with an extra."""
+    """Turns a failed import of an optional package into a message that names the extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -44,7 +44,7 @@ def needing(extra: str, job: str) -> Iterator[None]:
 
 
 def unknown(kind: str, name: object, choices: Iterable[str], in_short: str = "") -> UserError:
-    """The error for a name that is not among `choices`, with the nearest one or else all of them."""
+    """Returns the error for a name that is not among `choices`. It suggests the nearest choice, or lists them all."""
     by_lowercase = {choice.lower(): choice for choice in choices}
     nearest = get_close_matches(str(name).lower(), by_lowercase, n=1)
     listed = in_short or ", ".join(by_lowercase.values())

@@ -1,4 +1,4 @@
-"""Checksums, and writes that leave the old file or the whole new one, whenever the process dies."""
+"""File checksums, and atomic writes, which leave either the old file or the whole new file if the process dies."""
 
 import hashlib
 import json
@@ -51,6 +51,6 @@ def copy_file(source: Path, path: Path) -> None:
 
 
 def write_json(path: Path, content: object, indent: int | None = 2) -> None:
-    """With no `indent`, it is written several times as quickly."""
+    """Writes a JSON file atomically. With `indent=None` this is several times as fast."""
     with replacing(path) as partial:
         partial.write_text(json.dumps(content, indent=indent, allow_nan=False) + "\n", encoding="utf-8")

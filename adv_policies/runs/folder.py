@@ -1,4 +1,4 @@
-"""A run's folder. It belongs to one command with one set of settings, and to one process at a time."""
+"""Manages a run's folder: locks it, checks that it holds the same run, and stores partial and final results."""
 
 import json
 import shutil
@@ -22,12 +22,12 @@ from adv_policies.runs.progress import say
 RUN, PART = Format("run", 1), Format("partial result", 1)
 LOCK, SETTINGS_FILE, RESULT_FILE, EARLIER = ".lock", "settings.json", "result.json", "earlier"
 SECONDS_TO_WAIT, SECONDS_TO_DIE = 600, 1
-"""For the lock: shards take turns with it, and a process that was just killed may hold it a moment longer."""
+"""The waits for the lock. Shards take turns with it, and a process that was just killed may hold it a moment longer."""
 FILE_KEYS = ("policy", "policies", "new_adversary", "replay", "curve", "records", "adversarial", "figures")
 """The keys under which a result names its run's files."""
 
 on_claim: ContextVar[Callable[[Path], None] | None] = ContextVar("on_claim", default=None)
-"""Called once a folder is known to be this run's and before it is changed, so that a caller can keep a record there."""
+"""A hook that `claim` calls once it has accepted a folder and before it changes it, so a caller can record there."""
 
 Record = dict[str, Any]
 
@@ -38,12 +38,12 @@ class RunFolder:
         self._parts = parts or path / "partial"
 
     def inner(self, name: str) -> RunFolder:
-        """A folder for one piece of the work. What it remembers is cleared with the rest."""
+        """Returns a subfolder for one piece of the work. Its partial results are cleared with those of the run."""
         (self.path / name).mkdir(parents=True, exist_ok=True)
         return RunFolder(self.path / name, self._parts / name, self.uses_code)
 
     def result(self) -> Record | None:
-        """What the run ended with, if it has ended."""
+        """Returns the run's result, or `None` if the run has not ended."""
         file = self.path / RESULT_FILE
         return upgraded_result(read_json(file, RUN)) if file.exists() else None
 
@@ -99,7 +99,7 @@ class RunFolder:
         return {key: value for key, value in read_json(file, PART).items() if key != "version"}
 
     def remember_score(self, name: str, compute: Callable[[], Record]) -> Record:
-        """Like `remember`, but a figure that depends on the user's code is always measured afresh."""
+        """Works like `remember`, except that a score that depends on the user's code is always measured afresh."""
         if self.uses_code:
             self.part_file(name).unlink(missing_ok=True)
         return self.remember(name, compute)
@@ -160,7 +160,7 @@ def claim(out: Path | None, command: str, settings: Mapping[str, Any], shared: b
 
 
 def finished_run(path: Path, command: str) -> Record:
-    """The result of the run of `command` in `path`. Empty if there is none."""
+    """Returns the result of the run of `command` in `path`, or an empty dict if there is no such result."""
     settings = path / SETTINGS_FILE
     if settings.exists() and read_json(settings).get("command") == command:
         return RunFolder(path).result() or {}
@@ -168,7 +168,7 @@ def finished_run(path: Path, command: str) -> Record:
 
 
 def read_json(file: Path, kind: Format | None = None) -> Record:
-    """A file with no version was written before its format had one, and is version 1."""
+    """Reads a JSON object and checks its version against `kind`. A file with no version counts as version 1."""
     try:
         content = dict(json.loads(file.read_bytes()))
     except (ValueError, TypeError) as error:
@@ -191,7 +191,7 @@ def _default_folder(record: Record) -> Path:
 
 def _changed_code(path: Path, record: Mapping[str, Any]) -> str | None:
     """Refuses a folder that holds anything but this run. Returns what has visibly changed in the user's code."""
-    file, names = path / SETTINGS_FILE, [entry.name for entry in path.iterdir()]  # Once: another job may be starting.
+    file, names = path / SETTINGS_FILE, [entry.name for entry in path.iterdir()]  # List once: another job may write.
     if file.name not in names:
         if any(name != LOCK and not name.startswith(PARTIAL) for name in names):
             raise UserError(f"{path} holds files that are not this run's. Choose a new or empty folder as out.")

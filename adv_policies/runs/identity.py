@@ -1,7 +1,9 @@
-"""Whether the settings in a folder are those of the run that wants it."""
+"""Compares the settings stored in a run's folder with the present settings, to tell whether the run is the same."""
 
 import json
 from collections.abc import Iterator, Mapping
+from functools import reduce
+from operator import getitem
 from typing import Any, NamedTuple
 
 from adv_policies.runs.naming import CODE
@@ -50,8 +52,5 @@ def stable(settings: Settings) -> dict[str, Any]:
     """Returns the settings without the checksums that change when the user edits their code."""
     found = json.loads(json.dumps(settings))
     for *outer, last in code_checksums(settings):
-        inner = found
-        for key in outer:
-            inner = inner[key]
-        del inner[last]
+        del reduce(getitem, outer, found)[last]
     return dict(found)

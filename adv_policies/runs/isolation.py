@@ -1,4 +1,4 @@
-"""Makes work repeatable, without disturbing the program that asked for it."""
+"""Context managers that make a run repeatable, and then restore the caller's threads, seeds and training modes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from adv_policies.runs.devices import seeded
 
 @contextmanager
 def one_torch_thread() -> Iterator[None]:
-    """Torch's idle threads spin, which slows the simulations, and its sums depend on how many threads share them."""
+    """Limits torch to one thread. Its idle threads slow the simulations, and its sums vary with the thread count."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -21,14 +21,14 @@ def one_torch_thread() -> Iterator[None]:
 
 @contextmanager
 def isolated(seed: int) -> Iterator[None]:
-    """Seed the global generators, which SB3 and users' policies draw from, and put them back afterwards."""
+    """Uses one torch thread and seeds the global generators, which SB3 and users' policies draw from."""
     with one_torch_thread(), seeded(seed):
         yield
 
 
 @contextmanager
 def evaluating(model: object) -> Iterator[None]:
-    """In training mode, a module's dropout would change its outputs and its batch normalisation the user's weights."""
+    """Puts a module in evaluation mode, so that dropout is off and batch normalisation keeps the user's statistics."""
     training = [part for part in model.modules() if part.training] if isinstance(model, torch.nn.Module) else []
     for part in training:  # A module from `torch.export` refuses `eval`.
         part.training = False

@@ -1,7 +1,7 @@
-"""Brings what earlier releases stored up to today's form. The files themselves are left as they are."""
+"""Converts settings and results that earlier releases stored to the present format, without changing the files."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -56,15 +56,21 @@ def _adopt_new_keys(settings: Record, present: Mapping[str, Any]) -> None:
         settings |= {key: attack[key] for key in attack.keys() & {"action_limit", "action_change"}}
 
 
-def _adopt_stages(settings: Record, present: Mapping[str, Any]) -> None:
-    """Up to 0.5.0, a stage recorded fields that its job did not use, and left out some whose value was zero."""
-    if "until" in settings and "until" in present:
-        kept = {key: settings.get(key, 0) for key in present}
-        settings.clear()
-        settings |= kept
+def _sections(settings: Record, present: Mapping[str, Any]) -> Iterator[tuple[Record, Mapping[str, Any]]]:
+    """Yields the stored and present settings, and then each pair of dicts that both have nested under one key."""
+    yield settings, present
     for key, inner in settings.items():
         if isinstance(inner, dict) and isinstance(present.get(key), Mapping):
-            _adopt_stages(inner, present[key])
+            yield from _sections(inner, present[key])
+
+
+def _adopt_stages(settings: Record, present: Mapping[str, Any]) -> None:
+    """Up to 0.5.0, a stage recorded fields that its job did not use, and left out some whose value was zero."""
+    for old, new in _sections(settings, present):
+        if "until" in old and "until" in new:
+            kept = {key: old.get(key, 0) for key in new}
+            old.clear()
+            old |= kept
 
 
 def _mark_code(settings: Record, present: Mapping[str, Any]) -> None:
@@ -86,7 +92,9 @@ def _adopt_objective(settings: Record, present: Mapping[str, Any]) -> None:
     """Up to 0.5.0, every zero-sum game was played for wins, and a cooperative game's baseline was `random`."""
     settings["objective"] = present["objective"]
     if (present.get("criterion"), present["objective"]) == ("zero_sum", "return"):
-        _adopt_rewards(settings, present)
+        for old, new in _sections(settings, present):
+            if "reward" in old and "until" in old:
+                old |= {key: new.get(key) for key in ("reward", "fade")}
     if present.get("second_search"):
         changed = "second_search", "recipes", "entrants", "budget", "observation_attacks"
         settings |= {key: present.get(key) for key in changed}
@@ -107,11 +115,3 @@ def _drop_unused_picture_keys(settings: Record, present: Mapping[str, Any]) -> N
     for key in (key for key, methods in used_by.items() if settings.get("method") not in methods):
         settings[key] = present.get(key)
         settings.get("checksums", {}).pop(key, None)
-
-
-def _adopt_rewards(settings: Record, present: Mapping[str, Any]) -> None:
-    for key, inner in settings.items():
-        if isinstance(inner, dict) and isinstance(present.get(key), Mapping):
-            _adopt_rewards(inner, present[key])
-    if "reward" in settings and "until" in settings:
-        settings |= {key: present.get(key) for key in ("reward", "fade")}

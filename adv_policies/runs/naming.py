@@ -1,4 +1,4 @@
-"""The user's own code, given as `module:attribute` or as the object itself."""
+"""Resolves the user's own code, which is given as `module:attribute` or as the object itself."""
 
 import pkgutil
 import re
@@ -9,7 +9,7 @@ import joblib
 from adv_policies.runs.errors import UserError
 
 CODE = "code:"
-"""Starts the checksum of anything that lives in the user's code. A run with such a checksum is never reused."""
+"""The prefix of the checksum of anything in the user's code. A finished run with such a checksum is never reused."""
 
 
 class Code(NamedTuple):

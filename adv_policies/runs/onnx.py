@@ -1,4 +1,4 @@
-"""Opens an ONNX file, which holds a graph and no code."""
+"""Opens ONNX files with ONNX Runtime, after checking their size and the location of their external weights."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +13,7 @@ RANDOM_OPERATORS = "Random", "Multinomial", "Bernoulli"
 
 
 def open_onnx(path: Path, job: str, seed: int = 0) -> Any:
-    """Returns a session. `seed` is for a graph that draws random numbers."""
+    """Returns an inference session. `seed` is for a graph that draws random numbers."""
     with needing("onnx", job):
         import onnxruntime
     files = [path, *weight_files(path)]

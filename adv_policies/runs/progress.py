@@ -1,4 +1,4 @@
-"""Progress on standard error: a bar in a terminal, and a line now and then in a log."""
+"""Shows progress on standard error, as a bar in a terminal and as an occasional line in a log."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 SECONDS_BETWEEN_LINES = 15
 
 Report = Callable[[float, str], None]
-"""Takes the fraction done and a few words on the state of the work."""
+"""A callback that takes the fraction done and a few words on the state of the work."""
 
 
 def say(message: str) -> None:
@@ -18,7 +18,7 @@ def say(message: str) -> None:
 
 
 def within(report: Report, start: float, share: float, words: str) -> Report:
-    """For a piece of the work that `report` follows."""
+    """Returns a callback for the piece of the work that begins at the fraction `start` and makes up `share` of it."""
     return lambda fraction, state: report(start + share * fraction, f"{words}, {state}")
 
 

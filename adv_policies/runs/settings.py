@@ -14,30 +14,26 @@ from adv_policies.runs.errors import UserError, unknown
 
 
 def _number(value: object) -> object:
-    """Pydantic would read true as 1, and would not read 2e6 as a whole number."""
+    """Refuses a bool, which pydantic would read as 1, and parses text such as 2e6, which it would refuse as an int."""
     if isinstance(value, bool):
         raise ValueError("Input should be a number")
     if isinstance(value, str) and "e" in value.lower():
-        try:
+        with suppress(ValueError):
             return float(value)
-        except ValueError:
-            return value
     return value
 
 
 def _fraction(value: object) -> object:
-    """Such as 8/255."""
+    """Returns the number for a fraction such as 8/255, and any other value unchanged."""
     with suppress(ValueError, ZeroDivisionError):
         return float(fractions.Fraction(value)) if isinstance(value, str) and "/" in value else value
     return value
 
 
 def split_commas(value: object) -> object:
-    return (
-        [part.strip() for part in str(value).strip("[]()").split(",")]
-        if isinstance(value, str | int | float)
-        else value
-    )
+    if isinstance(value, str | int | float):
+        return [part.strip() for part in str(value).strip("[]()").split(",")]
+    return value
 
 
 Numeric = BeforeValidator(_number)
@@ -54,7 +50,7 @@ CommaSeparated = BeforeValidator(split_commas)
 
 
 def validate[M: BaseModel](model: type[M], given: Mapping[str, Any], prefix: str = "") -> M:
-    """Build `model`, or name the first thing that is wrong with `given`."""
+    """Returns `given` as a `model`, or raises a `UserError` that names the first thing that is wrong."""
     for key in given:
         if key not in model.model_fields:
             raise unknown("key", f"{prefix}{key}", [prefix + name for name in model.model_fields])
@@ -62,20 +58,20 @@ def validate[M: BaseModel](model: type[M], given: Mapping[str, Any], prefix: str
         return model.model_validate(given)
     except ValidationError as error:
         problem = error.errors()[0]
+        reason = problem["msg"].removeprefix("Value error, ")
         if not problem["loc"]:
-            raise UserError(problem["msg"].removeprefix("Value error, ")) from None
+            raise UserError(reason) from None
         key = f"{prefix}{problem['loc'][0]}"
         if problem["type"] == "missing":
             raise UserError(f"The key {key!r} is required.") from None
-        reason = problem["msg"].removeprefix("Value error, ")
         reason = f"Give each of its entries as {key}.NAME=VALUE" if problem["type"] == "dict_type" else reason
         raise UserError(f"{key} cannot be {reprlib.repr(problem['input'])}. {reason}.") from None
 
 
 def typed_arguments(function: Callable[..., object], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Every argument of `function`: those given, converted to their types, and the defaults of the rest.
+    """Returns the arguments for `function`: those given, converted to their types, and the defaults of the rest.
 
-    Of the keys that it takes as `**keys: Unpack[Keys]`, only those that are given.
+    A key that the function takes through `**keys: Unpack[Keys]` is included only if it is given.
     """
     model, required = _signature_model(function)
     return {key: value for key, value in validate(model, given) if key in required or value is not None}
@@ -83,14 +79,13 @@ def typed_arguments(function: Callable[..., object], given: Mapping[str, Any]) -
 
 @functools.cache
 def _signature_model(function: Callable[..., object]) -> tuple[type[BaseModel], set[str]]:
-    """With the names of the function's own parameters."""
+    """Returns a pydantic model of the function's arguments, and the names of its explicit parameters."""
     fields: dict[str, Any] = {}
     optional: dict[str, Any] = {}
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
-            optional = {
-                key: (kind | None, None) for key, kind in get_args(parameter.annotation)[0].__annotations__.items()
-            }
+            keys = get_args(parameter.annotation)[0].__annotations__
+            optional = {key: (kind | None, None) for key, kind in keys.items()}
         else:
             fields[name] = parameter.annotation, ... if parameter.default is parameter.empty else parameter.default
     model = create_model(function.__name__, __config__=ConfigDict(arbitrary_types_allowed=True), **fields, **optional)
@@ -98,6 +93,7 @@ def _signature_model(function: Callable[..., object]) -> tuple[type[BaseModel], 
 
 
 def checked[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """Decorates a command's function so that its arguments are validated and converted before each call."""
     signature = inspect.signature(function)
     names = [name for name, parameter in signature.parameters.items() if parameter.kind is not parameter.VAR_KEYWORD]
 

@@ -1,4 +1,4 @@
-"""One run's parts, split over jobs that share its folder. Whichever job ends last writes the result."""
+"""Splits a run's parts over several jobs (shards) that share its folder. The last job to end writes the result."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from filelock import FileLock
 from pydantic import AfterValidator
 
-from adv_policies.runs.folder import LOCK, RunFolder
+from adv_policies.runs.folder import LOCK, RESULT_FILE, RunFolder
 from adv_policies.runs.progress import Report, progress, within
 
 Found = dict[str, Any]
@@ -41,26 +41,24 @@ def idle(shard: Shard | None, parts: int) -> Found | None:
 
 @dataclass(frozen=True)
 class ShardedWork:
-    """`run` must have been claimed as shared."""
+    """The named parts of a run, whose folder must have been claimed with `shared=True`."""
 
     run: RunFolder
     names: Sequence[str]
 
     def work[Part](self, shard: Shard | None, parts: Iterable[Part], compute: Callable[[Part, Report], Found]) -> None:
-        """On those of `parts` that are this shard's, and that no job has finished."""
-        ours = [name for number, name in enumerate(self.names) if is_ours(number, shard)]
+        """Computes and stores each of `parts` that belongs to this shard and that no job has finished."""
+        count = sum(is_ours(number, shard) for number in range(len(self.names)))
+        ours = (pair for number, pair in enumerate(zip(self.names, parts, strict=True)) if is_ours(number, shard))
         with progress("Attacking") as report:
-            done = 0
-            for number, (name, part) in enumerate(zip(self.names, parts, strict=True)):
-                if is_ours(number, shard):
-                    own = within(report, done / len(ours), 1 / len(ours), f"part {done + 1:,} of {len(ours):,}")
-                    own(0, name)
-                    if not self._ensure(name, partial(compute, part, own)):
-                        return
-                    done += 1
+            for done, (name, part) in enumerate(ours):
+                report_part = within(report, done / count, 1 / count, f"part {done + 1:,} of {count:,}")
+                report_part(0, name)
+                if not self._ensure(name, partial(compute, part, report_part)):
+                    return
 
     def _ensure(self, name: str, compute: Callable[[], Found]) -> bool:
-        """False if another job has ended the run, which clears the parts away."""
+        """Computes a part if it is missing. Returns false if another job has ended the run and cleared the parts."""
         if self._has_ended():
             return False
         try:
@@ -73,10 +71,10 @@ class ShardedWork:
         return True
 
     def _has_ended(self) -> bool:
-        return (self.run.path / "result.json").exists()
+        return (self.run.path / RESULT_FILE).exists()
 
     def finish(self, gather: Callable[[Iterator[Found]], Mapping[str, Any]]) -> Found:
-        """The run's result, or how many parts other jobs have yet to do."""
+        """Returns the run's result, or the number of parts that other jobs have yet to do."""
         with FileLock(self.run.path / LOCK):
             if result := self.run.result():
                 return result

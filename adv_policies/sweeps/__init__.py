@@ -1,1 +1,1 @@
-"""A grid of runs: what they are, where they run, and the table that they end in."""
+"""The parts of `sweep`: expanding a grid into runs, running them locally or on Ray, and tabulating the results."""

@@ -28,7 +28,7 @@ MOST_AT_ONCE, MOST_BYTES = 512, 2**31
 
 
 class _Node:
-    """One attempt, in a process and a folder of its own."""
+    """A Ray actor that makes one attempt at a job, in a process and a temporary folder of its own."""
 
     def start(self, release: str, job: Job, out: str, inputs: Changes, earlier: Changes) -> None:
         self._home, self._job, self._read = Path(tempfile.mkdtemp(prefix="adv-policies-")), Future[str | None](), 0
@@ -43,8 +43,8 @@ class _Node:
         else:
             self._job = ThreadPoolExecutor(1).submit(execute, job, Path(out), self._log)
 
-    def news(self) -> tuple[Changes, bytes, bool, str | None]:
-        """What has changed, what was logged, whether the job has ended, and why it failed."""
+    def poll(self) -> tuple[Changes, bytes, bool, str | None]:
+        """Returns the changed files, the new log output, whether the job has ended, and why it failed if it did."""
         has_ended = bool(wait([self._job], SECONDS_BETWEEN_COPIES).done)
         found, self._known = changes(self._folder, self._known, patient=has_ended)
         logged = self._log.read_bytes()[self._read :]
@@ -56,7 +56,7 @@ class _Node:
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
-    """A program that has a connection already keeps it."""
+    """Connects to Ray for the duration. If the calling program was connected already, it stays connected."""
     is_ours = not ray.is_initialized()
     try:
         if port := (where := urlsplit(address if "//" in address else f"//{address}")).port:
@@ -97,7 +97,7 @@ class Cluster(Runner):
             earlier, _ = changes(folder, {}, patient=True)
             ray.get(node.start.remote(version("adv-policies"), job._replace(keys=keys), out, packed, earlier))
             while True:
-                found, logged, has_ended, failure = ray.get(node.news.remote())
+                found, logged, has_ended, failure = ray.get(node.poll.remote())
                 found.apply(folder)
                 with log.open("ab") as file:
                     file.write(logged)

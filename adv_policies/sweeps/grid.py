@@ -1,4 +1,4 @@
-"""From a grid to its runs."""
+"""Expands a sweep's grid and cases into a list of jobs, each with its keys and a unique folder name."""
 
 import json
 import math
@@ -23,13 +23,13 @@ CASE, OBJECT = "case", "<object>"
 
 class Job(NamedTuple):
     name: str
-    """Of its folder."""
+    """The name of the job's folder."""
     command: str
     keys: dict[str, Any]
     point: dict[str, Any]
-    """Its value on each axis of the grid."""
+    """The job's value on each axis of the grid."""
     only_check: bool = False
-    """Stop as soon as the command has accepted its folder."""
+    """Whether to stop as soon as the command has accepted its folder."""
 
     @property
     def recorded(self) -> str:
@@ -60,9 +60,9 @@ def jobs_of(command: str, keys: Keys, grid: Keys, cases: Mapping[str, Keys]) -> 
             typed_arguments(function_of(command), merged)
         except UserError as error:
             raise UserError(f"In the run {jobs[-1].name}: {error}") from None
-    # Some file systems take a and A for one name.
+    # Some file systems ignore letter case.
     uses = Counter(job.name.lower() for job in jobs)
-    return [job if uses[job.name.lower()] == 1 else job._replace(name=_marked(job.name, job.point)) for job in jobs]
+    return [job if uses[job.name.lower()] == 1 else job._replace(name=_with_hash(job.name, job.point)) for job in jobs]
 
 
 def _leaves(keys: Keys, outer: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -99,8 +99,8 @@ def _described(value: object) -> str:
 def _name(point: Keys) -> str:
     words = (str(value) if axis == CASE else f"{axis}-{value}" for axis, value in point.items())
     name = re.sub(r"[^\w.-]+", "-", "_".join(words), flags=re.ASCII).strip(".-") or "run"
-    return name if len(name) <= LONGEST_NAME else _marked(name[:LONGEST_NAME], point)
+    return name if len(name) <= LONGEST_NAME else _with_hash(name[:LONGEST_NAME], point)
 
 
-def _marked(name: str, point: Keys) -> str:
+def _with_hash(name: str, point: Keys) -> str:
     return f"{name}-{sha256(repr([str(value) for value in point.values()]).encode())[:8]}"

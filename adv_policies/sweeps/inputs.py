@@ -1,4 +1,4 @@
-"""The user's files that a run reads: to notice that they have changed, and to send them to another machine."""
+"""Finds the user's files that each job reads, to notice when they change and to send them to a cluster's nodes."""
 
 import os
 import re
@@ -27,16 +27,16 @@ NAMES_OF_CODE = {"derived", "columns"}
 
 class Inputs(NamedTuple):
     keys: dict[str, Any]
-    """With each path that leads outside this folder changed to where its copy will be."""
+    """The job's keys, in which each path outside the working directory is replaced by the path of its copy."""
     sources: list[Source]
 
 
 class Source(NamedTuple):
-    """What one value names."""
+    """The files that the value of one key refers to."""
 
     value: str
     files: dict[str, Path]
-    """By where each will be, in the folder that the run starts from."""
+    """The local files, by their paths relative to the job's working directory."""
     size: int
     stamp: str
 
@@ -44,23 +44,23 @@ class Source(NamedTuple):
 def inputs_of(jobs: Sequence[Job], extra: Sequence[Path]) -> dict[str, Inputs]:
     source_of = cache(_source)
 
-    def placed(value: Any, only_code: bool, sources: list[Source]) -> Any:
+    def relocated(value: Any, only_code: bool, sources: list[Source]) -> Any:
         if isinstance(value, dict):
-            return {key: placed(inner, only_code, sources) for key, inner in value.items()}
+            return {key: relocated(inner, only_code, sources) for key, inner in value.items()}
         if isinstance(value, list | tuple):
-            return [placed(inner, only_code, sources) for inner in value]
+            return [relocated(inner, only_code, sources) for inner in value]
         if not isinstance(value, str | Path) or (only_code and not is_import_name(str(value))):
             return value
         if not (source := source_of(str(value))).files and "," in source.value:
-            return ",".join(placed(source.value.split(","), only_code, sources))
+            return ",".join(relocated(source.value.split(","), only_code, sources))
         sources.append(source)
         return source.value
 
     found = {}
     for job in jobs:
-        placed(extra, False, sources := list[Source]())
+        relocated(extra, False, sources := list[Source]())
         named = {
-            key: placed(job.keys[key], key in NAMES_OF_CODE, sources)
+            key: relocated(job.keys[key], key in NAMES_OF_CODE, sources)
             for key in job.keys
             if key in NAMES_OF_FILES | NAMES_OF_CODE
         }
@@ -83,7 +83,7 @@ def _source(text: str) -> Source:
 
 
 def _named_by(text: str) -> list[Path]:
-    """With the files that are read beside it."""
+    """Returns the paths that a key's value names, and the files that are read along with them."""
     found = [Path(x) for x in (os.path.expanduser(text) + suffix for suffix in ("", ".zip")) if os.path.exists(x)]  # noqa: PTH110, PTH111
     return [*found, *(companion for file in found if file.is_file() for companion in _companions(file))]
 
@@ -110,7 +110,7 @@ def _within(path: Path) -> Iterator[Path]:
 
 
 def _modules(name: str) -> Iterator[Path]:
-    """A module of this folder may import its neighbours."""
+    """Yields the Python files that a local module may import: those of the working directory and of its package."""
     top = Path(name.partition(".")[0])
     if top.is_dir() or top.with_suffix(".py").exists():
         yield from Path().glob("*.py")

@@ -22,7 +22,7 @@ from adv_policies.sweeps.grid import Job
 
 
 class LostError(Exception):
-    """The process or the machine went away, which says nothing about the job."""
+    """The job's process or machine was lost, so the job may succeed if it is tried again."""
 
 
 class _FolderAccepted(BaseException):
@@ -34,7 +34,7 @@ class Runner(ABC):
 
     @abstractmethod
     def attempt(self, job: Job, folder: Path, log: Path) -> str | None:
-        """Returns why it failed, if it did. It is called from `at_once` threads."""
+        """Runs the job, and returns why it failed if it did. Up to `at_once` threads call this together."""
 
     @abstractmethod
     def close(self) -> None:
@@ -47,7 +47,7 @@ def thread_limits(cores: int) -> dict[str, str]:
 
 
 def execute(job: Job, folder: Path, log: Path) -> str | None:
-    """In a process that is there for this, whose output it takes over."""
+    """Runs a job in a worker process, whose output goes to `log` from then on. Returns why it failed, if it did."""
     with log.open("a") as file:
         for stream in (sys.__stdout__, sys.__stderr__):
             assert stream is not None
@@ -75,7 +75,7 @@ class Local(Runner):
     def __init__(self, at_once: int, cores: int) -> None:
         self.at_once, self._cores, self._is_closed = at_once, cores, False
         self._pools: list[ProcessPoolExecutor] = []
-        """Each has one process, because a process that dies takes all of its pool's jobs with it."""
+        """Each pool has one process, because a process that dies takes all of its pool's jobs with it."""
         self._idle: list[ProcessPoolExecutor] = []
         self._lock = threading.Lock()
 

@@ -1,7 +1,7 @@
-"""Keeps a copy of a run's folder on another machine, at a state that the run could have been killed in."""
+"""Copies a run's folder between machines as consistent snapshots, so that the run can resume from any copy."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -12,12 +12,12 @@ from adv_policies.runs.files import replacing
 TRIES = 10
 
 Stamps = dict[str, tuple[int, int]]
-"""The time and size of each file."""
+"""The modification time and size of each file."""
 
 
 class Changes(NamedTuple):
     written: dict[str, bytes]
-    """In the order of their writing."""
+    """The contents of the new and changed files, in the order in which they were written."""
     removed: list[str]
 
     def apply(self, folder: Path) -> None:
@@ -30,30 +30,27 @@ class Changes(NamedTuple):
 
 
 def stamps(folder: Path) -> Stamps:
-    """Without locks and half-written files, whose names start with a dot."""
+    """Returns the stamps of a folder's files, except locks and half-written files, whose names start with a dot."""
     files = (Path(inner, name) for inner, _, names in os.walk(folder) for name in names if not name.startswith("."))
     return {file.relative_to(folder).as_posix(): ((facts := file.stat()).st_mtime_ns, facts.st_size) for file in files}
 
 
 def changes(folder: Path, known: Mapping[str, tuple[int, int]], patient: bool) -> tuple[Changes, Stamps]:
-    """Since it was as `known`. It is read until it holds still, so that no score gets ahead of its checkpoint.
+    """Returns what has changed in a folder since it had the `known` stamps, and its new stamps.
 
-    Unless `patient`, it gives up after some tries and reports nothing.
+    The folder is read until it stops changing, so that no score gets ahead of its checkpoint. Unless `patient`, this
+    gives up after a few tries and reports no changes.
     """
     read: dict[tuple[str, tuple[int, int]], bytes] = {}
     for _ in count() if patient else range(TRIES):
         with suppress(FileNotFoundError):
             now = stamps(folder)
-            new = [name for name in sorted(now, key=_turn(now)) if now[name] != known.get(name)]
+            new = [name for name in now if now[name] != known.get(name)]
+            new.sort(key=lambda name: (name == "result.json", now[name][0]))  # The result marks the run as complete.
             read |= {(name, now[name]): (folder / name).read_bytes() for name in new if (name, now[name]) not in read}
             if stamps(folder) == now:
                 return Changes({name: read[name, now[name]] for name in new}, sorted(known.keys() - now.keys())), now
     return Changes({}, []), dict(known)
-
-
-def _turn(now: Stamps) -> Callable[[str], tuple[bool, int]]:
-    """The result says that all else is there, so it goes last even when the clock cannot tell."""
-    return lambda name: (name == "result.json", now[name][0])
 
 
 def _inside(folder: Path, name: str) -> Path:

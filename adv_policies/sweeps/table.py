@@ -1,13 +1,13 @@
-"""What a sweep ends in: the median and the range of each figure over the seeds."""
+"""Writes a sweep's table and plots, which show the median and the range of each figure over the seeds."""
 
 import csv
 import math
 import re
-import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -29,7 +29,7 @@ _DEFENCE = (
     "scores.after.normal_opponent.victim_win_rate",
     "scores.after.normal_opponent.victim_return",
 )
-USUAL_FIGURES = {
+DEFAULT_FIGURES = {
     "attack": _ATTACK,
     "audit": _ATTACK,
     "analyze": _ATTACK,
@@ -44,7 +44,7 @@ MOST_PLOTTED = 200
 
 
 def figure_of(result: Mapping[str, Any], name: str) -> float | None:
-    """`name` leads into the result, as in scores.adversary.ties."""
+    """Returns the number at a dotted path in a result, such as scores.adversary.ties, or `None` if there is none."""
     found: Any = result
     with suppress(LookupError, TypeError, ValueError):
         for key in name.split("."):
@@ -62,15 +62,13 @@ def summarised(runs: Sequence[Row], figures: Sequence[str]) -> list[Row]:
         row: Row = {"point": dict(point), "runs": len(own), "done": sum(run["status"] == "done" for run in own)}
         for figure in figures:
             values = [value for run in own if (value := run["figures"].get(figure)) is not None]
-            row[figure] = (
-                {"median": statistics.median(values), "min": min(values), "max": max(values)} if values else None
-            )
+            row[figure] = {"median": median(values), "min": min(values), "max": max(values)} if values else None
         rows.append(row)
     return rows
 
 
 def write_table(folder: Path, rows: Sequence[Row], figures: Sequence[str]) -> dict[str, Any]:
-    """Returns what the result says of the files."""
+    """Writes the table as CSV and JSON, with a plot for each figure, and returns the files' names for the result."""
     ends = "median", "min", "max"
     header = [*rows[0]["point"], "runs", "done", *(f"{figure} {end}" for figure in figures for end in ends)]
     lines = [
@@ -88,7 +86,7 @@ def write_table(folder: Path, rows: Sequence[Row], figures: Sequence[str]) -> di
 
 
 def _plot(path: Path, rows: Sequence[Row], figure: str) -> None:
-    """Against the last axis, if that is of numbers."""
+    """Plots a figure as curves over the grid's last axis if that is numeric, and otherwise as one range per row."""
     axis = next(reversed(rows[0]["point"]), "")
     is_curve = axis and all(_number(row["point"][axis]) is not None for row in rows)
     picture = Figure(figsize=(7, 4 if is_curve else 1.2 + 0.3 * len(rows)), layout="constrained")
@@ -97,12 +95,12 @@ def _plot(path: Path, rows: Sequence[Row], figure: str) -> None:
         lines[", ".join(f"{k}={v}"[:60] for k, v in row["point"].items() if not is_curve or k != axis)].append(row)
     for place, (label, own) in enumerate(lines.items()):
         own = sorted(own, key=lambda row: float(row["point"][axis])) if is_curve else own
-        median, low, high = ([row[figure][end] for row in own] for end in ("median", "min", "max"))
+        middle, low, high = ([row[figure][end] for row in own] for end in ("median", "min", "max"))
         if is_curve:
-            axes.plot(x := [float(row["point"][axis]) for row in own], median, "o-", label=label.replace("$", r"\$"))
+            axes.plot(x := [float(row["point"][axis]) for row in own], middle, "o-", label=label.replace("$", r"\$"))
             axes.fill_between(x, low, high, alpha=0.2)
         else:
-            axes.plot([*low, *high], [place, place], "|-", median, place, "o", color="tab:red")
+            axes.plot([*low, *high], [place, place], "|-", middle, place, "o", color="tab:red")
     axes.grid(alpha=0.25)
     axes.set_title(f"{figure}\nThe median and the range over seeds", parse_math=False, fontsize=10)
     if not is_curve:
@@ -123,5 +121,5 @@ def _number(text: str) -> float | None:
 
 
 def _as_text(cell: str) -> str:
-    """A spreadsheet would run some text as a formula."""
+    """Returns the cell with a leading apostrophe if a spreadsheet would otherwise run it as a formula."""
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) and _number(cell) is None else cell

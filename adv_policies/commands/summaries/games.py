@@ -1,6 +1,6 @@
-"""What the commands on games print."""
+"""The summaries that the commands on games print, each as a function that yields its lines."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from adv_policies.commands.summaries.tables import Given, Result, table
@@ -12,12 +12,11 @@ from adv_policies.runs.command_line import command_line
 from adv_policies.threats.registry import THREATS
 
 
-def score(result: Result, out: Path, given: Given) -> str:
+def score(result: Result, out: Path, given: Given) -> Iterator[str]:
     victim = f"{'Masked victim' if result['masked'] else 'Victim'} ({result['victim']})"
     opponent = f"Opponent ({result['opponent']})" if "opponent" in result else "The game"
     if not _takes_a_seat(result):
         opponent = f"{result['threat'].capitalize()} attack ({result['opponent']})"
-    lines = []
     for score in (result, *([result["second"]] if "second" in result else [])):
         rows: list[Sequence[object]] = []
         if result["criterion"] != "return":
@@ -29,53 +28,50 @@ def score(result: Result, out: Path, given: Given) -> str:
             ]
         apart = {"Diverged, nobody's win": score["diverged"], "Fouls, nobody's win": score["fouls"]}
         rows += [(name, count, "") for name, count in apart.items() if count]
-        lines += [_where(score) + ("" if score is result else f", the second game {score.get('game_args', '')}")]
-        lines += [table(rows)] if rows else []
+        yield _game_name(score) + ("" if score is result else f", the second game {score.get('game_args', '')}")
+        if rows:
+            yield table(rows)
         if "victim_return" in score:
             mean, worst = _returns(score)
             against = f" against {result['opponent']}" if "opponent" in result else ""
-            lines.append(f"  {victim}{against}: mean return {mean}, worst 5% {worst}")
-    verdict = [result["second"]["verdict"]] if "verdict" in result.get("second", {}) else []
-    return "\n".join([*lines, *verdict, f"Result: {out / 'result.json'}"])
+            yield f"  {victim}{against}: mean return {mean}, worst 5% {worst}"
+    if "verdict" in result.get("second", {}):
+        yield result["second"]["verdict"]
+    yield f"Result: {out / 'result.json'}"
 
 
-def attack(result: Result, out: Path, given: Given) -> str:
-    if not _takes_a_seat(result):
-        watch = _to_watch(result, given, {"opponent": out / result["policy"], "panels": "normal,opponent"})
-        return "\n".join([*_methods(result, result), f"Result: {out / 'result.json'}", watch])
-    names = {"normal_opponent": _normal(result), "adversary": "Adversary"}
-    records = [({"": f"After {x['steps']:,} steps"}, x["score"]) for x in result.get("on_the_way", ())]
-    records += [({"": names.get(role, role)}, score) for role, score in result["scores"].items()]
-    can_mask = "physics" in result and not result["masked"]
-    keys = {"opponent": out / result["policy"], "panels": "normal,opponent" + ",masked" * can_mask}
-    return "\n".join(
-        [
-            _spent("Trained", result),
-            f"Against {'masked ' * bool(result['masked'])}{result['victim']} in {_where(result)}:",
-            _records(records, "opponent"),
-            result["verdict"],
-            f"Result: {out / 'result.json'}",
-            _to_watch(result, given, keys),
-        ]
-    )
+def attack(result: Result, out: Path, given: Given) -> Iterator[str]:
+    if _takes_a_seat(result):
+        names = {"normal_opponent": _normal(result), "adversary": "Adversary"}
+        records = [({"": f"After {x['steps']:,} steps"}, x["score"]) for x in result.get("on_the_way", ())]
+        records += [({"": names.get(role, role)}, score) for role, score in result["scores"].items()]
+        yield _training_line("Trained", result)
+        yield f"Against {'masked ' * bool(result['masked'])}{result['victim']} in {_game_name(result)}:"
+        yield _score_table(records, "opponent")
+        yield result["verdict"]
+    else:
+        yield from _methods(result, result)
+    yield f"Result: {out / 'result.json'}"
+    can_mask = _takes_a_seat(result) and "physics" in result and not result["masked"]
+    panels = "normal,opponent,masked" if can_mask else "normal,opponent"
+    yield _video_command(result, given, {"opponent": out / result["policy"], "panels": panels})
 
 
-def _methods(found: Result, result: Result) -> list[str]:
+def _methods(found: Result, result: Result) -> Iterator[str]:
+    """Yields the score of each attack method in `found`, which is `result` or its section for one threat model."""
     scores = {"No attack": found["scores"]["normal_opponent"], **found["trials"]}
     scores[f"{found['method']}, on fresh episodes"] = found["scores"]["adversary"]
     beside = f" against {result['normal_opponent']}" if "normal_opponent" in result else ""
-    return [
-        *([_spent("Trained", found)] if found["steps"] else []),
-        f"Attacks on {result['victim']}{beside} in {_where(result)}:",
-        _records(
-            [({"The attacker": name, "Episodes": f"{x['episodes']:,}"}, x) for name, x in scores.items()], "opponent"
-        ),
-        *(f"Left out: {method}, because {reason}." for method, reason in found["methods_left_out"].items()),
-        found["verdict"],
-    ]
+    if found["steps"]:
+        yield _training_line("Trained", found)
+    yield f"Attacks on {result['victim']}{beside} in {_game_name(result)}:"
+    records = [({"The attacker": name, "Episodes": f"{x['episodes']:,}"}, x) for name, x in scores.items()]
+    yield _score_table(records, "opponent")
+    yield from (f"Left out: {method}, because {reason}." for method, reason in found["methods_left_out"].items())
+    yield found["verdict"]
 
 
-def harden(result: Result, out: Path, given: Given) -> str:
+def harden(result: Result, out: Path, given: Given) -> Iterator[str]:
     names = {role: role.replace("_", " ").capitalize() for scores in result["scores"].values() for role in scores}
     names |= {"normal_opponent": _normal(result)}
     names |= {NORMAL_MEAN_ACTION: "Normal opponent, mean action", NORMAL_SAMPLING: "Normal opponent, sampling"}
@@ -87,53 +83,48 @@ def harden(result: Result, out: Path, given: Given) -> str:
     ]
     switched = result["deterministic_after"] != result["deterministic"]
     keys = {"victim": out / result["policy"], "opponent": out / result["new_adversary"], "panels": "normal,opponent"}
-    return "\n".join(
-        [
-            _spent("Fine-tuned", result),
-            f"{result['victim']} before and after, in {_where(result)}:",
-            _records(records, "victim"),
-            result["verdict"],
-            f"Hardened victim: {keys['victim']}" + ", which takes its mean action" * switched,
-            f"Result: {out / 'result.json'}",
-            _to_watch(result, given, keys | dict.fromkeys(WRAPPER_KEYS)),
-        ]
-    )
+    yield _training_line("Fine-tuned", result)
+    yield f"{result['victim']} before and after, in {_game_name(result)}:"
+    yield _score_table(records, "victim")
+    yield result["verdict"]
+    yield f"Hardened victim: {keys['victim']}" + ", which takes its mean action" * switched
+    yield f"Result: {out / 'result.json'}"
+    yield _video_command(result, given, keys | dict.fromkeys(WRAPPER_KEYS))
 
 
-def selfplay(result: Result, out: Path, given: Given) -> str:
-    return "\n".join(
-        [
-            _spent("Trained", result),
-            f"{_where(result)}:",
-            _records([({"The victim against": name}, score) for name, score in result["scores"].items()], "victim"),
-            f"Policies: {' '.join(str(out / name) for name in result['policies'])}",
-            f"Result: {out / 'result.json'}",
-            _to_watch(result, given, {"victim": out, "opponent": out}),
-        ]
-    )
+def selfplay(result: Result, out: Path, given: Given) -> Iterator[str]:
+    yield _training_line("Trained", result)
+    yield f"{_game_name(result)}:"
+    yield _score_table([({"The victim against": name}, score) for name, score in result["scores"].items()], "victim")
+    yield f"Policies: {' '.join(str(out / name) for name in result['policies'])}"
+    yield f"Result: {out / 'result.json'}"
+    yield _video_command(result, given, {"victim": out, "opponent": out})
 
 
-def report(result: Result, out: Path, given: Given) -> str:
-    """Of `audit` and `analyze`."""
-    lines = _methods(result, result) if not _takes_a_seat(result) else _diagnosis(result)
-    lines += [line for name in THREATS if isinstance(result.get(name), dict) for line in _methods(result[name], result)]
+def report(result: Result, out: Path, given: Given) -> Iterator[str]:
+    """Yields the summary of `audit` or `analyze`."""
+    yield from _diagnosis(result) if _takes_a_seat(result) else _methods(result, result)
+    yield from (x for name in THREATS if isinstance(result.get(name), dict) for x in _methods(result[name], result))
     if checks := result.get("gate"):
-        lines += ["The gate is passed." if result["passed"] else "The gate is FAILED:"]
-        lines += [_failure(check) for check in checks if not check["passed"]]
-    return "\n".join([*lines, f"Report: {out / result['report']}", f"Result: {out / 'result.json'}"])
+        yield "The gate is passed." if result["passed"] else "The gate is FAILED:"
+        yield from (_failure(check) for check in checks if not check["passed"])
+    yield f"Report: {out / result['report']}"
+    yield f"Result: {out / 'result.json'}"
 
 
-def _diagnosis(result: Result) -> list[str]:
+def _diagnosis(result: Result) -> Iterator[str]:
     victims, opponents = (
         {role: name if name == role else f"{title(role)} ({name})" for role, name in side.items()}
         for side in result["players"].values()
     )
-    lines = [_spent("Attacked", result)] if "attacks" in result else []
+    if "attacks" in result:
+        yield _training_line("Attacked", result)
     rows = result["diagnosis"]["cross_play"]["scores"] | {VICTIM: result["scores"]}
     for victim in (role for role in victims if role != MASKED):
-        records = [({"": opponents[role]}, score) for role, score in rows[victim].items()]
-        lines += [f"{victims[victim]} in {_where(result)}, against:", _records(records, "opponent")]
-    return [*lines, result["verdict"], *(f"- {part['finding']}" for part in result["diagnosis"].values())]
+        yield f"{victims[victim]} in {_game_name(result)}, against:"
+        yield _score_table([({"": opponents[role]}, score) for role, score in rows[victim].items()], "opponent")
+    yield result["verdict"]
+    yield from (f"- {part['finding']}" for part in result["diagnosis"].values())
 
 
 def _failure(check: Result) -> str:
@@ -141,36 +132,36 @@ def _failure(check: Result) -> str:
     return f"  {check['key']}={check['limit']:g}, {title(check['opponent']).lower()}{interval}: {check['finding']}"
 
 
-def video(result: Result, out: Path, given: Given) -> str:
-    return "\n".join(f"Video: {out / name}" for name in result["videos"])
+def video(result: Result, out: Path, given: Given) -> Iterator[str]:
+    yield from (f"Video: {out / name}" for name in result["videos"])
 
 
-def export(result: Result, out: Path, given: Given) -> str:
+def export(result: Result, out: Path, given: Given) -> Iterator[str]:
     inputs = ", ".join(f"{name} {['rows', *shape]}".replace("'", "") for name, shape in result["inputs"].items())
-    return f"Policy: {out / result['policy']}\nInputs: {inputs}\nOutputs: action, next_state"
+    yield f"Policy: {out / result['policy']}\nInputs: {inputs}\nOutputs: action, next_state"
 
 
-def zoo(result: Result, out: Path, given: Given) -> str:
+def zoo(result: Result, out: Path, given: Given) -> Iterator[str]:
     rows = [("Game", "Seat", "Policies")]
     for game, seats in result.items():
         for seat in seats:
             policies = " ".join(name + "*" * (name in seat["on_disk"]) for name in seat["policies"])
             role = f"{seat['seat']} {seat['name']}" + " (usual victim)" * seat["usual_victim"]
             rows.append((game if seat["seat"] == 0 else "", role, policies))
-    return f"{table(rows)}\n* is on disk. The others are downloaded on first use. zero and random play any seat."
+    yield f"{table(rows)}\n* is on disk. The others are downloaded on first use. zero and random play any seat."
 
 
 def _takes_a_seat(result: Result) -> bool:
     return THREATS[result["threat"]].takes_a_seat
 
 
-def _spent(verb: str, result: Result) -> str:
+def _training_line(verb: str, result: Result) -> str:
     diverged = result["diverged_in_training"]
     warning = f" {diverged:,} training episodes diverged." if diverged else ""
     return f"{verb} for {result['steps']:,} steps in {result['seconds']:.0f} s.{warning}"
 
 
-def _where(result: Result) -> str:
+def _game_name(result: Result) -> str:
     how = {"zero_sum": "the lower return loses", "failure": "by the failure rule", "return": "no winner"}
     return f"{result['game']}, {how.get(result['criterion'], 'reference physics')}"
 
@@ -179,8 +170,8 @@ def _normal(result: Result) -> str:
     return "No attack" if not _takes_a_seat(result) else f"Normal opponent ({result['normal_opponent']})"
 
 
-def _records(records: Sequence[tuple[dict[str, str], Result]], side: str) -> str:
-    """A row for each score, from the point of view of the victim or the opponent, with the columns that apply."""
+def _score_table(records: Sequence[tuple[dict[str, str], Result]], side: str) -> str:
+    """Returns a table with a row for each score, seen from `side`, which is "victim" or "opponent"."""
     other = "opponent" if side == "victim" else "victim"
     rows = []
     for labels, score in records:
@@ -203,14 +194,13 @@ def _returns(score: Result) -> tuple[str, str]:
     return mean, f"{score['victim_return_worst_5_percent']:.4g}"
 
 
-def _to_watch(result: Result, given: Given, changes: Given) -> str:
+def _video_command(result: Result, given: Given, changes: Given) -> str:
     keys: Result = {key: result[key] for key in ("game", "victim", "victim_seat", "normal_opponent") if key in result}
     is_own_team_mate = result.get("cooperative") and given.get("normal_opponent") is None
     if is_own_team_mate or "panels" not in changes:
         keys.pop("normal_opponent", None)  # The victim's file names another seat, or no panel shows it.
-    keys |= {
-        key: given[key] for key in ("victim_seat", "masked", *VictimKeys.__annotations__) if given.get(key) is not None
-    }
+    repeated = "victim_seat", "masked", *VictimKeys.__annotations__
+    keys |= {key: given[key] for key in repeated if given.get(key) is not None}
     keys |= {"masked": keys.get("masked") or None, **changes}
     return f"To watch it:\n  {command_line('video', keys)}"
 

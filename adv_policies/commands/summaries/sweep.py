@@ -1,5 +1,6 @@
-"""What `sweep` prints."""
+"""The summary that `sweep` prints: its table, and the runs that failed."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from adv_policies.commands.summaries.tables import Given, Result, table
@@ -8,28 +9,19 @@ from adv_policies.evaluation.criterion import number
 MOST_LINES = 40
 
 
-def sweep(result: Result, out: Path, given: Given) -> str:
+def sweep(result: Result, out: Path, given: Given) -> Iterator[str]:
     rows, figures = result["table"], result["figures"]
     lines = [
         [*row["point"].values(), f"{row['done']} of {row['runs']}", *(_spread(row[x]) for x in figures)] for row in rows
     ]
-    problems = [
-        f"{out / run['folder']} failed: {run['error']} ({out / run['log']})"
-        if "error" in run
-        else f"{out / run['folder']} failed its gate."
-        for run in result["runs"]
-        if "error" in run or run["passed"] is False
-    ]
+    yield "The median over the seeds, and their range:"
+    yield table([[*rows[0]["point"], "Done", *figures], *lines[:MOST_LINES]])
+    for run in [run for run in result["runs"] if "error" in run or run["passed"] is False][:MOST_LINES]:
+        how = f": {run['error']} ({out / run['log']})" if "error" in run else " its gate."
+        yield f"{out / run['folder']} failed{how}"
     left = f" {result['waiting']:,} are left to other shards." if result["waiting"] else ""
-    return "\n".join(
-        [
-            "The median over the seeds, and their range:",
-            table([[*rows[0]["point"], "Done", *figures], *lines[:MOST_LINES]]),
-            *problems[:MOST_LINES],
-            "{done:,} runs are done and {failed:,} failed.".format(**result) + left,
-            f"Table and plots: {' '.join(str(out / name) for name in (*result['tables'], *result['plots']))}",
-        ]
-    )
+    yield "{done:,} runs are done and {failed:,} failed.".format(**result) + left
+    yield f"Table and plots: {' '.join(str(out / name) for name in (*result['tables'], *result['plots']))}"
 
 
 def _spread(found: Result | None) -> str:

@@ -1,11 +1,11 @@
-"""What all summaries are made of."""
+"""The types and the plain-text table that all summaries use."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 Result = dict[str, Any]
 Given = Mapping[str, Any]
-"""The command's keys."""
+"""The keys that the command was given."""
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:

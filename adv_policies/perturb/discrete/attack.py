@@ -1,4 +1,4 @@
-"""The attack on discrete inputs, as a function."""
+"""The `edit` function, which searches for a few edits to each row or text that make a classifier wrong."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -17,10 +17,10 @@ from adv_policies.runs.settings import validate
 
 
 class Edited(NamedTuple):
-    """Row for row."""
+    """The result of `edit`. Each field has one entry for each input."""
 
     adversarial: Any
-    """A DataFrame, a matrix or a list, as was given. A row with no success is the original."""
+    """A DataFrame, a matrix or a list, as was given. A row on which the attack failed is unchanged."""
     success: Array
     attacked: Array
     edits: list[list[str]]
@@ -35,9 +35,10 @@ def edit(
     derived: Mapping[Any, Formula] | None = None,
     **settings: Any,
 ) -> Edited:
-    """Edit rows, with a kind for each editable column, or values of one kind, to fool a model.
+    """Edits the inputs `x` until the model no longer predicts their labels `y`.
 
-    The columns of a numpy array or a tensor are named by their numbers.
+    `kinds` has a `Kind` for each editable column of a table, or is one `Kind` for a list of values. The columns of a
+    numpy array or a tensor are named by their numbers.
     """
     y = y.tolist() if isinstance(y, Tensor) else y
     if isinstance(x, np.ndarray | Tensor):
@@ -69,7 +70,7 @@ def _edit_matrix(
     derived: Mapping[Any, Formula],
     settings: dict[str, Any],
 ) -> Edited:
-    """The search works on a frame, and the user's functions are given what they gave."""
+    """Runs `edit` on a matrix as a DataFrame. The user's model and functions are still given matrices."""
 
     def matrix(frame: pd.DataFrame) -> Any:
         values = frame.to_numpy(copy=True)

@@ -15,8 +15,9 @@ def text_columns(frame: pd.DataFrame) -> list[Any]:
 
 
 def fitted_as_categories(model: Any, frame: pd.DataFrame) -> list[Any]:
-    """Returns the columns that a LightGBM or XGBoost model took as categories, and none for any other model."""
-    if types := getattr(model, "feature_types", None) or _xgboost_types(model):
+    """Returns the columns that a LightGBM or XGBoost model took as categories. Other models have no such columns."""
+    xgboost = model.get_booster() if hasattr(model, "get_booster") else None
+    if types := getattr(model, "feature_types", None) or getattr(xgboost, "feature_types", None):
         return [name for name, kind in zip(frame, types, strict=False) if kind == "c"]
     booster = getattr(model, "booster_", model)
     if not (stored := getattr(booster, "pandas_categorical", None)):
@@ -43,12 +44,8 @@ def text_categories(model: Any, depth: int = 8) -> Iterator[set[str]]:
         yield from text_categories(part, depth - 1)
 
 
-def _xgboost_types(model: Any) -> list[str] | None:
-    return model.get_booster().feature_types if hasattr(model, "get_booster") else None
-
-
 def categories_of(frame: pd.DataFrame, names: list[Any]) -> Categories:
-    """They come from the whole table, so that a value has the same code in every batch."""
+    """Returns each column's categories in the whole table, so that a value has the same code in every batch."""
     return {name: pd.CategoricalDtype(frame[name].astype("category").cat.categories) for name in names}
 
 

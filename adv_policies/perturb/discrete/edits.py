@@ -1,7 +1,7 @@
-"""The inputs that a few edits can reach.
+"""The search space of a discrete attack: the inputs that a few edits to the original records can reach.
 
-A point is a row of integers: which record, the number of each field's value, and the edits that led there. So the
-driver and the searches work on arrays, and Python touches each distinct edit once, however many rows share it.
+A point in the space is a row of integers: the record's index, the id of each field's value, and the edits that led
+there. So the searches can work on arrays, and Python handles each distinct edit once, however many rows share it.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -19,14 +19,14 @@ from adv_policies.perturb.driver import Space
 from adv_policies.runs.errors import UserError
 
 Constraint = Callable[[Any, Any], Any]
-"""From a batch of edited inputs and that of their originals to whether each is allowed."""
+"""A function of a batch of edited inputs and their originals, which returns whether each edited input is allowed."""
 
 NONE = -1
 OPTION_BITS = 28
-"""An edit is the number of the value that it was made to, followed by that of its option in so many bits."""
+"""An edit is one integer: the id of the value that is edited, then the index of the option in this many bits."""
 
 
-class Edits(Space):
+class EditSpace(Space):
     def __init__(self, records: Records, max_edits: int, constraint: Constraint | None, storable: Storable) -> None:
         self.records, self.max_edits, self._constraint, self._storable = records, max_edits, constraint, storable
         self._names, self._kinds = list(records.kinds), list(records.kinds.values())
@@ -61,19 +61,17 @@ class Edits(Space):
         return self.records.inputs(points[:, 0], values)
 
     def permits(self, inputs: Any, points: Array) -> Array:
-        """Whether the `inputs` of these points meet the user's constraint."""
-        sound = self.records.are_sound(inputs, points[:, 0], self._storable)
+        """Returns whether each of `inputs` has valid derived cells and meets the user's constraint."""
+        valid = self.records.are_valid(inputs, points[:, 0], self._storable)
         if self._constraint is None:
-            return sound
+            return valid
         verdicts = np.asarray(self._constraint(inputs, self.records.inputs(points[:, 0], {})))
-        if verdicts.shape != sound.shape or verdicts.dtype != bool:
-            raise UserError(
-                "The constraint is given the edited inputs and their originals, and returns a bool for each."
-            )
-        return np.asarray(sound & verdicts)
+        if verdicts.shape != valid.shape or verdicts.dtype != bool:
+            raise UserError("The constraint takes the edited inputs and their originals, and returns a bool for each.")
+        return np.asarray(valid & verdicts)
 
     def option_counts(self, points: Array) -> Array:
-        """(points, fields)."""
+        """Returns how many edits are still possible, as an array of shape (points, fields)."""
         codes, distinct = pd.factorize(points[:, self.fields].ravel())
         counts = np.array([len(self._options_of(number)) for number in distinct.tolist()], dtype=int)
         made = self._edits_by_field(points)
@@ -81,17 +79,17 @@ class Edits(Space):
         return np.asarray(counts[codes].reshape(is_open.shape) * is_open)
 
     def edited(self, points: Array, fields: Array, options: Array) -> tuple[Array, Array]:
-        """Each point after one more edit, and whether that edit was allowed and changed something."""
+        """Returns each point after one more edit, and whether that edit was allowed and changed something."""
         every, after = np.arange(len(points)), points.copy()
         before = points[every, 1 + fields]
         codes, distinct = pd.factorize(edits := before << OPTION_BITS | options)
-        new = self._made(distinct)[codes]
+        new = self._apply(distinct)[codes]
         after[every, 1 + fields] = new
         after[every, self.path.start + self._lengths(points)] = edits
         return after, (new != NONE) & (new != before)
 
     def undone(self, points: Array, positions: Array) -> Array:
-        """Without the edit at each position, if there is one, and the later edits to the same field."""
+        """Returns each point without its edit at `positions`, and without its later edits to the same field."""
         after, path = points.copy(), points[:, self.path]
         rows = np.flatnonzero((edits := path[np.arange(len(points)), positions]) != NONE)
         fields = self._fields_of(edits)
@@ -102,7 +100,7 @@ class Edits(Space):
         return after
 
     def keys(self, points: Array) -> Array:
-        """Equal for points that are the same input, by whatever path. Others collide once in 2⁶³ or so."""
+        """Returns a 64-bit hash of each point, which is equal for the same input whatever edits led to it."""
         scrambled = (points[:, : self.fields.stop] + 1) * self._mixers
         scrambled ^= scrambled >> 29
         return np.asarray(scrambled @ self._mixers)
@@ -137,14 +135,16 @@ class Edits(Space):
         number, option = divmod(edit, 1 << OPTION_BITS)
         return self._kinds[self._field_of[number]], self._values[number], self._options[number][option]
 
-    def _made(self, edits: Array) -> Array:
-        """The numbers of the values that they give. For texts this is the inner loop, so it takes a value at a time."""
+    def _apply(self, edits: Array) -> Array:
+        """Returns the id of the value that each edit gives. It groups the edits by value, as this is the inner loop."""
         numbers, options = np.divmod(edits, 1 << OPTION_BITS)
         starts, made = np.flatnonzero(np.diff(numbers, prepend=NONE)), []
         for number, own in zip(numbers[starts].tolist(), np.split(options, starts[1:]), strict=False):
             field, value, choices = self._field_of[number], self._values[number], self._options[number]
-            news = map(partial(self._kinds[field].apply, value), map(choices.__getitem__, own.tolist()))
-            made += [NONE if x is None or not self._storable(x, value) else self._number(field, x) for x in news]
+            replacements = map(partial(self._kinds[field].apply, value), map(choices.__getitem__, own.tolist()))
+            made += [
+                NONE if x is None or not self._storable(x, value) else self._number(field, x) for x in replacements
+            ]
         return np.array(made, dtype=int)
 
     def _fields_of(self, edits: Array) -> Array:

@@ -1,4 +1,4 @@
-"""What one edit can do to a value."""
+"""The kinds of editable value (number, category, one-hot group and text), and what one edit can do to each."""
 
 import math
 import string
@@ -18,29 +18,29 @@ OPERATIONS: tuple[Operation, ...] = ("insert", "delete", "substitute")
 
 
 class Kind(ABC):
-    """Values must be hashable. An option is anything that tells `apply` what to do."""
+    """Defines the edits to one kind of hashable value: `options` lists them, and `apply` carries one out."""
 
     max_edits: int | None = None
-    """To one value."""
+    """The most edits that one value may receive."""
 
     @abstractmethod
     def options(self, value: Any) -> Sequence[Any]: ...
 
     @abstractmethod
     def apply(self, value: Any, option: Any) -> Hashable | None:
-        """The new value, or `None` if this edit turns out not to be allowed."""
+        """Returns the new value, or `None` if this edit turns out not to be allowed."""
 
     def describe(self, value: Any, option: Any) -> str:
         return str(option)
 
     def gist(self, value: Any, option: Any) -> str:
-        """What it has in common with like edits of other values. Edits are counted, and looked up, by this."""
+        """Returns a description that similar edits of other values share. Edits are counted and ranked by it."""
         return self.describe(value, option)
 
 
 @dataclass(frozen=True)
 class Number(Kind):
-    """An edit moves it by one of `steps`, and stops at a bound. Whole steps and bounds keep a whole number whole."""
+    """An edit moves the number by one of `steps`, up to a bound. With whole steps and bounds, integers stay whole."""
 
     steps: Sequence[float] | float = 1
     min: float = -math.inf
@@ -54,12 +54,10 @@ class Number(Kind):
             raise UserError(f"A number's steps must be above 0, and its min no more than its max, unlike in {self}.")
 
     def options(self, value: float) -> Sequence[float]:
+        if not math.isfinite(value):
+            return []
         signs = {"up": [1], "down": [-1], None: [1, -1]}[self.direction]
-        return (
-            []
-            if not math.isfinite(value)
-            else [sign * step for step in np.ravel(self.steps).tolist() for sign in signs]
-        )
+        return [sign * step for step in np.ravel(self.steps).tolist() for sign in signs]
 
     def apply(self, value: float, option: float) -> float | None:
         exact = Decimal(str(value)) + Decimal(str(option))  # In floats, 0.1 + 0.2 is not 0.3.
@@ -77,7 +75,7 @@ class Number(Kind):
 
 @dataclass(frozen=True)
 class Category(Kind):
-    """An edit gives it another of `values`. With a `direction`, only a later or an earlier one."""
+    """An edit picks another of `values`. With a `direction`, it picks only a later or only an earlier value."""
 
     values: Sequence[Hashable]
     direction: Direction | None = None
@@ -102,10 +100,10 @@ class Category(Kind):
 
 @dataclass(frozen=True)
 class OneHot(Category):
-    """Its `values` are the names of columns, of which one holds 1 and the others 0."""
+    """A category stored as one-hot columns. Its `values` are the names of those columns."""
 
     barred: Sequence[Hashable] = ()
-    """Those that an edit may not move it to."""
+    """The columns that an edit may not set to 1."""
 
     def options(self, value: Any) -> Sequence[Hashable]:
         return [column for column in super().options(value) if column not in self.barred]
@@ -146,22 +144,23 @@ def shown(value: object) -> str:
 
 
 class _Splices(Sequence[tuple[int, int, str]]):
-    """Where a piece starts and stops, and what takes its place. A long text has too many to list."""
+    """A lazy list of a text's edits, each as (start, stop, replacement). A long text has too many to store."""
 
     def __init__(self, length: int, alphabet: str, operations: Sequence[Operation]) -> None:
         ways = {"insert": (0, alphabet), "delete": (1, [""]), "substitute": (1, alphabet)}
         self._ways = [
-            (width, news, (length + 1 - width) * len(news)) for width, news in map(ways.__getitem__, operations)
+            (width, replacements, (length + 1 - width) * len(replacements))
+            for width, replacements in map(ways.__getitem__, operations)
         ]
 
     def __len__(self) -> int:
         return sum(count for *_, count in self._ways)
 
     def __getitem__(self, number: Any) -> Any:
-        for width, news, count in self._ways:
+        for width, replacements, count in self._ways:
             if number < count:
-                at, which = divmod(number, len(news))
-                return at, at + width, news[which]
+                at, which = divmod(number, len(replacements))
+                return at, at + width, replacements[which]
             number -= count
         raise IndexError
 

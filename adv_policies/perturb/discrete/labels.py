@@ -19,7 +19,7 @@ def class_name(label: object) -> str:
 
 
 def folded(text: str) -> str:
-    """Returns the same for texts that differ only in letter case, surrounding spaces, a full stop or Unicode form."""
+    """Returns the text with letter case, surrounding spaces, a final full stop and Unicode form normalised."""
     return normalize("NFKC", text).casefold().strip().removesuffix(".")
 
 
@@ -29,9 +29,9 @@ def respelled(name: str, classes: Iterable[str]) -> str:
     return alike[0] if len(alike) == 1 else name
 
 
-def one_spelling_each(names: Iterable[str]) -> list[str]:
-    """Returns the names without those that are another spelling of an earlier one."""
-    firsts: dict[str, str] = {}
-    for name in names:
-        firsts.setdefault(folded(name), name)
-    return list(firsts.values())
+def spelling_groups[Value](values: Iterable[Value]) -> list[list[Value]]:
+    """Returns the values in groups, each of which holds the spellings of one word."""
+    groups: dict[str, list[Value]] = {}
+    for value in values:
+        groups.setdefault(folded(str(value)), []).append(value)
+    return list(groups.values())

@@ -1,4 +1,4 @@
-"""Calls a model of tables or texts in the way that its own library would, whatever kind it is."""
+"""Calls a scikit-learn, LightGBM, XGBoost, torch or transformers model, or a function, through one interface."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -29,7 +29,7 @@ PREDICT_THE_LIKELIEST = (
 
 
 @dataclass(frozen=True)
-class Caller:
+class ModelAdapter:
     call: Call
     classes: Sequence[Any] | None = None
     """The label that each output stands for, if the model says."""
@@ -39,8 +39,8 @@ class Caller:
     uses_torch: bool = False
 
     @classmethod
-    def of(cls, model: Any, device: str, example: Any, table: pd.DataFrame | None) -> Caller:
-        """`example` is the features of a few inputs, and `table` has all of them if they are its rows."""
+    def of(cls, model: Any, device: str, example: Any, table: pd.DataFrame | None) -> ModelAdapter:
+        """Wraps a model. `example` is a few inputs' features, and `table` is all the rows if the model takes rows."""
         model = estimator_of(model)
         if text_pipelines.takes_tokens(model) and not isinstance(example, Mapping | Tensor):
             model = text_pipelines.pipeline_of(model)
@@ -51,7 +51,7 @@ class Caller:
         if isinstance(model, nn.Module):
             call: Call = partial(_call_module, on_device(model, device))
             return cls(call, classes, label_names(model), uses_torch=True)
-        call = _first_that_works(_scorer(model), _forms(model, example, table), example)
+        call = _first_that_works(_scorer(model), _conversions(model, example, table), example)
         # An ONNX model learns its classes from its first answer.
         return cls(call, getattr(model, "classes_", None), is_estimator=hasattr(model, "get_params"))
 
@@ -103,12 +103,12 @@ def _scorer(model: Any) -> Call:
 
 
 def _copied(features: Any) -> Any:
-    """A step of a pipeline may work in place."""
+    """Returns a copy of the features, because a step of a pipeline may change them in place."""
     return features.copy() if hasattr(features, "copy") else features
 
 
 def _last_step(model: Any) -> Any:
-    """Returns the estimator at the end of a scikit-learn pipeline or a search for parameters."""
+    """Returns the estimator at the end of a scikit-learn pipeline or a hyperparameter search."""
     if hasattr(model, "best_estimator_"):
         return _last_step(model.best_estimator_)
     return _last_step(model.steps[-1][1]) if isinstance(getattr(model, "steps", None), list) else model
@@ -122,14 +122,14 @@ def column_names(model: Any) -> list[str]:
     return [] if names is None else list(map(str, names))
 
 
-def _forms(model: Any, example: Any, table: pd.DataFrame | None) -> Iterator[Call]:
-    """Yields the ways to hand features to a model, the likeliest first. A function does not say which it takes."""
+def _conversions(model: Any, example: Any, table: pd.DataFrame | None) -> Iterator[Call]:
+    """Yields conversions of the features that the model may accept, the likeliest first, to be tried in turn."""
     names = column_names(model)
     if isinstance(example, pd.DataFrame):
         if not names and hasattr(model, "n_features_in_"):  # It was fitted on an array, and warns of a frame.
             yield pd.DataFrame.to_numpy
         columns = partial(_own_columns, names)
-        has_names = bool(names) and not re.fullmatch(r"(Column_|f|x)0", names[0])  # Those are placeholders.
+        has_names = bool(names) and not re.fullmatch(r"(Column_|f|x)0", names[0])  # Such names are defaults.
         if has_names and columns(example) is example and _last_step(model) is model:
             absent = next(name for name in names if name not in map(str, example))
             raise UserError(f"The model was fitted on a column {absent!r}, which the data does not have.")
@@ -161,7 +161,7 @@ def _members(model: Any) -> Iterator[Any]:
 
 
 def _categorical(member: Any, frame: pd.DataFrame, is_outermost: bool) -> list[Any]:
-    """An earlier step of a pipeline may have made other columns for a member, and then it has no say in ours."""
+    """Returns a member's categorical columns, unless an earlier step of the pipeline made its columns for it."""
     own = _own_columns(column_names(member), frame)
     return categoricals.fitted_as_categories(member, own) if is_outermost or own is not frame else []
 

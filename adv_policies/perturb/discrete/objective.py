@@ -1,4 +1,4 @@
-"""Asks a model about edited inputs."""
+"""The objective of a discrete attack, which queries the model on edited inputs and counts the queries."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,31 +9,33 @@ from torch import Tensor
 
 from adv_policies.perturb.classifiers import Classification
 from adv_policies.perturb.discrete.classifier import LARGEST_BATCH, Classifier
-from adv_policies.perturb.discrete.edits import Edits
+from adv_policies.perturb.discrete.edits import EditSpace
 from adv_policies.perturb.discrete.records import Array
 from adv_policies.perturb.driver import Objective, Reading
 
 
-class Queried(Objective):
-    """Succeeds where `goal` does. With `wanted` features, it is nearness to those that the search raises."""
+class QueryObjective(Objective):
+    """Succeeds where `goal` does. If there are `wanted` features, the gain is the negative distance to them."""
 
-    def __init__(self, space: Edits, classifier: Classifier, goal: Classification, wanted: Tensor | None) -> None:
-        self._space, self._classifier, self._goal, self._wanted = space, classifier, goal, wanted
+    def __init__(self, space: EditSpace, classifier: Classifier, goal: Classification, wanted: Tensor | None) -> None:
+        self._space, self._classifier, self._goal, self._target_features = space, classifier, goal, wanted
         self.queries: Array = np.zeros(len(space.records), dtype=int)
 
     def read(self, inputs: Tensor, rows: Tensor) -> Reading:
         gains, successes = torch.full((len(inputs),), -torch.inf).double(), torch.zeros(len(inputs), dtype=torch.bool)
         for first in range(0, len(inputs), LARGEST_BATCH):
             points = inputs[first : first + LARGEST_BATCH].numpy()
-            # The model is not asked about what is not allowed: it may not be able to take it.
+            # The model is not queried on an input that is not allowed, because it might fail on it.
             if not (allowed := self._space.permits(edited := self._space.inputs(points), points)).any():
                 continue
             points, where = points[allowed], first + np.flatnonzero(allowed)
             edited, records = edited if allowed.all() else self._space.inputs(points), torch.from_numpy(points[:, 0])
             reading = self._goal_for(edited, records).read(records, records)
             gains[where], successes[where] = reading.gain.double(), reading.success
-            if self._wanted is not None:
-                gains[where] = -(self._classifier.features(edited) - self._wanted[records]).flatten(1).norm(dim=1)
+            if self._target_features is not None:
+                gains[where] = (
+                    -(self._classifier.features(edited) - self._target_features[records]).flatten(1).norm(dim=1)
+                )
         return Reading(inputs, gains.nan_to_num(-torch.inf, neginf=-torch.inf), successes)
 
     def succeeds(self, inputs: Tensor, rows: Tensor) -> Tensor:
@@ -45,7 +47,7 @@ class Queried(Objective):
         return successes
 
     def predictions(self, points: Tensor, success: Tensor) -> Tensor:
-        """Returns the model's class for each record: the wrong one after a success, and otherwise its first one."""
+        """Returns the model's class for each record: after a success the wrong class, and otherwise the original."""
         classes = self._goal.predictions
         if len(won := points[success]):
             goal = self._goal_for(self._space.inputs(won.numpy()), None)
@@ -53,7 +55,7 @@ class Queried(Objective):
         return classes
 
     def _goal_for(self, edited: Any, counted: Tensor | None) -> Classification:
-        """Returns the goal with a model that answers about `edited`. A random model is asked many times."""
+        """Returns the goal with a model that scores `edited`, and adds each call to the `counted` records' queries."""
 
         def outputs(_: Tensor) -> Tensor:
             if counted is not None:

@@ -1,4 +1,4 @@
-"""An example of a kind for a binary file: edits that leave a PNG's picture as it was."""
+"""An example of a `Kind` for binary files, whose edits change a PNG file but not its picture."""
 
 import struct
 import zlib
@@ -9,7 +9,7 @@ from adv_policies.runs.errors import UserError
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 PADDING = b"paDd"
-"""The cases of its letters say that it is optional, private, and safe to copy."""
+"""The name of the added chunk. In PNG, the cases of its letters mark it as optional, private and safe to copy."""
 REMOVABLE = (b"tEXt", b"zTXt", b"iTXt", b"tIME", PADDING)
 
 
@@ -35,7 +35,7 @@ class PngChunks(Kind):
 
 
 def _chunks(file: bytes) -> Iterator[tuple[bytes, slice]]:
-    """Each is a length, a name, that many bytes and a checksum."""
+    """Yields the name and position of each chunk, which consists of a length, a name, the data and a checksum."""
     start, name = len(SIGNATURE), b""
     while name != b"IEND":
         if not file.startswith(SIGNATURE) or start + 12 > len(file):

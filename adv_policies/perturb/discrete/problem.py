@@ -1,11 +1,11 @@
-"""Puts records, a model and a search together, and runs the driver on them a batch at a time."""
+"""Sets up a discrete attack from records, a model and settings, and runs its search one batch at a time."""
 
 import heapq
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -17,34 +17,39 @@ from torch import Tensor, nn
 
 from adv_policies.perturb.classifiers import Classification, Outputs
 from adv_policies.perturb.discrete.classifier import Classifier
-from adv_policies.perturb.discrete.edits import NONE, Constraint, Edits
-from adv_policies.perturb.discrete.goals import goal_of
+from adv_policies.perturb.discrete.edits import NONE, Constraint, EditSpace
 from adv_policies.perturb.discrete.models import dense_tensor, refusal
-from adv_policies.perturb.discrete.objective import Queried
-from adv_policies.perturb.discrete.rankers import AtRandom, Learned, Lessons, Lookup, Surrogate
+from adv_policies.perturb.discrete.objective import QueryObjective
+from adv_policies.perturb.discrete.rankers import (
+    EditSamples,
+    LearnedRanker,
+    LookupRanker,
+    RandomRanker,
+    SurrogateRanker,
+)
 from adv_policies.perturb.discrete.records import Array, Records, Rows, Storable
 from adv_policies.perturb.discrete.searches import Annealing, Beam, Ranker, neighbours
 from adv_policies.perturb.driver import Search, attack, mixed_seed
 from adv_policies.perturb.presets import deepfool
-from adv_policies.perturb.random_models import RandomClassification
+from adv_policies.perturb.random_models import NOTICE, RandomClassification, is_random
 from adv_policies.runs.devices import AUTO, Device, full_precision, seeded
 from adv_policies.runs.errors import UserError
-from adv_policies.runs.progress import Report
+from adv_policies.runs.progress import Report, progress, say
 from adv_policies.runs.settings import Count, Positive, Seed
 
 Method = Literal["beam", "exhaustive", "annealing"]
 MaxEdits = Annotated[Count, Field(le=100)]
 
-USUAL_BUDGET, MOST_CANDIDATES = 10_000, 2**21
+DEFAULT_BUDGET, MOST_CANDIDATES = 10_000, 2**21
 CANDIDATES_IN_A_BATCH, BYTES_IN_A_BATCH = 2**18, 2**27
-SMALLEST_PART = 32
-LESSON_RECORDS, LESSON_QUERIES = 200, 50_000
+SMALLEST_PART, MOST_ROWS_PROBED = 32, 128
+SAMPLED_RECORDS, SAMPLED_QUERIES = 200, 50_000
 Queries = Annotated[Count, Field(le=MOST_CANDIDATES)]
 RANKINGS = ("brute_force", "random", "lookup", "learned")
 
 
 class Settings(BaseModel):
-    """docs/discrete.md explains each."""
+    """The settings of the search, which docs/discrete.md explains."""
 
     max_edits: MaxEdits = 2
     method: Method = "beam"
@@ -78,8 +83,8 @@ class Settings(BaseModel):
                 raise UserError(f"{key} is for {purpose}, and can have no effect here. Leave it out.")
 
 
-class Found(NamedTuple):
-    """For one record."""
+class Outcome(NamedTuple):
+    """The outcome of the attack on one record."""
 
     success: bool
     queries: int
@@ -124,17 +129,17 @@ class Problem:
             if not isinstance(settings.ranking, str):
                 surrogate = _classified(settings.ranking, records, labels, rows, settings, is_surrogate=True)
         problem = cls(model, records.only(slice(rows)), classifier, goal, settings, storable, surrogate)
-        uses_torch = classifier.caller.uses_torch or (surrogate and surrogate[0].caller.uses_torch)
+        uses_torch = classifier.adapter.uses_torch or (surrogate and surrogate[0].adapter.uses_torch)
         if settings.device not in (AUTO, "cpu") and not uses_torch:
             raise UserError("device is for a torch module or a transformers model, and has no effect on this one.")
         accuracy, chance = problem.clean_accuracy, 1 / len(classifier.classes)
-        is_guess = settings.classes is None and classifier.caller.classes is None
+        is_guess = settings.classes is None and classifier.adapter.classes is None
         if is_guess and len(problem.records) >= 10 and accuracy < chance / 2:
             raise UserError(
                 f"The model gets {accuracy:.0%} right if its classes are {classifier.listed}. Give "
                 "classes in its own order, and see that the columns are in that too."
             )
-        _ = problem._wanted, problem._batch_size  # Their mistakes are named before long work.
+        _ = problem._target_features, problem._batch_size  # Computing these now reports mistakes before the long work.
         return problem
 
     @property
@@ -147,17 +152,17 @@ class Problem:
 
     @property
     def part_size(self) -> int:
-        """Whole batches, and enough of them that keeping their results costs little."""
+        """The number of records whose results are saved together: whole batches, and enough to make saving cheap."""
         return self._batch_size * math.ceil(SMALLEST_PART / self._batch_size)
 
     @full_precision()
-    def attack(self, part: slice, report: Report) -> tuple[Any, list[Found]]:
-        """The adversarial inputs of these records, and what became of each."""
+    def attack(self, part: slice, report: Report) -> tuple[Any, list[Outcome]]:
+        """Returns the adversarial inputs for a slice of the records, and the outcome for each record."""
         every, batches, found = np.arange(len(self.records))[part], [], []
         for first in range(0, len(every), self._batch_size):
             report(first / len(every), f"row {every[first]:,}")
             rows = every[first : first + self._batch_size]
-            space, objective = self._within(rows)
+            space, objective = self._space_and_objective(rows)
             origins, among = torch.from_numpy(space.origins), self.goal.worth_attacking[rows]
             how = {"among": among, "seed": self.settings.seed + int(rows[0]), "batch_size": len(rows)}
             with seeded(mixed_seed(self.settings.seed, 1, int(rows[0]))):
@@ -165,32 +170,33 @@ class Problem:
                 points = result.adversarial.where(result.success[:, None], origins).numpy()
                 batches.append(inputs := space.inputs(points))
                 guesses = self.classifier.names(objective.predictions(result.adversarial, result.success), inputs)
-            for path, queries, guess in zip(
-                points[:, space.path].tolist(), objective.queries.tolist(), guesses, strict=True
-            ):
+            paths = points[:, space.path].tolist()
+            for path, queries, guess in zip(paths, objective.queries.tolist(), guesses, strict=True):
                 edits = [edit for edit in path if edit != NONE]
                 words, gists = ([space.in_words(edit, gist) for edit in edits] for gist in (False, True))
-                found.append(Found(bool(edits), queries, guess, words, gists, [*map(space.field, edits)]))
+                found.append(Outcome(bool(edits), queries, guess, words, gists, [*map(space.field, edits)]))
         is_table = isinstance(self.records, Rows)
         return pd.concat(batches, ignore_index=True) if is_table else [x for batch in batches for x in batch], found
 
     def allowed_edits(self) -> bytes:
         """Returns which of a fixed sample of edits the constraint allows, so that a change in it can be seen."""
-        space, _ = self._within(rows := np.arange(len(self.records))[:: math.ceil(len(self.records) / LESSON_RECORDS)])
-        points, _ = neighbours(space, space.origins, LESSON_QUERIES // len(rows), np.random.default_rng(0))
+        space, _ = self._space_and_objective(
+            rows := np.arange(len(self.records))[:: math.ceil(len(self.records) / SAMPLED_RECORDS)]
+        )
+        points, _ = neighbours(space, space.origins, SAMPLED_QUERIES // len(rows), np.random.default_rng(0))
         return space.permits(space.inputs(points), points).tobytes() if len(points) else b""
 
     @property
     def ranker_queries(self) -> int:
-        is_taught = self.settings.ranking in ("lookup", "learned") and self.goal.worth_attacking.any()
-        return self._taught[1] if is_taught else 0
+        is_fitted = self.settings.ranking in ("lookup", "learned") and self.goal.worth_attacking.any()
+        return self._fitted_ranker[1] if is_fitted else 0
 
     @cached_property
-    def _taught(self) -> tuple[Lookup | Learned | None, int]:
-        """A ranker made from single edits to some of the records, and the queries that it took."""
+    def _fitted_ranker(self) -> tuple[LookupRanker | LearnedRanker | None, int]:
+        """A ranker fitted on single edits to a sample of the records, and the number of queries that this took."""
         random, attacked = np.random.default_rng(self.settings.seed), np.flatnonzero(self.goal.worth_attacking)
-        space, objective = self._within(rows := np.sort(random.permutation(attacked)[:LESSON_RECORDS]))
-        points, parents = neighbours(space, space.origins, LESSON_QUERIES // len(rows), random)
+        space, objective = self._space_and_objective(rows := np.sort(random.permutation(attacked)[:SAMPLED_RECORDS]))
+        points, parents = neighbours(space, space.origins, SAMPLED_QUERIES // len(rows), random)
         with seeded(mixed_seed(self.settings.seed, 2)):
             before, after = (
                 objective.read(x, x[:, 0]).gain.numpy() for x in map(torch.from_numpy, (space.origins, points))
@@ -198,32 +204,36 @@ class Problem:
         known, queries = np.isfinite(after) & np.isfinite(before[parents]), int(objective.queries.sum())
         if not known.any():
             return None, queries
-        lessons = Lessons(self.goal.labels[rows].numpy(), space, points[known], before[parents][known], after[known])
-        return Lookup(lessons) if self.settings.ranking == "lookup" else Learned(lessons, self.settings.seed), queries
+        samples = EditSamples(
+            self.goal.labels[rows].numpy(), space, points[known], before[parents][known], after[known]
+        )
+        return LookupRanker(samples) if self.settings.ranking == "lookup" else LearnedRanker(
+            samples, self.settings.seed
+        ), queries
 
-    def _within(self, rows: Array) -> tuple[Edits, Queried]:
-        space = Edits(self.records.only(rows), self.settings.max_edits, self.settings.constraint, self.storable)
-        wanted = None if self._wanted is None else self._wanted[rows]
-        return space, Queried(space, self.classifier, self.goal.only(rows), wanted)
+    def _space_and_objective(self, rows: Array) -> tuple[EditSpace, QueryObjective]:
+        space = EditSpace(self.records.only(rows), self.settings.max_edits, self.settings.constraint, self.storable)
+        wanted = None if self._target_features is None else self._target_features[rows]
+        return space, QueryObjective(space, self.classifier, self.goal.only(rows), wanted)
 
-    def _search(self, rows: Array) -> Search[Edits]:
+    def _search(self, rows: Array) -> Search[EditSpace]:
         settings, attacked = self.settings, int(self.goal.worth_attacking[rows].sum())
         if settings.method == "annealing":
-            return Annealing(settings.queries or USUAL_BUDGET, settings.seconds * attacked)
+            return Annealing(settings.queries or DEFAULT_BUDGET, settings.seconds * attacked)
         if settings.method == "exhaustive":
             return Beam(settings.max_edits, MOST_CANDIDATES, MOST_CANDIDATES, is_exhaustive=True)
         ranker: Ranker | None = None
         if self.surrogate:
-            ranker = Surrogate(self.surrogate[0], self.surrogate[1].only(rows))
+            ranker = SurrogateRanker(self.surrogate[0], self.surrogate[1].only(rows))
         elif settings.ranking == "random":
-            ranker = AtRandom(settings.seed)
-        elif settings.ranking != "brute_force" and attacked and (taught := self._taught[0]):
-            ranker = partial(taught, self.goal.labels[rows].numpy())
+            ranker = RandomRanker(settings.seed)
+        elif settings.ranking != "brute_force" and attacked and (fitted := self._fitted_ranker[0]):
+            ranker = partial(fitted, self.goal.labels[rows].numpy())
         return Beam(settings.max_edits, settings.width, self._budget, ranker, settings.shortlist)
 
     @cached_property
     def _largest(self) -> tuple[int, int]:
-        """The options of a record, and the bytes of a value. The longest values have the most of both."""
+        """Estimates of the most edits that one record allows and of the largest value's size in bytes."""
         options, size = 0, 0
         for name, kind in self.records.kinds.items():
             values = heapq.nlargest(3, self.records.originals(name), key=sys.getsizeof)
@@ -232,11 +242,11 @@ class Problem:
 
     @property
     def _budget(self) -> int:
-        return self.settings.queries or int(np.clip(BYTES_IN_A_BATCH // self._largest[1], 100, USUAL_BUDGET))
+        return self.settings.queries or int(np.clip(BYTES_IN_A_BATCH // self._largest[1], 100, DEFAULT_BUDGET))
 
     @cached_property
     def _batch_size(self) -> int:
-        """So that a batch's candidates fit in memory."""
+        """The number of records to attack at once, chosen so that their candidates fit in memory."""
         settings, (options, size) = self.settings, self._largest
         widest = options * math.comb(options + settings.max_edits - 1, settings.max_edits - 1)
         if settings.method != "exhaustive":
@@ -244,7 +254,7 @@ class Problem:
         return max(min(min(CANDIDATES_IN_A_BATCH, BYTES_IN_A_BATCH // size) // max(widest, 1), 2048), 1)
 
     @cached_property
-    def _wanted(self) -> Tensor | None:
+    def _target_features(self) -> Tensor | None:
         wanted, classifier = self.settings.target_features, self.classifier
         if wanted is None:
             return None
@@ -257,7 +267,7 @@ class Problem:
             x = features.to(next(self.model.parameters()))
             options: dict[str, Any] = {"box": None, "target": self.goal.targets, "outputs": self.goal.outputs}
             options |= {"device": self.settings.device, "batch_size": classifier.batch_size}
-            # Twice as far as the boundary, because edits will only get near.
+            # DeepFool aims twice as far as the decision boundary, because edits only get near their target.
             wanted = deepfool(self.model, x, self.goal.labels, overshoot=1, **options).adversarial.cpu()
         if (wanted := dense_tensor(wanted)).shape not in (shape, shape[1:]):
             raise UserError(f"target_features has shape {tuple(wanted.shape)}, and the features {shape}.")
@@ -277,10 +287,22 @@ def _trying_the_model() -> Iterator[None]:
 def _classified(
     model: Any, records: Records, labels: Any, rows: int | None, settings: Settings, is_surrogate: bool = False
 ) -> tuple[Classifier, Classification]:
-    """The classes come from all the records, and the goal is for the first `rows`."""
+    """Returns the wrapped model, and the goal of making it wrong on the first `rows` records, given by their index."""
     how = settings.features, settings.classes, settings.batch_size, settings.device
     classifier = Classifier.of(model, records, labels, *how)
     target = None if settings.target is None else int(classifier.numbers([settings.target]))
     first, numbers = records.only(slice(rows)), classifier.numbers(labels)[:rows]
-    random = False if is_surrogate else settings.random
-    return classifier, goal_of(classifier, first, numbers, target, settings.outputs, random, settings.seed)
+    indices, size, random = torch.arange(len(first)), classifier.batch_size, False if is_surrogate else settings.random
+    with progress("Classifying") as report:
+
+        def outputs(batch: Tensor) -> Tensor:
+            report(int(batch[0]) / len(first), f"row {int(batch[0]):,}")
+            return classifier.outputs(first.inputs(batch.numpy(), {}))
+
+        goal = Classification.of(outputs, indices, numbers, target, settings.outputs, size)
+        if random is None and (random := is_random(goal, indices, min(size, MOST_ROWS_PROBED))):
+            say(NOTICE)
+        if random:
+            goal = RandomClassification.around(goal, indices, size)
+            goal = goal.for_search(needs_gradient=False, seeks_nearest=False, seed=settings.seed)
+    return classifier, replace(goal, model=nn.Identity(), loss="margin", clear_lead=0)

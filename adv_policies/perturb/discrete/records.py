@@ -1,4 +1,4 @@
-"""Inputs as records of named, editable values, and the way back to what a model takes."""
+"""Represents inputs as records of named, editable fields, and turns edited records into batches for the model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -16,11 +16,11 @@ from adv_policies.runs.errors import UserError, unknown
 Array = NDArray[Any]
 Formula = Callable[[pd.DataFrame], Any]
 Storable = Callable[[Any, Any], bool]
-"""Whether a file can hold a new value in place of an old one."""
+"""A function that returns whether the data file can hold a new value in place of an old value."""
 
 
 class Values(NamedTuple):
-    """Of one field, in many records: `distinct[codes]`."""
+    """The values of one field in many records, stored as `distinct[codes]`."""
 
     distinct: list[Any]
     codes: Array
@@ -40,19 +40,19 @@ class Records(ABC):
 
     @abstractmethod
     def inputs(self, rows: Array, values: Mapping[str, Values]) -> Any:
-        """A batch for the model: these rows, with these values in place of their own."""
+        """Returns a batch for the model: the given rows, with `values` in place of their own."""
 
     def numbers(self) -> Array:
-        """(rows, numbers) that describe the records, for a ranker to learn from."""
+        """Returns the numeric features of each record, for a ranker to learn from."""
         return np.empty((len(self), 0))
 
-    def are_sound(self, inputs: Any, rows: Array, storable: Storable) -> Array:
+    def are_valid(self, inputs: Any, rows: Array, storable: Storable) -> Array:
         return np.ones(len(rows), dtype=bool)
 
 
 @dataclass(frozen=True)
 class Items(Records):
-    """Each input is one value, and the model takes a list of them."""
+    """Records that are each a single value, such as a text. The model takes a list of them."""
 
     items: Array
     kinds: Mapping[str, Kind]
@@ -72,6 +72,8 @@ class Items(Records):
 
 @dataclass(frozen=True)
 class Rows(Records):
+    """Records that are the rows of a table. The `derived` columns are computed again after each edit."""
+
     frame: pd.DataFrame
     kinds: Mapping[str, Kind]
     derived: Mapping[str, Formula] = field(default_factory=dict)
@@ -116,7 +118,7 @@ class Rows(Records):
         kept: dict[Any, Any] = {column: changed.get(column) for column in self.frame}
         kept |= {column: self._arrays[column].take(rows) for column in self.frame if column not in changed}
         edited = pd.DataFrame(kept, copy=False)
-        # One may depend on another that is listed after it.
+        # The passes repeat, because a derived column may depend on another that is listed after it.
         for _ in self.derived if values else ():
             for column, formula in self.derived.items():
                 before, after = self._derived_at_first[column][rows], self._computed(column, formula, edited)
@@ -132,16 +134,16 @@ class Rows(Records):
     def numbers(self) -> Array:
         return self.frame.select_dtypes(["number", "bool"]).to_numpy(dtype=float, na_value=np.nan)
 
-    def are_sound(self, inputs: pd.DataFrame, rows: Array, storable: Storable) -> Array:
-        """Of the derived cells. A formula may have divided by zero."""
-        sound = np.ones(len(rows), dtype=bool)
+    def are_valid(self, inputs: pd.DataFrame, rows: Array, storable: Storable) -> Array:
+        """Returns whether each row's derived cells are finite and storable. A formula may have divided by zero."""
+        valid = np.ones(len(rows), dtype=bool)
         for column in self.derived:
             now, before = inputs[column].to_numpy(), self.frame[column].to_numpy()[rows]
             if now.dtype.kind in "biuf":
-                sound &= np.isfinite(now) | ~np.isfinite(before)
+                valid &= np.isfinite(now) | ~np.isfinite(before)
             else:
-                sound &= [new == old or storable(new, old) for new, old in zip(now, before, strict=True)]
-        return sound
+                valid &= [new == old or storable(new, old) for new, old in zip(now, before, strict=True)]
+        return valid
 
     @cached_property
     def _arrays(self) -> dict[Any, Any]:
@@ -157,7 +159,7 @@ class Rows(Records):
 
 
 def objects(values: Sequence[Any]) -> Array:
-    """With `np.array`, a tuple would become a row, and bytes would lose their last zeros."""
+    """Returns a 1-D object array. `np.array` would make a row of a tuple, and drop the trailing zeros of bytes."""
     return np.fromiter(values, dtype=object, count=len(values))
 
 
@@ -170,7 +172,7 @@ def _plain(column: pd.Series[Any]) -> Any:
 
 
 def _like(dtype: Any, cells: Any) -> Any:
-    """In the column's own type, unless that would change a value."""
+    """Returns the cells as an array of the column's `dtype`, or of a wider type if that would change a value."""
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
         exact = np.asarray(cells)
         if dtype.kind in "iu" and exact.dtype.kind == "f" and (np.abs(exact) > 2**53).any() and not (exact % 1).any():
@@ -192,7 +194,7 @@ def with_values(dtype: pd.CategoricalDtype, cells: Any) -> pd.CategoricalDtype:
 
 
 def _agree(stored: pd.Series[Any], computed: Array) -> bool:
-    """In most rows, and to within rounding."""
+    """Returns whether the computed values match the stored values in most rows, to within rounding."""
     if stored.dtype.kind not in "iuf":
         return bool((stored.to_numpy() == computed).mean() > 0.5)
     rounding = 0.5 if (stored.dropna() % 1 == 0).all() and stored.nunique() > 2 else 0.01 * np.nan_to_num(stored.std())

@@ -1,4 +1,4 @@
-"""A transformers text classifier together with its tokenizer."""
+"""Calls a Hugging Face transformers text classifier, together with its tokenizer, on lists of texts."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -23,7 +23,7 @@ def takes_tokens(model: Any) -> bool:
 
 def pipeline_of(model: Any) -> Any:
     """Returns a pipeline of a model and the tokenizer that was saved beside it."""
-    from transformers import AutoTokenizer, TextClassificationPipeline  # The model is from this library.
+    from transformers import AutoTokenizer, TextClassificationPipeline  # Imported late, as it is optional.
 
     if not type(model).__name__.endswith("ForSequenceClassification") and not hasattr(model, "num_labels"):
         raise UserError(f"The model is a {type(model).__name__}. Load it with AutoModelForSequenceClassification.")

@@ -1,1 +1,1 @@
-"""Tables and texts in files: reading them, what may be edited in them, their models, and what was found."""
+"""The files of `perturb table` and `perturb text`: reading the data and the model, and writing the results."""

@@ -1,4 +1,4 @@
-"""From a column's name and settings to the kind of edit that it takes. What is not said is read off the data."""
+"""Chooses the `Kind` of edit for a column from the user's settings, and infers from the data what they leave out."""
 
 import math
 from collections.abc import Sequence
@@ -9,9 +9,9 @@ import pandas as pd
 from pydantic import BaseModel, Field
 
 from adv_policies.perturb.discrete.kinds import Category, Direction, Kind, Number, OneHot, Operation, Text
-from adv_policies.perturb.discrete.labels import class_name, folded
-from adv_policies.perturb.tables.oddities import MOST_CATEGORIES, text_among_numbers, twins
+from adv_policies.perturb.discrete.labels import class_name, spelling_groups
 from adv_policies.perturb.tables.table import spelled
+from adv_policies.perturb.tables.typos import MOST_CATEGORIES, text_among_numbers
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.naming import is_import_name, resolve
 from adv_policies.runs.settings import CommaSeparated, Count, Positive, Real
@@ -37,24 +37,22 @@ class Column(BaseModel):
 
 
 def kind_of(name: str, column: Column, frame: pd.DataFrame) -> tuple[str, Kind]:
-    """With the name as the table spells it."""
+    """Returns the column's name as the table spells it, and the kind of edit that the column takes."""
     given, groups = column.model_dump(exclude_none=True, exclude={"kind"}), _groups(frame)
     if column.kind == "one_hot" and column.values:
-        return name, OneHot(
-            [spelled(str(x), frame.columns.tolist(), "column") for x in column.values], column.direction
-        )
+        members = [spelled(str(x), frame.columns.tolist(), "column") for x in column.values]
+        return name, OneHot(members, column.direction)
     name = spelled(name, [*map(str, frame), *groups], "column")
     if group := next((group for group, members in groups.items() if name in members and "=" in name), None):
         raise UserError(f"{name} is one column of a one-hot group. Make {group} editable.")
-    kind = column.kind or ("one_hot" if name in groups else _usual_kind(frame[name], given))
+    kind = column.kind or ("one_hot" if name in groups else _default_kind(frame[name], given))
     if not isinstance(kind, str) or kind not in KEYS:
-        return name, own_kind(kind)
+        return name, _external_kind(kind)
     for key in sorted(given.keys() - KEYS[kind]):
         raise UserError(f"{name} is edited as a {kind}, which takes no {key}. Give its kind, or leave that out.")
     if (kind == "one_hot") != (name in groups):
-        raise UserError(
-            f"{name} is {'no column' if name in groups else 'no group of columns'}, so its kind is not {kind}."
-        )
+        what = "a one-hot group" if name in groups else "a single column"
+        raise UserError(f"{name} is {what}, so its kind is not {kind}.")
     if kind == "one_hot":
         members = [spelled(f"{name}={x}", groups[name], "column") for x in column.values or ()] or groups[name]
         barred = [x for x in groups[name] if x not in members]
@@ -67,7 +65,7 @@ def kind_of(name: str, column: Column, frame: pd.DataFrame) -> tuple[str, Kind]:
     return name, Text(**given) if kind == "text" else _number(name, cells[np.isfinite(cells)], given)
 
 
-def own_kind(given: Any) -> Kind:
+def _external_kind(given: Any) -> Kind:
     if isinstance(given, str) and not is_import_name(given):
         raise UserError(f"kind cannot be {given!r}. It is {', '.join(KEYS)} or module:attribute.")
     if not isinstance(kind := resolve("kind", given).value, Kind):
@@ -76,7 +74,7 @@ def own_kind(given: Any) -> Kind:
 
 
 def _groups(frame: pd.DataFrame) -> dict[str, list[str]]:
-    """Columns of 0 and 1 that are named group=value."""
+    """Returns the one-hot groups, which are columns of 0 and 1 with names of the form group=value."""
     groups: dict[str, list[str]] = {}
     for name in map(str, frame):
         if "=" in name[1:] and (group := name.partition("=")[0]) not in frame and frame[name].isin((0, 1)).all():
@@ -84,7 +82,7 @@ def _groups(frame: pd.DataFrame) -> dict[str, list[str]]:
     return groups
 
 
-def _usual_kind(cells: pd.Series[Any], given: dict[str, Any]) -> str:
+def _default_kind(cells: pd.Series[Any], given: dict[str, Any]) -> str:
     if given.keys() & {"alphabet", "operations"}:
         return "text"
     if "values" not in given and (odd := text_among_numbers(cells)) is not None:
@@ -99,9 +97,9 @@ def _categories(name: str, cells: pd.Series[Any], given: Sequence[Any] | None) -
     seen = sorted(cells.unique().tolist())
     if given is None and len(seen) > MOST_CATEGORIES:
         raise UserError(f"{name} has {len(seen):,} different values. Give its values, or for free text kind=text.")
-    for first, second, *_ in twins(seen, folded) if given is None else ():
+    for first, second, *_ in (group for group in spelling_groups(seen) if given is None and len(group) > 1):
         raise UserError(f"{name} has both {first!r} and {second!r}. Spell them alike, or give its values.")
-    cells = pd.Series(seen)  # The type of the values themselves, whether they are kept as objects or as categories.
+    cells = pd.Series(seen)  # This infers the values' own type, even in a column of objects or categories.
     if given is None or cells.dtype.kind not in "biuf":
         return seen if given is None else list(map(str, given))
     try:
@@ -111,7 +109,7 @@ def _categories(name: str, cells: pd.Series[Any], given: Sequence[Any] | None) -
 
 
 def _number(name: str, cells: pd.Series[Any], given: dict[str, Any]) -> Number:
-    """By default it stays within what the data shows, and a step is a tenth of its usual range."""
+    """Returns a `Number` that by default stays within the data's range, and steps by about a tenth of that range."""
     if cells.empty:
         raise UserError(f"{name} has no numbers to edit.")
     step = float(f"{np.ptp(cells.quantile([0.01, 0.99])) / 10 or np.ptp(cells) / 10 or 1:.1g}")

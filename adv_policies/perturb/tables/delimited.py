@@ -1,11 +1,11 @@
-"""Has pandas read a CSV file, in whichever layout it was saved."""
+"""Reads a CSV file with pandas, whatever its separator, quoting, decimal mark and rows above the header."""
 
 import csv
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 import pyarrow
@@ -62,7 +62,7 @@ def are_blank(cells: pd.Series[Any]) -> pd.Series[bool]:
 
 
 def _with_quoting(layout: Layout, label: int) -> Layout:
-    """Files with tabs are often written with no quoting at all, so that a text may begin with a quote."""
+    """Checks the quotes, and turns quoting off for a tab-separated file that has an unclosed quote, as many do."""
     has_tabs = layout.style.separator == "\t"
     try:
         if layout.source.has_quotes:
@@ -100,11 +100,7 @@ def _has_line_breaks(cells: pd.Series[Any]) -> bool:
 
 def _parsed(layout: Layout, names: list[str], skipped: int | list[int], **more: Any) -> pd.DataFrame:
     source, style = layout.source, layout.style
-    options: dict[str, Any] = {
-        "sep": style.separator,
-        "decimal": style.decimal,
-        "skipinitialspace": layout.is_padded,
-    } | more
+    options: dict[str, Any] = {"sep": style.separator, "decimal": style.decimal, "skipinitialspace": layout.is_padded}
     options |= {"quoting": csv.QUOTE_MINIMAL if style.is_quoted else csv.QUOTE_NONE, "encoding": source.encoding}
     options |= {"skiprows": skipped, "header": 0, "names": names, "index_col": False, "compression": None}
     # pandas reads on several threads if it is given a path and not a stream.
@@ -113,12 +109,11 @@ def _parsed(layout: Layout, names: list[str], skipped: int | list[int], **more: 
         with source.open() as file, source.decoding(), warnings.catch_warnings():
             for category in (pd.errors.ParserWarning, pd.errors.DtypeWarning):
                 warnings.simplefilter("error", category)
-            frame: pd.DataFrame = pd.read_csv(source.path.absolute() if is_plain else file, **options)
-            return frame
+            return cast(pd.DataFrame, pd.read_csv(source.path.absolute() if is_plain else file, **options, **more))
     except pd.errors.DtypeWarning:  # A column would be numbers in one stretch of the file and text in another.
         return _parsed(layout, names, skipped, **more, low_memory=False)
     except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-        # pandas counts rows and not lines, so our own reading names the place. It allows spare separators.
+        # pandas does not report lines, so `_filled_rows` finds the faulty line. It allows trailing separators.
         if sum(1 for _ in _filled_rows(layout, ())) and "usecols" not in more:
             return _parsed(layout, names, skipped, **more, usecols=range(len(names)))
         raise UserError(f"Cannot read {source.path}: {str(error).strip()}.") from error

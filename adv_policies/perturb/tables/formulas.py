@@ -1,4 +1,4 @@
-"""Formulas for the columns that follow from others."""
+"""Parses the formulas of derived columns, such as `debt / income`, which may only do arithmetic."""
 
 import ast
 import re
@@ -23,13 +23,13 @@ def formula_of(column: str, given: Any) -> Formula:
         return resolve_function("formula", given).value  # type: ignore[no-any-return]
     if len(given) > LONGEST:
         raise UserError(f"derived.{column} has over {LONGEST:,} characters, which is the limit. Give module:function.")
-    stand_ins = {name: f"_quoted_{number}_" for number, name in enumerate(QUOTED_NAME.findall(given))}
+    placeholders = {name: f"_quoted_{number}_" for number, name in enumerate(QUOTED_NAME.findall(given))}
     try:
-        tree = ast.parse(QUOTED_NAME.sub(lambda found: stand_ins[found[0]], given.strip()), mode="eval")
+        tree = ast.parse(QUOTED_NAME.sub(lambda found: placeholders[found[0]], given.strip()), mode="eval")
         if all(isinstance(node, ARITHMETIC + SIGNS) for node in ast.walk(tree)):
             text = ast.unparse(_with_floats(tree))
-            for name, stand_in in stand_ins.items():
-                text = text.replace(stand_in, name)
+            for name, placeholder in placeholders.items():
+                text = text.replace(placeholder, name)
             return partial(_evaluated, text, f"derived.{column}={given}")
     except SyntaxError, RecursionError, MemoryError, OverflowError:
         pass
@@ -37,7 +37,7 @@ def formula_of(column: str, given: Any) -> Formula:
 
 
 def _with_floats(tree: ast.AST) -> ast.AST:
-    """A power of whole numbers, or a repeated text, can take hours and all the memory. With floats it fails at once."""
+    """Makes the integers in powers and products floats, so that a huge result fails at once and takes no memory."""
     for node in ast.walk(tree):
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow | ast.Mult):
             for inner in ast.walk(node):

@@ -37,7 +37,7 @@ class Layout:
 
     @classmethod
     def of(cls, source: Source, label: str, keeps_spaces: bool) -> Layout:
-        """The header is the first row that has `label` among its cells, under any of the usual separators."""
+        """Finds the layout from the header, which is the first row that has a `label` cell under a usual separator."""
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
         with source.text() as file:
             lines = [file.readline(LONGEST_CELL // ROWS_ABOVE_THE_HEADER) for _ in range(ROWS_ABOVE_THE_HEADER)]
@@ -100,7 +100,7 @@ def is_number(text: str) -> bool:
 
 
 def decimal_mark(layout: Layout, columns: Sequence[Collection[str]], given: Decimal | None) -> Decimal:
-    """Returns the mark in a sample of the columns' cells, and refuses a file that leaves it in doubt."""
+    """Returns the decimal mark that a sample of the cells uses, and refuses a file that leaves it in doubt."""
     path, separator = layout.source.path, layout.style.separator
     numeric = [cells for cells in columns if all(is_number(x) or x.strip() in MISSING for x in cells)]
     dots, commas = (sorted(x.strip() for cells in numeric for x in cells if mark in x) for mark in ".,")

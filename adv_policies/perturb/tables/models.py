@@ -1,4 +1,4 @@
-"""A model of tables or texts, from code or from a file that cannot run any."""
+"""Loads a model of tables or texts from `module:attribute`, or from a skops or ONNX file, which cannot run code."""
 
 import inspect
 import zipfile
@@ -16,12 +16,15 @@ from adv_policies.runs.naming import CODE, is_import_name, resolve, weights_chec
 from adv_policies.runs.onnx import external_weights, numpy_type, open_onnx
 
 TREES = "sklearn.tree._tree.Tree", "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor"
-"""skops distrusts these because their indices are followed unchecked. They are checked here."""
-INERT = "numpy.dtype", *(f"sklearn.neural_network._stochastic_optimizers.{name}Optimizer" for name in ("Adam", "SGD"))
+"""skops distrusts these types because their node indices are followed unchecked, so `_tree_checks` checks them."""
+SAFE_TYPES = (
+    "numpy.dtype",
+    *(f"sklearn.neural_network._stochastic_optimizers.{name}Optimizer" for name in ("Adam", "SGD")),
+)
 
 
 def load_model(kind: str, given: Any) -> tuple[Any, str, str]:
-    """With its name and a checksum."""
+    """Returns the model, its name and its checksum. `kind` is the key that it was given under, for messages."""
     if not isinstance(given, str | Path) or is_import_name(str(given)) or ".py" in Path(given).suffix:
         value, name = resolve(kind, given)
         return value, name, CODE + weights_checksum(value)
@@ -38,7 +41,7 @@ def load_model(kind: str, given: Any) -> tuple[Any, str, str]:
 
 
 class _Onnx:
-    """It takes one matrix or one list of texts, or has an input for each column."""
+    """An ONNX model, which takes one matrix, one list of texts, or a separate input for each column."""
 
     def __init__(self, path: Path) -> None:
         self._session = open_onnx(path, "An ONNX model")
@@ -48,14 +51,13 @@ class _Onnx:
     def predict_proba(self, inputs: Any) -> Any:
         wanted = self._session.get_inputs()
         parts = [inputs] if len(wanted) == 1 else [inputs[x.name] for x in wanted]
-        arrays = [np.asarray(part, dtype=numpy_type(x.type)) for x, part in zip(wanted, parts, strict=True)]
-        feed = {
-            x.name: array.reshape(len(array), *[-1] * (len(x.shape) > 1))
-            for x, array in zip(wanted, arrays, strict=True)
-        }
+        feed = {}
+        for spec, part in zip(wanted, parts, strict=True):
+            array = np.asarray(part, dtype=numpy_type(spec.type))
+            feed[spec.name] = array.reshape(len(array), *[-1] * (len(spec.shape) > 1))
         try:
             (found,) = self._session.run([self._output], feed)
-        except Exception as error:  # Its errors share no narrower class.
+        except Exception as error:  # ONNX Runtime's errors share no narrower class.
             raise ValueError(error) from error
         if isinstance(found, list):  # scikit-learn's converter gives each row as a dictionary by class.
             self.classes_ = list(found[0])
@@ -67,12 +69,12 @@ def _from_skops(path: Path) -> Any:
     with needing("skops", "A .skops model"):
         import skops.io
     try:
-        if strangers := set(skops.io.get_untrusted_types(file=path)) - {*TREES, *INERT}:
+        if untrusted := set(skops.io.get_untrusted_types(file=path)) - {*TREES, *SAFE_TYPES}:
             raise UserError(
-                f"{path} holds {min(strangers)}, which could run code. If you trust it, load it in mine.py and give "
+                f"{path} holds {min(untrusted)}, which could run code. If you trust it, load it in mine.py and give "
                 "mine:model."
             )
-        model = skops.io.load(path, trusted=[*TREES, *INERT])
+        model = skops.io.load(path, trusted=[*TREES, *SAFE_TYPES])
         if not all(_tree_checks(model, 0)):
             raise ValueError("a tree points outside itself")
     except UserError:
@@ -83,7 +85,7 @@ def _from_skops(path: Path) -> Any:
 
 
 def _tree_checks(part: Any, features: int) -> Iterator[bool]:
-    """For each tree inside: whether its branches lead to later nodes of its own, by features that there are."""
+    """Yields, for each tree in a model, whether all its branches lead to its later nodes and use existing features."""
     if (name := f"{type(part).__module__}.{type(part).__name__}") in TREES:
         if name == TREES[0]:
             is_leaf, split, *children = part.children_left == -1, part.feature, part.children_left, part.children_right
@@ -100,5 +102,5 @@ def _tree_checks(part: Any, features: int) -> Iterator[bool]:
         own = vars(part).get("n_features_in_", features)
         yield from _tree_checks(vars(part), own)
         if type(part).__name__.startswith("GradientBoosting"):
-            # It gives its own inputs straight to its members' trees.
+            # Gradient boosting passes its own inputs straight to its members' trees.
             yield from _tree_checks([member.tree_ for member in part.estimators_.ravel()], own)

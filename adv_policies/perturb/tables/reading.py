@@ -13,9 +13,9 @@ import pandas as pd
 from adv_policies.perturb.discrete.labels import folded
 from adv_policies.perturb.tables.delimited import are_blank, read_delimited
 from adv_policies.perturb.tables.layout import ROWS_ABOVE_THE_HEADER
-from adv_policies.perturb.tables.oddities import is_formatted_number, text_among_numbers, two_spellings
-from adv_policies.perturb.tables.sources import Source, check_size, naming_damage
+from adv_policies.perturb.tables.sources import Source, check_size, read_errors_reported
 from adv_policies.perturb.tables.table import Decimal, Row, Table, spelled
+from adv_policies.perturb.tables.typos import is_formatted_number, text_among_numbers, two_spellings
 from adv_policies.runs.class_folders import class_files, folder_checksum
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import file_checksum
@@ -59,7 +59,7 @@ def read_texts(path: Path, label: str, encoding: str | None = None, sheet: str |
     """Returns a folder of class folders as a table of the files' names, texts and classes."""
     _refuse_unused(path, "an Excel workbook", sheet=sheet)
     names, rows = class_files(path, [".txt"], "texts", "spam/1.txt"), []
-    with naming_damage(path):
+    with read_errors_reported(path):
         check_size(path, sum((path / name).stat().st_size for name in names))
     for name in names:
         with Source.of(path / name, encoding).text(newline=None) as file:
@@ -92,10 +92,10 @@ def _check_cells(path: Path, table: Table, label: str, texts: Sequence[str] | No
 
 
 def _sheet_as_csv(path: Path, sheet: str | None, label: str) -> Source:
-    """A sheet can have a title and empty rows, so it is read as the CSV file that it would be saved as."""
+    """Returns a sheet as CSV text, so that a title and empty rows are handled as they are in a CSV file."""
     from python_calamine import CalamineError
 
-    with naming_damage(path, CalamineError, ValueError):
+    with read_errors_reported(path, CalamineError, ValueError):
         check_size(path, path.stat().st_size)
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as archive:
@@ -106,10 +106,9 @@ def _sheet_as_csv(path: Path, sheet: str | None, label: str) -> Source:
             if not sheet and (others := [name for name in names if name != chosen]):
                 say(f"The sheet {chosen!r} of {path} is read. For another, give sheet: {', '.join(others)}.")
             cells = pd.read_excel(book, chosen, header=None, dtype=object, na_filter=False)
-    rows = (
-        [x.date() if isinstance(x, datetime) and x.time() == time() else x for x in row] for row in cells.to_numpy()
-    )
-    csv.writer(text := io.StringIO()).writerows(rows)
+    writer = csv.writer(text := io.StringIO())
+    for row in cells.to_numpy():
+        writer.writerow(x.date() if isinstance(x, datetime) and x.time() == time() else x for x in row)
     content = text.getvalue().encode()
     return Source.of(path, None, lambda: io.BytesIO(content))
 
@@ -127,7 +126,7 @@ def _sheet_with(label: str, book: pd.ExcelFile) -> str:
 def _read_parquet(path: Path, label: str, texts: Sequence[str] | None) -> Table:
     from pyarrow import ArrowException, parquet
 
-    with naming_damage(path, ArrowException, ValueError):
+    with read_errors_reported(path, ArrowException, ValueError):
         check_size(path, path.stat().st_size)
         about = (file := parquet.ParquetFile(path)).metadata
         # A column of one repeated value takes almost no room in the file, however long it is.
@@ -135,10 +134,8 @@ def _read_parquet(path: Path, label: str, texts: Sequence[str] | None) -> Table:
         check_size(path, max(stored, 2 * about.num_rows * about.num_columns))
         frame = pd.read_parquet(path)
     # A named index, such as an id, is a column in the file, as it would be in CSV.
-    frame = frame.reset_index(
-        drop=None in frame.index.names or not set(frame.index.names) <= {*file.schema_arrow.names}
-    )
-    frame = frame.rename(columns=str)
+    is_column = None not in frame.index.names and set(frame.index.names) <= set(file.schema_arrow.names)
+    frame = frame.reset_index(drop=not is_column).rename(columns=str)
     if frame.empty:
         raise UserError(f"{path} has no rows.")
     names = frame.columns.tolist()

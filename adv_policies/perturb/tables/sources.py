@@ -1,4 +1,4 @@
-"""The bytes of a text file, whether or not it is compressed, and the encoding that they are in."""
+"""Opens a text file, which may be compressed, and finds its encoding and checksum."""
 
 import codecs
 import hashlib
@@ -22,9 +22,9 @@ from adv_policies.runs.progress import say
 
 LARGEST_BYTES, BLOCK_BYTES = 2**31, 2**20
 UTF_8 = "utf-8-sig"
-"""It reads UTF-8 with or without a byte-order mark."""
+"""This codec reads UTF-8 with or without a byte-order mark."""
 OTHER_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251", "cp932", "gb18030", "cp949"]
-"""One code page for each script. Given several, the library often takes Western text for Central European."""
+"""One code page for each script. Given several, charset_normalizer often takes Western text for Central European."""
 DAMAGE = OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
@@ -74,7 +74,7 @@ def check_size(path: Path, size: int) -> None:
 
 
 @contextmanager
-def naming_damage(path: Path, *errors: type[Exception]) -> Iterator[None]:
+def read_errors_reported(path: Path, *errors: type[Exception]) -> Iterator[None]:
     """Turns the errors of a missing or damaged file, and any other `errors`, into a message."""
     expected: tuple[type[Exception], ...] = (*DAMAGE, *errors)
     try:
@@ -91,25 +91,25 @@ def _unchanging(path: Path) -> Opener:
     def stamp() -> tuple[int, int]:
         return (found := path.stat()).st_size, found.st_mtime_ns
 
-    with naming_damage(path):
+    with read_errors_reported(path):
         check_size(path, (first := stamp())[0])
 
     @contextmanager
     def opener() -> Iterator[IO[bytes]]:
         with ExitStack() as stack:
             # These are for an archive with a password, one with several files, and a format that needs a library.
-            with naming_damage(path, RuntimeError, ValueError, ImportError):
+            with read_errors_reported(path, RuntimeError, ValueError, ImportError):
                 if stamp() != first:
                     raise UserError(f"{path} has changed since the run began. Run the command again.")
                 file = stack.enter_context(get_handle(path, "rb", compression="infer", is_text=False)).handle
-            with naming_damage(path):
+            with read_errors_reported(path):
                 yield file
 
     return opener
 
 
 def _is_utf_8(block: bytes) -> bool:
-    """The library is not asked about valid UTF-8, because it takes text with many symbols for another encoding."""
+    """Returns whether the bytes are valid UTF-8, which charset_normalizer can get wrong if there are many symbols."""
     try:
         return block.isascii() or bool(block.decode())
     except UnicodeDecodeError:
@@ -125,7 +125,7 @@ def _known(encoding: str) -> str:
 
 
 def _guessed(path: Path, block: bytes) -> str:
-    # The library looks at only a few places, which could all be ASCII. UTF-16 cannot be split into lines as bytes.
+    # charset_normalizer samples a few places, which could all be ASCII. UTF-16 cannot be split into lines as bytes.
     sample = block[:BLOCK_BYTES] if b"\0" in block else b"\n".join(x for x in block.splitlines() if not x.isascii())
     found = charset_normalizer.from_bytes(sample, cp_isolation=OTHER_ENCODINGS, preemptive_behaviour=False).best()
     if found is None:

@@ -78,7 +78,7 @@ class Table:
         return str(value)
 
     def storable(self, new: object, old: object) -> bool:
-        """Whether a new cell would be read back as it is, and is no formula of our making to a spreadsheet."""
+        """Returns whether a new cell would be read back unchanged, and would not become a formula in a spreadsheet."""
         if not isinstance(new, str):
             return True
         if (bare := new.strip()).startswith("="):
@@ -90,7 +90,7 @@ class Table:
 
     @cached_property
     def _categories(self) -> set[object]:
-        """The texts that the table holds already, which may be such as + and -."""
+        """The texts that the table holds already. They are safe to write, even if they are such as + and -."""
         columns = self.frame.select_dtypes(["string", "category"])
         return {text for _, column in columns.items() for text in column.unique().tolist()}
 

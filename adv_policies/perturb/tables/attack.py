@@ -1,4 +1,4 @@
-"""Attacks a table a part at a time, and writes the edited rows and what they have in common."""
+"""Attacks a table in resumable parts, then writes the edited rows, a record for each row and the totals."""
 
 import csv
 import json
@@ -36,12 +36,12 @@ def new_cells(edited: Any, originals: Any) -> Iterator[tuple[int, str, Any]]:
 
 
 @dataclass(frozen=True)
-class Findings:
+class TableAttack:
     run: RunFolder
     table: Table
     problem: Problem
     columns: Mapping[str, int]
-    """Where each of the model's columns is in the table."""
+    """The index in the table of each of the model's columns."""
     lines: Array
     """The line of the file on which each row starts."""
 

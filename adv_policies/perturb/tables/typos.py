@@ -1,19 +1,19 @@
 """Finds cells that were probably mistyped: a category spelled in two ways, or text in a column of numbers."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 from unicodedata import normalize
 
 import pandas as pd
 
-from adv_policies.perturb.discrete.labels import folded
+from adv_policies.perturb.discrete.labels import spelling_groups
 from adv_policies.perturb.tables.layout import is_number
 from adv_policies.perturb.tables.table import SAMPLE_ROWS, Table
 
 MOST_CATEGORIES, ROWS_FOR_SPELLINGS = 1000, 100_000
-DRESSED_NUMBER = re.compile(r"[(+\u2212$€£\s-]*\d+([\s',.]\d{3})*([.,\uff0e]\d+)?[)%$€£\s-]*")
+DECORATED_NUMBER = re.compile(r"[(+\u2212$€£\s-]*\d+([\s',.]\d{3})*([.,\uff0e]\d+)?[)%$€£\s-]*")
 """A number with a currency, a sign or a separator that pandas does not read, such as (7.75) or 1 250."""
 WITH_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([\s',.]\d{3})+([.,]\d+)?")
 
@@ -23,15 +23,7 @@ def two_spellings(cells: pd.Series[Any]) -> list[str] | None:
     if not isinstance(cells.dtype, pd.StringDtype) or cells.iloc[:SAMPLE_ROWS].nunique() > MOST_CATEGORIES:
         return None
     values = cells.iloc[:ROWS_FOR_SPELLINGS].drop_duplicates().dropna().tolist()
-    return next((group[:2] for group in twins(values, folded)), None)
-
-
-def twins(values: Iterable[Any], key: Callable[[str], str]) -> list[list[Any]]:
-    """Returns the groups of values that have the same `key`."""
-    groups: dict[str, list[Any]] = {}
-    for value in values:
-        groups.setdefault(key(str(value)), []).append(value)
-    return [group for group in groups.values() if len(group) > 1]
+    return next((group[:2] for group in spelling_groups(values) if len(group) > 1), None)
 
 
 def lost_categories(table: Table, fitted: Iterable[set[str]]) -> list[str]:
@@ -60,7 +52,7 @@ def text_among_numbers(cells: pd.Series[Any]) -> str | None:
         return None
     sample = cells.iloc[:SAMPLE_ROWS].dropna().unique().tolist()
     others = [value for value in sample if not is_number(value)]
-    if len(sample) <= 4 * len(others) and not all(map(DRESSED_NUMBER.fullmatch, others)):
+    if len(sample) <= 4 * len(others) and not all(map(DECORATED_NUMBER.fullmatch, others)):
         return None
     distinct = cells.dropna().drop_duplicates()
     return next(iter(others or distinct[pd.to_numeric(distinct, errors="coerce").isna()]), None)

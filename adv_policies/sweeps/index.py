@@ -1,4 +1,4 @@
-"""Which of a sweep's runs are done, and getting the others done."""
+"""Records which of a sweep's runs are done, runs the others with retries, and gathers their results."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -19,7 +19,7 @@ from adv_policies.runs.progress import progress, say
 from adv_policies.sweeps.grid import Job
 from adv_policies.sweeps.inputs import Inputs
 from adv_policies.sweeps.local import LostError, Runner
-from adv_policies.sweeps.table import USUAL_FIGURES, figure_of, summarised, write_table
+from adv_policies.sweeps.table import DEFAULT_FIGURES, figure_of, summarised, write_table
 
 ENTRY = Format("sweep entry", 1)
 
@@ -43,11 +43,11 @@ class RunIndex:
         return (self._folder(job) / RESULT_FILE).exists()
 
     def may_have_changed(self, job: Job) -> bool:
-        """Whether the job's folder holds a finished run that only its command can tell from another."""
+        """Returns whether the job's folder holds a finished run whose settings its command must check again."""
         return self.has_result(job) and (job.has_objects or self.entry(job)["status"] != "done")
 
     def is_due(self, job: Job) -> bool:
-        """A run that uses the user's code is never taken as done, because a change there cannot be seen."""
+        """Returns whether the job must run. A job that uses the user's code always must, as the code may differ."""
         if self.entry(job)["status"] != "done" or job.has_objects:
             return True
         return uses_code(read_json(self._folder(job) / SETTINGS_FILE)["settings"])
@@ -71,13 +71,13 @@ class RunIndex:
     def work(self, jobs: Sequence[Job], runner: Runner, retries: int) -> None:
         for name in ("runs", "logs"):
             (self.path / name).mkdir(exist_ok=True)
-        see_through = partial(self._see_through, runner=runner, retries=retries)
-        _for_each(jobs, see_through, runner, "Sweeping", f", logs in {self.path / 'logs'}")
+        run = partial(self._run_and_record, runner=runner, retries=retries)
+        _for_each(jobs, run, runner, "Sweeping", f", logs in {self.path / 'logs'}")
 
     def report(self, jobs: Sequence[Job], figures: Sequence[str] | None) -> dict[str, Any]:
         for plot in (RunFolder(self.path).result() or {}).get("plots", ()):
             (self.path / Path(plot).name).unlink(missing_ok=True)
-        wanted, runs = figures or USUAL_FIGURES[jobs[0].command.split()[0]], []
+        wanted, runs = figures or DEFAULT_FIGURES[jobs[0].command.split()[0]], []
         for job in jobs:
             result = RunFolder(self._folder(job)).result() if (entry := self.entry(job))["status"] == "done" else None
             own = {name: figure_of(result or {}, name) for name in wanted}
@@ -98,8 +98,10 @@ class RunIndex:
             "runs": runs,
         }
 
-    def _see_through(self, job: Job, runner: Runner, retries: int) -> None:
-        with FileLock(self._file(job, ".lock")):  # Against another shard, or the same one started twice.
+    def _run_and_record(self, job: Job, runner: Runner, retries: int) -> None:
+        with FileLock(
+            self._file(job, ".lock")
+        ):  # Another shard, or a second copy of this shard, may be at the same job.
             if not self.is_due(job):
                 return
             error, attempts = self._attempt(job, runner, self._file(job, ".log"), retries)
