@@ -12,15 +12,15 @@ from adv_policies.perturb.arrays import as_tensor
 Model = Callable[[Tensor], Any]
 
 CLEAR_LEAD = 1e-4
-"""In logits. A smaller one can be lost to the rounding of another batch size or device."""
+"""The smallest logit margin that counts. Rounding in another batch size or device can undo a smaller margin."""
 
 
 class Adapter(nn.Module):
-    """Stands between the attacks and a model that does not take their tensors as they are."""
+    """The base class of wrappers for models that do not accept the attacks' tensors as they are."""
 
     has_gradient = True
     classes: Sequence[Any] | None = None
-    """The label that each output stands for, if the model says."""
+    """The label of each output, if the model provides labels."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -38,7 +38,7 @@ def label_names(model: Any) -> list[str] | None:
 
 
 def estimator_of(model: Any) -> Any:
-    """Returns the classifier whose `predict` or the like was given in its place, and any other model as it is."""
+    """Returns the classifier if `model` is its bound `predict` method or similar, and otherwise `model` itself."""
     is_method = getattr(model, "__name__", None) in ("predict", "predict_proba", "decision_function")
     return model.__self__ if is_method and hasattr(getattr(model, "__self__", None), "classes_") else model
 
@@ -49,7 +49,7 @@ def scores_in(output: Any) -> Any:
 
 
 class Converted(Adapter):
-    """A module or function that needs another type of input, or that answers with a numpy array."""
+    """Wraps a module or function that needs another type of input, or that returns a numpy array."""
 
     def __init__(self, model: Any, convert: Callable[[Tensor], Any], has_gradient: bool) -> None:
         super().__init__()
@@ -65,7 +65,7 @@ def is_array(scores: object) -> bool:
 
 
 class Estimator(Adapter):
-    """A fitted classifier with scikit-learn's interface. Its `predict` decides the class, and its scores only guide."""
+    """Wraps a fitted scikit-learn classifier. Its `predict` decides the class, and its scores guide the search."""
 
     has_gradient = False
 
@@ -77,7 +77,7 @@ class Estimator(Adapter):
         return self.log_scores(lambda: self._features(inputs)).to(inputs.device)
 
     def log_scores(self, features: Callable[[], Any]) -> Tensor:
-        """`features` returns a new copy of the batch each time."""
+        """Returns log-probabilities that agree with `predict`. Each call of `features` must return a new copy."""
         chosen = np.asarray(self.estimator.predict(features())).reshape(-1, 1) == np.asarray(self.classes)
         scores = self._scores(features(), chosen)
         # `predict` is not always the top score: there are ties, tuned thresholds, and an SVC's separate calibration.

@@ -1,4 +1,4 @@
-"""The search for the nearest success."""
+"""The DeepFool attack, which looks for the smallest perturbation that changes a classifier's prediction."""
 
 from dataclasses import dataclass
 
@@ -8,16 +8,16 @@ from torch import Tensor
 from adv_policies.perturb.driver import Reading, Search, State, Task
 from adv_policies.perturb.spaces import Ball, length, per_row
 
-PATIENCE = 6
-"""The overshoot grows by its first size in every so many steps."""
+OVERSHOOT_INTERVAL = 6
+"""The overshoot grows by its initial value after each interval of this many steps."""
 
 
 @dataclass(frozen=True)
 class DeepFool(Search[Ball]):
     """Steps to the nearest boundary of the linearised model (Moosavi-Dezfooli et al., 2016).
 
-    Only the first step compares the `candidates` likeliest classes. Later ones cost a single gradient, and the next few
-    set out from part of the way back to the original, which straightens the path.
+    Only the first step compares the `candidates` likeliest classes. Each later step costs a single gradient, and
+    starts part of the way back towards the original, which straightens the path.
     """
 
     steps: int = 50
@@ -30,17 +30,17 @@ class DeepFool(Search[Ball]):
     def step(self, number: int, state: State, reading: Reading, task: Task[Ball]) -> State:
         leads, space, x, origins = reading.leads, task.space, state["x"], state["origin"]
         assert leads is not None
-        ways = state["way"] if number else leads.topk(min(self.candidates, max(leads.shape[1] - 1, 1))).indices
+        rivals = state["rival"] if number else leads.topk(min(self.candidates, max(leads.shape[1] - 1, 1))).indices
         start, distances, directions = x.lerp(origins, 0.5**number), [], []
-        for way in ways.T:
-            slope = reading.gradient(leads, torch.zeros_like(leads).scatter(1, way[:, None], 1))
-            shortfall = (slope * (x - start)).flatten(1).sum(dim=1) - leads.gather(1, way[:, None])[:, 0]
+        for rival in rivals.T:
+            grad = reading.gradient(leads, torch.zeros_like(leads).scatter(1, rival[:, None], 1))
+            shortfall = (grad * (x - start)).flatten(1).sum(dim=1) - leads.gather(1, rival[:, None])[:, 0]
             if space.box:  # An entry at the edge of the box cannot move out of it.
-                slope *= torch.where(slope > 0, start < space.box[1], start > space.box[0])
-            steepness = length(slope, 1 if space.norm == "linf" else 2)
-            distances.append((shortfall / steepness).nan_to_num(torch.inf, torch.inf))
-            directions.append(space.steepest(slope))
+                grad *= torch.where(grad > 0, start < space.box[1], start > space.box[0])
+            gradient_norm = length(grad, 1 if space.norm == "linf" else 2)
+            distances.append((shortfall / gradient_norm).nan_to_num(torch.inf, torch.inf))
+            directions.append(space.steepest(grad))
         (distance, nearest), rows = torch.stack(distances).min(dim=0), torch.arange(len(x))
         boundary = start + per_row(distance.nan_to_num(0, 0, 0).to(x), x) * torch.stack(directions)[nearest, rows]
-        beyond = origins.lerp(boundary, 1 + self.overshoot * (1 + number // PATIENCE))
-        return {"x": space.project(beyond, origins), "way": ways[rows, nearest, None]}
+        beyond = origins.lerp(boundary, 1 + self.overshoot * (1 + number // OVERSHOOT_INTERVAL))
+        return {"x": space.project(beyond, origins), "rival": rivals[rows, nearest, None]}

@@ -1,4 +1,4 @@
-"""Which of a model's outputs each label stands for."""
+"""Matches the labels in a data set to the outputs of a model."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -14,14 +14,15 @@ def label_name(label: object) -> str:
 
 
 def class_order(found: Iterable[str], given: Sequence[object] | None, count: int, are_folders: bool) -> list[str]:
+    """Returns the label of each of the model's `count` outputs: the `given` names, or else the `found` ones sorted."""
     labels, numbers = sorted(set(found)), [str(number) for number in range(count)]
     if not are_folders and all(re.fullmatch(r"-?\d+(\.\d+)?", label) for label in labels):
         labels.sort(key=float)
     if given is not None:
         if len(set(names := [str(name) for name in given])) != count or len(names) != count:
             raise UserError(f"The model has {count} classes, and classes has {len(set(names))} different names.")
-        if strangers := sorted(set(labels) - set(names)):
-            raise UserError(f"The label {strangers[0]!r} is not among the model's classes: {', '.join(names[:20])}.")
+        if unknown := sorted(set(labels) - set(names)):
+            raise UserError(f"The label {unknown[0]!r} is not among the model's classes: {', '.join(names[:20])}.")
         return names
     if set(labels) <= set(numbers):
         # torchvision's ImageFolder sorts folders as text, which puts 10 before 2.

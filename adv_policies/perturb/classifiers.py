@@ -1,4 +1,4 @@
-"""The objective of making a classifier wrong."""
+"""The misclassification objective, targeted or untargeted, with the cross-entropy, margin and DLR losses."""
 
 import math
 from contextlib import AbstractContextManager, nullcontext
@@ -10,12 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from adv_policies.perturb.adapters import CLEAR_LEAD as CLEAR_LEAD
-from adv_policies.perturb.adapters import Model as Model
-from adv_policies.perturb.adapters import scores_in
+from adv_policies.perturb.adapters import CLEAR_LEAD, Model, scores_in
 from adv_policies.perturb.arrays import Array, as_tensor
-from adv_policies.perturb.driver import Objective, Reading, batches
-from adv_policies.perturb.single_channel_conv import quick_grey_gradient
+from adv_policies.perturb.driver import Objective, Reading, batch_size_for
+from adv_policies.perturb.single_channel_conv import fast_single_channel_gradient
 from adv_policies.runs.devices import full_precision
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.isolation import evaluating
@@ -26,7 +24,7 @@ Loss = Literal["cross_entropy", "margin", "dlr"]
 
 @dataclass(frozen=True)
 class Classification(Objective):
-    """Succeeds where the model's class is not `labels`, or if there are `targets`, where it is those."""
+    """Succeeds where the predicted class differs from `labels` or, if there are `targets`, where it equals them."""
 
     model: Model
     outputs: Outputs
@@ -36,11 +34,11 @@ class Classification(Objective):
     """The logits of the originals."""
     loss: Loss = "cross_entropy"
     aims: Tensor | None = None
-    """Classes to push towards, when any wrong one is a success."""
+    """The classes that the DLR loss pushes towards in an untargeted attack. Any wrong class still succeeds."""
     finishes: bool = True
     channels_last: bool = False
     clear_lead: float = CLEAR_LEAD
-    """With 0, a tie goes to the first class, as it does in the model's own prediction."""
+    """The margin that a success needs. With 0, a tie goes to the first class, as in the model's own prediction."""
 
     @classmethod
     @torch.no_grad()
@@ -56,21 +54,20 @@ class Classification(Objective):
     ) -> Classification:
         if not len(x := as_tensor("x", x)):
             raise UserError("x has no rows.")
-        every = torch.ones(len(x), dtype=torch.bool, device=x.device)
-        parts, channels_last = batches(x, every, batch_size), x.ndim == 4
-        try:  # Convolutions and pooling are up to three times as quick in that layout.
-            raw = torch.cat([_called(model, x[rows], channels_last) for rows in parts])
-        except RuntimeError:  # The model takes a `view` that needs the usual one.
-            raw, channels_last = torch.cat([_called(model, x[rows]) for rows in parts]), False
+        parts, channels_last = torch.split(x, batch_size or batch_size_for(x)), x.ndim == 4
+        try:  # Convolutions and pooling are up to three times as fast in the channels-last layout.
+            raw = torch.cat([_forward(model, part, channels_last) for part in parts])
+        except RuntimeError:  # The model takes a `view` that needs the contiguous layout.
+            raw, channels_last = torch.cat([_forward(model, part) for part in parts]), False
         if raw.isnan().any():
             raise UserError("The model returns NaN for some of x.")
-        clean = _logits(raw, outputs := _kind_of(raw, outputs))
-        targets = None if target is None else _classes("target", target, clean)
-        return cls(model, outputs, _classes("y", y, clean), targets, clean, channels_last=channels_last)
+        clean = _logits(raw, outputs := _output_kind(raw, outputs))
+        targets = None if target is None else _checked_classes("target", target, clean)
+        return cls(model, outputs, _checked_classes("y", y, clean), targets, clean, channels_last=channels_last)
 
     @property
     def predictions(self) -> Tensor:
-        """The model's class for each original."""
+        """Returns the predicted class of each original."""
         return self.clean.argmax(dim=1)
 
     @property
@@ -79,12 +76,12 @@ class Classification(Objective):
 
     @property
     def clean_accuracy(self) -> Tensor:
-        """For each original, how often the model is right."""
+        """Returns, for each original, how often the model is right: 0 or 1 unless the model is random."""
         return self.correct.float()
 
     @property
     def margins(self) -> Tensor:
-        """For each original, how far the logit of its label is above the best of the others. It is always finite."""
+        """Returns, for each original, the label's logit minus the highest other logit. The result is always finite."""
         others = self.clean.scatter(1, self.labels[:, None], -math.inf).amax(dim=1)
         return (self.clean.gather(1, self.labels[:, None])[:, 0] - others).nan_to_num(0, 0, 0)
 
@@ -94,7 +91,7 @@ class Classification(Objective):
 
     @property
     def worth_attacking(self) -> Tensor:
-        """A row that is wrong already is no success."""
+        """Returns a mask of the rows that can count as a success, which excludes those already misclassified."""
         return self.correct if self.targets is None else self.correct & (self.targets != self.labels)
 
     @property
@@ -113,44 +110,44 @@ class Classification(Objective):
         return self.logits(inputs).argmax(dim=1)
 
     def aimed(self, rank: int) -> Classification:
-        """At each row's likeliest wrong class, or with a higher `rank` a less likely one."""
+        """Returns this objective with the DLR loss aimed at each row's wrong class of this `rank` (0 is likeliest)."""
         wrong = self.clean.scatter(1, self.labels[:, None], -math.inf)
         return replace(self, loss="dlr", aims=wrong.topk(rank + 1).indices[:, rank])
 
     def read(self, inputs: Tensor, rows: Tensor) -> Reading:
-        with quick_grey_gradient(self.model, inputs):
+        with fast_single_channel_gradient(self.model, inputs):
             logits = self.logits(inputs)
-        pivot = (self.labels if self.targets is None else self.targets)[rows, None]
-        own, others = logits.gather(1, pivot), logits.scatter(1, pivot, -math.inf)
-        leads = (others - own if self.targets is None else own - others.amax(dim=1, keepdim=True)) - self.clear_lead
+        label = (self.labels if self.targets is None else self.targets)[rows, None]
+        logit, others = logits.gather(1, label), logits.scatter(1, label, -math.inf)
+        leads = (others - logit if self.targets is None else logit - others.amax(dim=1, keepdim=True)) - self.clear_lead
         lead = leads.amax(dim=1)
         if self.loss == "cross_entropy":
-            # Its gradient points as that of cross-entropy does, and does not vanish when the model is sure.
-            gain = (others.logsumexp(dim=1) - own[:, 0]) * (1 if self.targets is None else -1)
+            # This gradient has the direction of cross-entropy's, and does not vanish when the model is confident.
+            gain = (others.logsumexp(dim=1) - logit[:, 0]) * (1 if self.targets is None else -1)
         elif self.loss == "dlr":
-            aimed = lead if self.aims is None else (logits.gather(1, self.aims[rows, None]) - own)[:, 0]
-            gain = aimed / _spread(logits)
+            aimed = lead if self.aims is None else (logits.gather(1, self.aims[rows, None]) - logit)[:, 0]
+            gain = aimed / _dlr_scale(logits)
         else:
             gain = lead
-        success = lead > 0 if self.clear_lead else (logits.argmax(dim=1) == pivot[:, 0]) == (self.targets is not None)
+        success = lead > 0 if self.clear_lead else (logits.argmax(dim=1) == label[:, 0]) == (self.targets is not None)
         return Reading(inputs, gain, success & ~lead.isnan(), leads)
 
 
 def total_of(accuracies: Tensor) -> float:
-    """Returns how many rows are right on average. Each is a whole percentage, so rounding makes the sum exact."""
+    """Returns the expected number of correct rows. Accuracies are whole percentages, so rounding makes it exact."""
     return round(float(accuracies.cpu().double().sum()), 2)
 
 
 @torch.no_grad()
 def output_count(model: Model, inputs: Tensor) -> int:
-    return _called(model, inputs).shape[1]
+    return _forward(model, inputs).shape[1]
 
 
 def logits_of(model: Model, inputs: Tensor, outputs: Outputs, channels_last: bool = False) -> Tensor:
-    return _logits(_called(model, inputs, channels_last), outputs)
+    return _logits(_forward(model, inputs, channels_last), outputs)
 
 
-def _called(model: Model, inputs: Tensor, channels_last: bool = False) -> Tensor:
+def _forward(model: Model, inputs: Tensor, channels_last: bool = False) -> Tensor:
     # The model may work in place. Unlike `contiguous`, a copy also marks a single channel as the last.
     inputs = inputs.clone(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
     with evaluating(model), _recurrent_gradient(model, inputs):
@@ -164,13 +161,13 @@ def _called(model: Model, inputs: Tensor, channels_last: bool = False) -> Tensor
 
 
 def _recurrent_gradient(model: Model, inputs: Tensor) -> AbstractContextManager[object]:
-    """cuDNN has no gradient for a recurrent layer in evaluation mode, and torch's own kernels do."""
+    """Disables cuDNN for a recurrent model, because cuDNN gives such layers no gradient in evaluation mode."""
     layers = model.modules() if isinstance(model, nn.Module) and inputs.is_cuda and inputs.requires_grad else ()
     is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in layers)
     return torch.backends.cudnn.flags(enabled=False, allow_tf32=False) if is_recurrent else nullcontext()
 
 
-def _kind_of(raw: Tensor, stated: Outputs | None) -> Outputs:
+def _output_kind(raw: Tensor, stated: Outputs | None) -> Outputs:
     if not ((raw >= 0) & (raw <= 1)).all():
         return "logits"
     if raw.shape[1] > 1:
@@ -187,7 +184,7 @@ def _logits(raw: Tensor, outputs: Outputs) -> Tensor:
     return torch.cat([torch.zeros_like(raw), raw], dim=1) if raw.shape[1] == 1 else raw
 
 
-def _classes(name: str, given: Array, logits: Tensor) -> Tensor:
+def _checked_classes(name: str, given: Array, logits: Tensor) -> Tensor:
     classes, (rows, count) = as_tensor(name, given).to(logits.device), logits.shape
     if classes.shape not in ((), (rows,), (rows, 1)):
         raise UserError(f"{name} must have one class for each of {rows} rows, not the shape {tuple(classes.shape)}.")
@@ -196,8 +193,8 @@ def _classes(name: str, given: Array, logits: Tensor) -> Tensor:
     return classes.long().reshape(-1).expand(rows)
 
 
-def _spread(logits: Tensor) -> Tensor | float:
-    """The scale of Croce and Hein's (2020) difference of logits ratio, which needs four classes."""
+def _dlr_scale(logits: Tensor) -> Tensor | float:
+    """Returns the denominator of Croce and Hein's (2020) difference of logits ratio, which needs four classes."""
     if logits.shape[1] < 4:
         return 1
     top = logits.topk(4).values

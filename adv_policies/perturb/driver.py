@@ -1,4 +1,4 @@
-"""Runs any search for any objective in any space, and reports only what holds for the stored result."""
+"""The loop that every input attack shares, and its three interfaces: `Objective`, `Space` and `Search`."""
 
 import math
 from abc import ABC, abstractmethod
@@ -14,35 +14,35 @@ from adv_policies.perturb.arrays import Array, as_tensor, same_kind
 from adv_policies.runs.devices import full_precision
 
 State = dict[str, Tensor]
-"""What a search keeps for each row. The driver adds `origin` and `rows`, and tries whatever is under `x`.
+"""The tensors that a search keeps, with one row for each input. The candidate inputs are under `x`.
 
-A step may also say which rows are `hopeless`, and the driver drops those.
+The loop adds `origin` and `rows`. If a step returns a `hopeless` mask, the loop drops those rows.
 """
 
-ENTRIES_IN_A_BATCH = 2**20
-LARGEST_BATCH = 128
+ENTRIES_PER_BATCH = 2**20
+MAX_BATCH_SIZE = 128
 
 
 @dataclass(frozen=True)
 class Reading:
-    """What an objective makes of some inputs."""
+    """An objective's evaluation of a batch of candidate inputs."""
 
     inputs: Tensor
     gain: Tensor
-    """For each row, what the search should raise."""
+    """The value that the search maximises in each row."""
     success: Tensor
     leads: Tensor | None = None
-    """(rows, ways to succeed): each is above 0 where that way has succeeded."""
+    """The margins, of shape (rows, ways to succeed). A margin above 0 is a success."""
     enough: Tensor | None = None
-    """Where a row needs no more search, though its objective never `finishes`."""
+    """A mask of the rows that can stop early, even if the objective's `finishes` is false."""
 
     def gradient(self, of: Tensor, weights: Tensor | None = None) -> Tensor:
-        """Of a weighted sum, for the inputs alone. It is finite, and 0 if there is none."""
+        """Returns the gradient of a weighted sum of `of` with respect to the inputs. It is finite, and 0 if absent."""
         if not of.requires_grad:
             return torch.zeros_like(self.inputs)
         weights = torch.ones_like(of) if weights is None else weights
         (found,) = torch.autograd.grad(of, self.inputs, weights, retain_graph=True, materialize_grads=True)
-        return found.nan_to_num(0, 1, -1)  # Not in place: after a sum or a mean, its entries share their memory.
+        return found.nan_to_num(0, 1, -1)  # This makes a copy, because the entries may share their memory.
 
 
 class Objective(ABC):
@@ -51,15 +51,15 @@ class Objective(ABC):
 
     @abstractmethod
     def read(self, inputs: Tensor, rows: Tensor) -> Reading:
-        """`rows` says which of the attack's inputs these stand for."""
+        """Evaluates the candidate `inputs`. `rows` holds their indices among the originals."""
 
     def succeeds(self, inputs: Tensor, rows: Tensor) -> Tensor:
-        """Returns the verdict that is reported, which may take more care than a reading during the search."""
+        """Returns the final verdict on each input, which may be more thorough than a reading during the search."""
         return self.read(inputs, rows).success
 
 
 class Space(ABC):
-    """Which inputs are allowed. Tensors have a row for each input on their first axis."""
+    """The set of inputs that an attack may produce. Tensors have a row for each input on their first axis."""
 
     def check(self, origins: Tensor) -> None:  # noqa: B027
         """Raises `UserError` if the originals are not in the space."""
@@ -71,7 +71,7 @@ class Space(ABC):
     def distance(self, inputs: Tensor, origins: Tensor) -> Tensor: ...
 
     def stored(self, inputs: Tensor, origins: Tensor) -> Tensor:
-        """As a file will hold them."""
+        """Returns the inputs as a file will store them, for example rounded to 8 bits."""
         return inputs
 
 
@@ -82,7 +82,7 @@ class Task[S: Space]:
     seed: int
 
     def generators(self, rows: Tensor) -> list[torch.Generator]:
-        """One for each row, so that a row's draws do not depend on its batch."""
+        """Returns a random generator for each row, so that a row's random numbers do not depend on its batch."""
         return [torch.Generator().manual_seed(self.seed + row) for row in rows.tolist()]
 
 
@@ -90,21 +90,21 @@ class Search[S: Space](ABC):
     steps: int
     needs_gradient = True
     start_is_a_try = False
-    """Whether a start that fails may be the best try. If so for the original, one bad step would return that."""
+    """Whether a failed starting point may be returned as the best candidate. It should not if it is the original."""
 
     @abstractmethod
     def start(self, origins: Tensor, rows: Tensor, task: Task[S]) -> State: ...
 
     @abstractmethod
     def step(self, number: int, state: State, reading: Reading, task: Task[S]) -> State | None:
-        """What changes in the state, after a reading of its `x`. `None` ends the search."""
+        """Returns the updates to the state, given the reading of its `x`, or `None` to end the search."""
 
 
 class Result(NamedTuple):
-    """Row for row. Where the inputs were a numpy array, so are these."""
+    """An attack's outcome for each input. If the inputs were a numpy array, the fields are numpy arrays too."""
 
     adversarial: Tensor
-    """The success, or else the best try. It is the original in a row that was not attacked."""
+    """The successful input, or else the best candidate. A row that was not attacked holds the original."""
     success: Tensor
     attacked: Tensor
     distance: Tensor
@@ -114,7 +114,7 @@ class Result(NamedTuple):
         return self.attacked & ~self.success
 
     def then(self, later: Result) -> Result:
-        """With the successes of a later attack on its survivors."""
+        """Returns this result updated with the successes of a later attack on its survivors."""
         adversarial, distance, new = self.adversarial.clone(), self.distance.clone(), later.success
         adversarial[new], distance[new] = later.adversarial[new], later.distance[new]
         return Result(adversarial, self.success | new, self.attacked, distance)
@@ -136,7 +136,7 @@ def attack[S: Space](
     seed: int = 0,
     batch_size: int | None = None,
 ) -> Result:
-    """Attack the rows of `x` for which `among` is true, or all. Each restart takes those that are left."""
+    """Attacks the rows of `x` where `among` is true, or all rows. Each restart attacks the rows that survived."""
     space.check(origins := as_tensor("x", x))
     chosen = torch.ones(len(origins), dtype=torch.bool) if among is None else as_tensor("among", among)
     result = None
@@ -152,7 +152,7 @@ def attack[S: Space](
 def explore[S: Space](
     x: Tensor, objective: Objective, space: S, search: Search[S], among: Tensor, seed: int, batch_size: int | None
 ) -> Tensor:
-    """Each row's best try, unchecked."""
+    """Runs the search and returns the best candidate for each row, which `verify` has yet to check."""
     with torch.inference_mode(False), torch.no_grad():
         best = x.detach().clone()
         for rows in batches(x, among, batch_size):
@@ -165,6 +165,7 @@ def explore[S: Space](
 def verify(
     x: Tensor, tried: Tensor, objective: Objective, space: Space, among: Tensor, batch_size: int | None
 ) -> Result:
+    """Returns a result in which a row succeeds only if the space allows it and the objective confirms it."""
     success = torch.zeros_like(among)
     for rows in batches(x, among, batch_size):
         success[rows] = space.allows(tried[rows], x[rows]) & objective.succeeds(tried[rows], rows)
@@ -173,28 +174,28 @@ def verify(
 
 def batches(x: Tensor, among: Tensor, size: int | None) -> Sequence[Tensor]:
     rows = among.nonzero().ravel()
-    return rows.split(size or usual_batch_size(x)) if len(rows) else []  # type: ignore[no-untyped-call]
+    return rows.split(size or batch_size_for(x)) if len(rows) else []  # type: ignore[no-untyped-call]
 
 
-def usual_batch_size(x: Tensor, copies: int = 1) -> int:
-    """Returns how many rows of `x` to take at once, if memory must hold so many `copies` of each."""
-    return max(min(ENTRIES_IN_A_BATCH // (copies * math.prod(x.shape[1:])), LARGEST_BATCH), 1)
+def batch_size_for(x: Tensor, copies: int = 1) -> int:
+    """Returns the default number of rows in a batch, if memory must hold this many `copies` of each row."""
+    return max(min(ENTRIES_PER_BATCH // (copies * math.prod(x.shape[1:])), MAX_BATCH_SIZE), 1)
 
 
 def _search(best: Tensor, rows: Tensor, search: Search[Any], task: Task[Any]) -> None:
-    """`best` holds the originals, and is given the best try in each of `rows`. Any success beats any failure."""
+    """Overwrites these rows of `best`, the originals, with their best candidates. A success beats any failure."""
     origins, record = best[rows], torch.full((len(rows),), -math.inf, device=best.device)
     state = search.start(origins, rows, task) | {"origin": origins, "rows": rows, "record": record, "won": record > 0}
     for number in range(search.steps + 1):
-        # The search moves freely, but what is tried is what would be stored. So no success is lost to rounding.
+        # Candidates are evaluated as they would be stored, so that rounding cannot undo a success.
         tried, rows = task.space.stored(state["x"], state["origin"]), state["rows"]
         with torch.set_grad_enabled(differentiate := search.needs_gradient and number < search.steps):
             reading = task.objective.read(tried.detach().requires_grad_(differentiate), rows)
         success, finished = reading.success, reading.success & task.objective.finishes
         finished = finished if reading.enough is None else finished | reading.enough
-        is_a_try = success | (number > 0 or search.start_is_a_try)
-        gains_ground = (reading.gain > state["record"]) & (success == state["won"]) & is_a_try
-        better = gains_ground | (success & ~state["won"]) | finished
+        is_candidate = success | (number > 0 or search.start_is_a_try)
+        improves = (reading.gain > state["record"]) & (success == state["won"]) & is_candidate
+        better = improves | (success & ~state["won"]) | finished
         best[rows[better]] = tried[better]
         state |= {"record": reading.gain.where(better, state["record"]), "won": state["won"] | success}
         if number == search.steps or finished.all() or (changes := search.step(number, state, reading, task)) is None:

@@ -1,4 +1,4 @@
-"""A classifier's accuracy under the attacks that the field trusts, with checks that they were not deceived."""
+"""Measures robust accuracy under an ensemble like AutoAttack (Croce and Hein, 2020), and detects masked gradients."""
 
 import copy
 from collections import Counter
@@ -14,13 +14,13 @@ from adv_policies.perturb.arrays import Array
 from adv_policies.perturb.classifiers import total_of
 from adv_policies.perturb.driver import Result
 from adv_policies.perturb.gradient import APGD, PGD
-from adv_policies.perturb.problem import REACH, Options, Problem
+from adv_policies.perturb.problem import PGD_PATH_LENGTH, Options, Problem
 from adv_policies.perturb.queries import Square
 from adv_policies.runs.progress import Report, progress
 
-MOST_AIMS = 9
-SUSPICIOUS = 0.1
-"""Of the rows broken, and at least two. Honest gradients miss a few too."""
+MAX_TARGET_CLASSES = 9
+SUSPICIOUS_SHARE = 0.1
+"""A sign of masked gradients needs more than this share of the rows, and two or more. Sound gradients miss a few."""
 UNBOUNDED_ROWS = 64
 
 ATTACKS = ("apgd", "apgd_dlr", "fgsm", "transfer", "square")
@@ -43,7 +43,7 @@ class Evaluation(NamedTuple):
     For a random model, it is the share of fresh queries of `result.adversarial` that the model gets right.
     """
     broken_by: dict[str, int]
-    """In order. Each attack is given only what the earlier ones left."""
+    """How many rows each attack broke, in the order they ran. Each attack gets only the rows that are left."""
     masked_gradients: list[str]
     """Signs that the gradient misleads. If there are any, the true accuracy may be far lower."""
     random: bool = False
@@ -60,7 +60,7 @@ def evaluate(
     surrogate: Any = None,
     **options: Unpack[Options],
 ) -> Evaluation:
-    """APGD on cross-entropy, APGD aimed at each of up to nine classes, FGSM, transfer if it can, and Square."""
+    """Runs APGD with cross-entropy, APGD aimed at up to nine classes, FGSM, transfer from `surrogate`, and Square."""
     problem = Problem(model, x, y, eps, options)
     with progress("Attacking") as report:
         result, counts = worst_case(problem, steps, queries, surrogate, report)
@@ -74,13 +74,9 @@ def evaluate(
 
 
 def worst_case(
-    problem: Problem,
-    steps: int,
-    queries: int,
-    surrogate: Any,
-    report: Report,
+    problem: Problem, steps: int, queries: int, surrogate: Any, report: Report
 ) -> tuple[Result, Counter[str]]:
-    """The counts are of what each attack broke and of what the checks found. Those of several calls can be added."""
+    """Runs the attacks in turn, and returns each row's worst case and the number of rows that each attack broke."""
     attacked, stages = problem.objective.worth_attacking, list(_stages(problem, steps, queries, surrogate))
     result = Result(problem.x, torch.zeros_like(attacked), attacked, problem.x.new_zeros(len(attacked)))
     counts, left, accuracy = Counter[str](), problem.objective.worth_searching, problem.objective.clean_accuracy
@@ -88,7 +84,7 @@ def worst_case(
         report(number / len(stages), f"{name}, {int(left.sum()):,} rows left")
         found = stage(among=left)
         counts[name] += int((found.success & ~result.success).sum())
-        # A random model can be wrong more or less often, so a row goes on until it always is.
+        # A random model can be wrong more or less often, so a row is attacked until the model is always wrong.
         if problem.is_random and left.any():
             new = accuracy.masked_scatter(left, problem.accuracy(found.adversarial[left], left.nonzero().ravel()))
             is_worse = left & torch.where(found.success == result.success, new <= accuracy, found.success)
@@ -108,7 +104,7 @@ def masked_gradient_signs(counts: Counter[str], has_gradient: bool = True) -> li
     return [
         SIGNS[name].format(count=counts[name], total=total)
         for name, total in totals.items()
-        if counts[name] > max(SUSPICIOUS * total, 1)
+        if counts[name] > max(SUSPICIOUS_SHARE * total, 1)
     ]
 
 
@@ -116,22 +112,23 @@ def _stages(problem: Problem, steps: int, queries: int, surrogate: Any) -> Itera
     objective = problem.objective
     if has_gradient(problem.model):
         yield "apgd", partial(problem.run, APGD(steps))
-        aims = range(min(MOST_AIMS, objective.clean.shape[1] - 1))
+        aims = range(min(MAX_TARGET_CLASSES, objective.clean.shape[1] - 1))
         for aimed in map(objective.aimed, aims) if objective.targets is None else [problem.with_loss("dlr")]:
             yield "apgd_dlr", partial(problem.run, APGD(steps), aimed)
         yield "fgsm", partial(problem.run, PGD(1, problem.space.eps, random_start=False))
     if surrogate is not None:
-        yield "transfer", partial(problem.transferred, problem.stand_in(surrogate), steps)
+        yield "transfer", partial(problem.run_transfer, problem.surrogate_objective(surrogate), steps)
     yield "square", partial(problem.run, Square(queries, gives_up=True), problem.with_loss("margin"))
 
 
 def unbounded(problem: Problem, steps: int) -> dict[str, int]:
-    """From the original and in small steps: a random start across the whole box would fool any model by itself."""
+    """Counts the rows that survive PGD with no limit on the perturbation, which is a sign of masked gradients."""
     if problem.space.box is None or not has_gradient(problem.model):
         return {}
     width, attacked = problem.space.box[1] - problem.space.box[0], problem.objective.worth_attacking
     free = copy.copy(problem)
     free.space = replace(problem.space, eps=width, norm="linf")
-    search = PGD(steps, REACH * width / steps, random_start=False)
+    # A random start across the whole box would fool any model by itself.
+    search = PGD(steps, PGD_PATH_LENGTH * width / steps, random_start=False)
     found = free.run(search, among=attacked & (attacked.cumsum(0) <= UNBOUNDED_ROWS))
     return {"tried unbounded": int(found.attacked.sum()), "left unbounded": int(found.survivors.sum())}

@@ -1,4 +1,4 @@
-"""Searches that climb the gradient inside a ball."""
+"""The gradient attacks PGD and Auto-PGD, which search an L∞ or L2 ball around each input."""
 
 import math
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class PGD(Search[Ball]):
 
 @dataclass(frozen=True)
 class APGD(Search[Ball]):
-    """PGD with momentum, which halves a row's step and goes back to its best when it stalls (Croce and Hein, 2020)."""
+    """Auto-PGD (Croce and Hein, 2020), which adds momentum. A stalled row halves its step and returns to its best."""
 
     steps: int = 100
 
@@ -66,7 +66,7 @@ class APGD(Search[Ball]):
 
     @cached_property
     def _reviews(self) -> dict[int, int]:
-        """The steps at which progress is reviewed, and the steps since the review before."""
+        """Maps each step at which progress is reviewed to the number of steps since the previous review."""
         reviews, at, share = {}, 0, 0.22
         while at < self.steps:
             at += (period := max(round(share * self.steps), 1))

@@ -57,11 +57,11 @@ def prepared(given: Any, x: Tensor, device: str = AUTO, kind: str = "model") -> 
     x = x.to(device if device != AUTO else x.device if weights is None else weights.device)
     if isinstance(model, ImagePipeline | Converted) or (weights is not None and weights.dtype == x.dtype):
         return model, x
-    return _taking(model, x[:2], torch.float32 if weights is None else weights.dtype, kind), x
+    return _with_input_conversion(model, x[:2], torch.float32 if weights is None else weights.dtype, kind), x
 
 
-def _taking(model: Model, sample: Tensor, dtype: torch.dtype, kind: str) -> Model:
-    """A function does not say what it takes, so each form is tried, starting with those that allow a gradient."""
+def _with_input_conversion(model: Model, sample: Tensor, dtype: torch.dtype, kind: str) -> Model:
+    """Returns the model in a form that accepts `sample`. Input types are tried in turn, differentiable ones first."""
     forms: list[tuple[Callable[[Tensor], Any], bool]] = [(lambda x: x, True)]
     if isinstance(model, Estimator):
         forms = [(lambda x: x, False), (lambda x: x.flatten(1), False)]

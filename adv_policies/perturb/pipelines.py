@@ -1,4 +1,4 @@
-"""A transformers image classifier together with its image processor."""
+"""Wraps a transformers image classifier and its image processor as one differentiable model of raw pixels."""
 
 import math
 from contextlib import suppress
@@ -12,8 +12,8 @@ from adv_policies.perturb.adapters import Adapter, label_names
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.progress import say
 
-LARGEST_MISMATCH = 0.2
-"""Between the processor's results for floats and for a picture, as a share of their spread. Rounding gives far less."""
+MAX_MISMATCH = 0.2
+"""How far the processor's outputs for floats and for 8-bit images may differ, as a share of their deviation."""
 
 
 def class_labels(model: Any) -> list[str] | None:
@@ -22,7 +22,7 @@ def class_labels(model: Any) -> list[str] | None:
     return labels if len(labels) > 1 and labels[0] != "LABEL_0" else None
 
 
-def with_its_processor(model: Any) -> Any:
+def with_image_processor(model: Any) -> Any:
     """Returns a transformers model together with the image processor that was saved beside it, if there is one."""
     if not hasattr(model, "name_or_path") or getattr(model, "main_input_name", None) != "pixel_values":
         return model
@@ -55,7 +55,7 @@ class ImagePipeline(Adapter):
 
     @property
     def keeps_aspect(self) -> bool:
-        """Whether the processor crops an oblong picture. The others stretch it."""
+        """Returns whether the processor crops an image that is not square, rather than stretching it."""
         return not dict(getattr(self.processor, "size", None) or {}).get("height")
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -82,11 +82,11 @@ class ImagePipeline(Adapter):
     @torch.inference_mode(False)
     @torch.enable_grad()
     def _white_in_floats(self, pixels: Tensor, expected: Tensor) -> int | None:
-        """Most processors take floats up to 255, and timm's up to 1. Those that work through numpy have no gradient."""
+        """Returns the processor's float value for white (255, or 1 for timm), or `None` if it has no gradient."""
         for white in (255, 1):
             with suppress(RuntimeError, TypeError, ValueError):
                 found = self._processed(white * pixels.clone().requires_grad_())
                 mismatch = (found - expected).abs().mean() if found.requires_grad else math.inf
-                if mismatch < LARGEST_MISMATCH * expected.std():
+                if mismatch < MAX_MISMATCH * expected.std():
                     return white
         return None

@@ -1,4 +1,4 @@
-"""The attacks on classifiers that have familiar names."""
+"""The standard attacks on classifiers as plain functions: FGSM, PGD, Auto-PGD, DeepFool, Square and transfer."""
 
 import math
 from dataclasses import replace
@@ -21,11 +21,11 @@ from adv_policies.perturb.queries import Square
 from adv_policies.runs.devices import full_precision
 from adv_policies.runs.errors import UserError, unknown
 
-EXPLAINED_AT_ONCE, LARGE_INPUT = 16, 4096
+EXPLANATION_BATCH_SIZE, LARGE_INPUT = 16, 4096
 
 
 def fgsm(model: Any, x: Array, y: Array, eps: float, **options: Unpack[Options]) -> Result:
-    """One step of the whole of `eps` (Goodfellow et al., 2015)."""
+    """Runs the fast gradient sign method, which takes one step of size `eps` (Goodfellow et al., 2015)."""
     return Problem(model, x, y, eps, options).run(PGD(1, eps, random_start=False)).like(x)
 
 
@@ -39,9 +39,9 @@ def pgd(
     restarts: int = 1,
     **options: Unpack[Options],
 ) -> Result:
-    """Steps of one size from a random start."""
+    """Runs projected gradient descent with a fixed step size from a random start (Madry et al., 2018)."""
     problem = Problem(model, x, y, eps, options)
-    return problem.run(problem.usual_pgd(steps, step_size), restarts=restarts).like(x)
+    return problem.run(problem.default_pgd(steps, step_size), restarts=restarts).like(x)
 
 
 def apgd(
@@ -54,7 +54,7 @@ def apgd(
     restarts: int = 1,
     **options: Unpack[Options],
 ) -> Result:
-    """PGD that sets its own step size."""
+    """Runs Auto-PGD, which adapts its own step size (Croce and Hein, 2020)."""
     if loss not in (losses := ("cross_entropy", "margin", "dlr")):
         raise unknown("loss", loss, losses)
     problem = Problem(model, x, y, eps, options)
@@ -70,7 +70,7 @@ def deepfool(
     candidates: int | None = None,
     **options: Unpack[Options],
 ) -> Result:
-    """Nearly the smallest change that succeeds, in L2 unless `norm` says otherwise."""
+    """Runs DeepFool, which finds nearly the smallest successful perturbation, in L2 unless `norm` says otherwise."""
     options.setdefault("norm", "l2")
     problem = Problem(model, x, y, math.inf, options)
     # Over many entries the classes' gradients are of like size, so the nearest class is among the likeliest.
@@ -79,7 +79,7 @@ def deepfool(
 
 
 def square(model: Any, x: Array, y: Array, eps: float, queries: int = 5000, **options: Unpack[Options]) -> Result:
-    """Uses the model's outputs alone."""
+    """Runs the Square attack, which needs only the model's outputs (Andriushchenko et al., 2020)."""
     problem = Problem(model, x, y, eps, options)
     return problem.run(Square(queries), problem.with_loss("margin")).like(x)
 
@@ -87,9 +87,9 @@ def square(model: Any, x: Array, y: Array, eps: float, queries: int = 5000, **op
 def transfer(
     model: Any, x: Array, y: Array, eps: float, surrogate: Any, steps: int = 20, **options: Unpack[Options]
 ) -> Result:
-    """PGD on `surrogate`. The model only judges."""
+    """Runs PGD on `surrogate`, and reports which of the results also fool `model`."""
     problem = Problem(model, x, y, eps, options)
-    return problem.transferred(problem.stand_in(surrogate), steps).like(x)
+    return problem.run_transfer(problem.surrogate_objective(surrogate), steps).like(x)
 
 
 @full_precision()
@@ -105,20 +105,20 @@ def move_explanation(
         raise UserError("The model is random, so its map moves by itself. Turn its noise or dropout off.")
     if layer and isinstance(problem.model, Adapter):
         layer = f"model.{layer}"
-    cam = GradCam.of(problem.model, problem.x[:EXPLAINED_AT_ONCE], layer, problem.objective.outputs)
-    problem.batch_size = problem.batch_size or EXPLAINED_AT_ONCE
+    cam = GradCam.of(problem.model, problem.x[:EXPLANATION_BATCH_SIZE], layer, problem.objective.outputs)
+    problem.batch_size = problem.batch_size or EXPLANATION_BATCH_SIZE
     objective = Explanation.of(cam, problem.x, problem.batch_size)
     return problem.run(APGD(steps), objective, objective.has_map).like(x)
 
 
 def adversarial_batch(model: Any, x: Array, y: Array, eps: float, steps: int = 7, **options: Unpack[Options]) -> Any:
-    """What to train on in place of `x`: PGD's worst for every row. With no `seed`, torch's generator gives one."""
+    """Returns PGD's worst case of each row, for adversarial training. The default `seed` is drawn from torch."""
     options["seed"] = options["seed"] if "seed" in options else int(torch.randint(2**31, ()))
     options.setdefault("random", False)  # Nothing is judged here, and one query a step is enough to train on.
     problem = Problem(model, x, y, eps, options)
     problem.require_gradient()
     objective, every = replace(problem.objective, finishes=False), torch.ones_like(problem.objective.correct)
-    search = problem.usual_pgd(steps)
-    with problem.fresh_noise():
+    search = problem.default_pgd(steps)
+    with problem.seeded_noise():
         worst = explore(problem.x, objective, problem.space, search, every, problem.seed, problem.batch_size)
     return same_kind(worst, x)

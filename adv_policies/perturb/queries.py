@@ -1,4 +1,4 @@
-"""A search that needs no gradient."""
+"""The Square attack, a black-box random search that needs the model's scores but no gradient."""
 
 import math
 from bisect import bisect_left
@@ -27,15 +27,15 @@ class Square(Search[Ball]):
     steps: int = 5000
     first_area: float = 0.8
     gives_up: bool = False
-    """On a row whose gain is rising far too slowly to reach 0 in the queries that are left."""
+    """Whether to drop a row whose gain rises far too slowly to reach 0 in the remaining queries."""
     needs_gradient = False
     start_is_a_try = True
 
-    FIRST_REVIEW, HOPE = 250, 3
+    FIRST_REVIEW, EXTRAPOLATION = 250, 3
 
     def start(self, origins: Tensor, rows: Tensor, task: Task[Ball]) -> State:
-        _, channels, height, width = _pictures(origins).shape
-        bits = [torch.randint(2, (channels, 1, width), generator=own) for own in task.generators(rows)]
+        _, channels, height, width = _as_images(origins).shape
+        bits = [torch.randint(2, (channels, 1, width), generator=generator) for generator in task.generators(rows)]
         signs = torch.stack(bits) * 2 - 1
         stripes = signs.to(origins).expand(-1, -1, height, -1).reshape(origins.shape)
         x = task.space.project(origins + task.space.eps * task.space.steepest(stripes), origins)
@@ -45,16 +45,14 @@ class Square(Search[Ball]):
         origins, random = state["origin"], np.random.default_rng([task.seed, number])  # The same for every batch.
         # A tie is kept, so that the search can cross the flat parts of a model such as a forest.
         best = state["x"].where(per_row(reading.gain >= state["best gain"], origins), state["best x"])
-        change = _pictures(best - origins)
+        change = _as_images(best - origins)
         area = self.first_area / 2 ** bisect_left(HALVINGS, number / self.steps)
-        window, signs = (
-            _window(change, area, random),
-            change.new_tensor(random.choice([-1, 1], (change.shape[1], 1, 1))),
-        )
+        window = _window(change, area, random)
+        signs = change.new_tensor(random.choice([-1, 1], (change.shape[1], 1, 1)))
         if task.space.norm == "linf":
             # Where the window has these signs already, the query would be wasted.
-            is_so = (change[window] * signs >= 0).flatten(1).all(dim=1)
-            change[window] = task.space.eps * signs * per_row(1 - 2 * is_so.to(change), change)
+            has_signs = (change[window] * signs >= 0).flatten(1).all(dim=1)
+            change[window] = task.space.eps * signs * per_row(1 - 2 * has_signs.to(change), change)
         else:
             redrawn = unit(unit(change[window]) + unit(signs.expand_as(change[window])) * 1.01)
             change[window] = change[_window(change, area, random)] = 0
@@ -64,15 +62,15 @@ class Square(Search[Ball]):
         return {"x": x, "best x": best, "best gain": gain} | self._review(number, gain, state)
 
     def _review(self, number: int, gain: Tensor, state: State) -> State:
-        """At each doubling of the queries. A gain that has not risen at all says nothing, so that row goes on."""
+        """Marks hopeless rows each time the query count doubles. A row whose gain has not risen at all continues."""
         if not (self.gives_up and (number / self.FIRST_REVIEW) in (1, 2, 4, 8, 16, 32, 64)):
             return {}
         rise = gain - state.get("reviewed gain", gain)
-        return {"reviewed gain": gain, "hopeless": (rise > 0) & (gain + self.HOPE * rise < 0)}
+        return {"reviewed gain": gain, "hopeless": (rise > 0) & (gain + self.EXTRAPOLATION * rise < 0)}
 
 
-def _pictures(inputs: Tensor) -> Tensor:
-    """(rows, channels, height, width). A flat input is one line of pixels."""
+def _as_images(inputs: Tensor) -> Tensor:
+    """Reshapes the inputs to (rows, channels, height, width). A flat input becomes one line of pixels."""
     return inputs.reshape(len(inputs), -1, *(inputs.shape[-2:] if inputs.ndim > 2 else (1, inputs.shape[1])))
 
 

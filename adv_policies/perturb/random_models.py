@@ -12,15 +12,15 @@ from torch import Tensor
 
 from adv_policies.perturb.adapters import CLEAR_LEAD
 from adv_policies.perturb.classifiers import Classification
-from adv_policies.perturb.driver import Reading, batches
+from adv_policies.perturb.driver import Reading, batch_size_for
 from adv_policies.runs.devices import full_precision, generator_states, seeded
 
 JUDGING_QUERIES = 100
 SUCCESS_SHARE = 2 / 3
 """An input that fools the model only half of the time reaches this share of 100 queries once in 2,000 tries."""
 SEARCH_QUERIES = 10
-"""Each step of a search averages this many, which is expectation over transformation (Athalye et al., 2018)."""
-FEWEST_PROBES, MOST_PROBES = 3, 20
+"""Each search step averages this many queries, which is expectation over transformation (Athalye et al., 2018)."""
+MIN_PROBES, MAX_PROBES = 3, 20
 
 NOTICE = f"The model is random, so each input is judged over {JUDGING_QUERIES} queries."
 
@@ -28,14 +28,14 @@ NOTICE = f"The model is random, so each input is judged over {JUDGING_QUERIES} q
 @torch.no_grad()
 @full_precision()
 def is_random(objective: Classification, x: Tensor, batch_size: int | None = None) -> bool:
-    """Whether the model gives different answers to the same batch. Most models are asked about just two rows."""
+    """Returns whether the model gives different answers to the same batch. Two rows usually settle this."""
     before = generator_states()
-    if _varies(objective, x[:2], min(max(len(x) // 8, FEWEST_PROBES), MOST_PROBES)):
+    if _varies(objective, x[:2], min(max(len(x) // 8, MIN_PROBES), MAX_PROBES)):
         return True
     # Two rows can hide the randomness of a model that seldom acts on its draws, or that gives only its chosen class.
     if generator_states() == before and len(objective.clean.unique()) > 2:  # type: ignore[no-untyped-call]
         return False
-    return _varies(objective, x[batches(x, torch.ones_like(objective.correct), batch_size)[0]], MOST_PROBES)
+    return _varies(objective, x[: batch_size or batch_size_for(x)], MAX_PROBES)
 
 
 def _varies(objective: Classification, batch: Tensor, queries: int) -> bool:
@@ -50,19 +50,18 @@ class RandomClassification(Classification):
     """Succeeds where the model was right in most queries of the original, and is fooled in two thirds of fresh ones."""
 
     clean_shares: Tensor
-    """(rows, classes): how often the model gave each class for the originals."""
+    """How often the model predicted each class for each original, with shape (rows, classes)."""
     deviations: float = 3
     """A row's search ends once its mean lead is this many standard deviations above 0."""
     noise_seed: int | None = None
-    """Gives every step the same noise. A search that compares its tries could otherwise keep the luckiest."""
+    """A seed that gives every step the same noise, so that a search cannot just keep its luckiest candidate."""
 
     @classmethod
     @torch.no_grad()
     @full_precision()
     def around(cls, single: Classification, x: Tensor, batch_size: int | None = None) -> Self:
         """Returns the same objective as `single`, judged over repeated queries."""
-        parts = batches(x, torch.ones_like(single.correct), batch_size)
-        shares = torch.cat([_class_shares(single, x[rows]) for rows in parts])
+        shares = torch.cat([_class_shares(single, part) for part in torch.split(x, batch_size or batch_size_for(x))])
         given = single.model, single.outputs, single.labels, single.targets, single.clean
         return cls(*given, channels_last=single.channels_last, clean_shares=shares)
 
@@ -80,7 +79,7 @@ class RandomClassification(Classification):
 
     @property
     def worth_searching(self) -> Tensor:
-        """A row that is right now and then cannot be a success, but an attack on it still lowers the accuracy."""
+        """Returns a mask of the rows that are ever right. Attacking them lowers accuracy, even without a success."""
         is_ever_right = self.clean_accuracy > 0
         return is_ever_right if self.targets is None else is_ever_right & (self.targets != self.labels)
 
@@ -95,8 +94,8 @@ class RandomClassification(Classification):
         return _class_shares(self, inputs).scatter(1, self.labels[rows, None], -1).argmax(dim=1)
 
     def succeeds(self, inputs: Tensor, rows: Tensor) -> Tensor:
-        pivot = (self.labels if self.targets is None else self.targets)[rows, None]
-        share = _class_shares(self, inputs).gather(1, pivot)[:, 0]
+        label = (self.labels if self.targets is None else self.targets)[rows, None]
+        share = _class_shares(self, inputs).gather(1, label)[:, 0]
         return self.correct[rows] & ((1 - share if self.targets is None else share) >= SUCCESS_SHARE)
 
     def for_search(self, needs_gradient: bool, seeks_nearest: bool, seed: int) -> Self:
@@ -105,7 +104,7 @@ class RandomClassification(Classification):
         return replace(self, deviations=deviations, noise_seed=None if needs_gradient else seed)
 
     def read(self, inputs: Tensor, rows: Tensor) -> Reading:
-        # Separate calls, because a model may draw once for its whole batch.
+        # The calls are separate, because a model may draw once for its whole batch.
         with nullcontext() if self.noise_seed is None else seeded(self.noise_seed):
             readings = [Classification.read(self, inputs, rows) for _ in range(SEARCH_QUERIES)]
         leads = torch.stack([reading.leads for reading in readings if reading.leads is not None])

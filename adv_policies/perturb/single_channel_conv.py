@@ -1,7 +1,7 @@
-"""A quicker gradient through the first convolution of a greyscale model, on a CPU.
+"""Speeds up the input gradient of a greyscale model's first convolution on a CPU.
 
-Torch's own kernel fills its vectors with the input's channels, and so with one channel it takes half of a small model's
-whole pass. The same sum as a depthwise convolution fills them with the output's.
+Torch's kernel vectorises over the input channels, so with one channel it takes half of a small model's whole pass.
+The equivalent depthwise convolution vectorises over the output channels.
 """
 
 from collections.abc import Iterator
@@ -16,24 +16,24 @@ class _Depthwise(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, given: Tensor, output: Tensor, layer: nn.Conv2d) -> Tensor:
         context.layer = layer
-        context.mark_dirty(output)  # It is handed on as it is, and a ReLU may then work on it in place.
+        context.mark_dirty(output)  # The output is returned uncopied, and a ReLU may then change it in place.
         return output
 
     @staticmethod
-    def backward(context: Any, slope: Tensor) -> tuple[Tensor, None, None]:
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         layer = context.layer
         padding = [size - 1 - pad for size, pad in zip(layer.kernel_size, layer.padding, strict=True)]
-        spread = nn.functional.conv2d(slope, layer.weight.flip(2, 3), padding=padding, groups=layer.out_channels)
+        spread = nn.functional.conv2d(gradient, layer.weight.flip(2, 3), padding=padding, groups=layer.out_channels)
         return spread.sum(dim=1, keepdim=True), None, None
 
 
 @contextmanager
-def quick_grey_gradient(model: object, inputs: Tensor) -> Iterator[None]:
-    """For the gradient of the inputs alone: that layer's weights get none."""
+def fast_single_channel_gradient(model: object, inputs: Tensor) -> Iterator[None]:
+    """Uses the faster backward pass within the block. The affected layers' weights receive no gradient."""
     with ExitStack() as hooks:
         if isinstance(model, nn.Module) and inputs.requires_grad and inputs.is_cpu:
             for layer in filter(_is_plain_and_grey, model.modules()):
-                hooks.enter_context(layer.register_forward_hook(_rerouted, prepend=True))
+                hooks.enter_context(layer.register_forward_hook(_depthwise_hook, prepend=True))
         yield
 
 
@@ -44,7 +44,7 @@ def _is_plain_and_grey(layer: nn.Module) -> bool:
     return fits and layer.stride == layer.dilation == (1, 1) and layer.padding_mode == "zeros"
 
 
-def _rerouted(layer: nn.Module, given: tuple[Tensor, ...], output: Tensor) -> Tensor:
+def _depthwise_hook(layer: nn.Module, given: tuple[Tensor, ...], output: Tensor) -> Tensor:
     if not given or output.ndim != 4 or output.dtype != given[0].dtype:
         return output
     return _Depthwise.apply(given[0], output.detach(), layer)  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""The inputs near the original, and how they are stored."""
+"""The L∞ or L2 ball of allowed inputs, with an optional range and grid of values, and helpers for per-row norms."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ BISECTIONS = 10
 
 
 def per_row(values: Tensor, like: Tensor) -> Tensor:
-    """One value for each row, shaped to broadcast over `like`."""
+    """Reshapes one value per row to broadcast over `like`."""
     return values.reshape(-1, *[1] * (like.ndim - 1))
 
 
@@ -27,14 +27,14 @@ def length(vectors: Tensor, order: float = 2) -> Tensor:
 
 
 def unit(vectors: Tensor) -> Tensor:
-    """Zeros stay so. Each row is first scaled to its largest entry, or a tiny gradient's squares would vanish."""
+    """Scales each non-zero row to L2 norm 1. Dividing by the largest entry first keeps tiny rows from underflow."""
     scaled = vectors / per_row(length(vectors, math.inf), vectors).clamp(min=torch.finfo(vectors.dtype).tiny)
     return scaled / per_row(length(scaled), scaled).clamp(min=ROUNDING)
 
 
 @dataclass(frozen=True)
 class Ball(Space):
-    """The inputs within `eps` of the original and inside `box`. `levels` makes that a grid of so many steps."""
+    """The inputs within `eps` of the original and inside `box`. `levels` restricts them to a grid of so many steps."""
 
     eps: float = math.inf
     norm: Norm = "linf"
@@ -56,7 +56,7 @@ class Ball(Space):
             raise UserError(f"x must be floats, with a row for each input, not {origins.dtype} {tuple(origins.shape)}.")
         if not origins.isfinite().all():
             raise UserError("x has entries that are not finite.")
-        if not torch.equal(self._boxed(origins), origins):
+        if not torch.equal(self._clipped(origins), origins):
             raise UserError(
                 f"x runs from {origins.min():.3g} to {origins.max():.3g}, outside the box {self.box}. Put any "
                 "normalisation inside the model, so that eps is in the input's own units, or give another box."
@@ -69,24 +69,24 @@ class Ball(Space):
 
     def allows(self, inputs: Tensor, origins: Tensor) -> Tensor:
         slack = ROUNDING * (self.eps + length(origins, math.inf))
-        is_kept = (self._rounded(self._boxed(inputs)) == inputs).flatten(1).all(dim=1)
+        is_kept = (self._rounded(self._clipped(inputs)) == inputs).flatten(1).all(dim=1)
         return is_kept & (self.distance(inputs, origins) <= self.eps + slack)
 
     def steepest(self, gradient: Tensor) -> Tensor:
-        """The step of length 1 that gains most."""
+        """Returns the direction of steepest ascent, with length 1 in this ball's norm."""
         return gradient.sign() if self.norm == "linf" else unit(gradient)
 
     def project(self, inputs: Tensor, origins: Tensor) -> Tensor:
         if self.norm == "linf":
             whole_levels = self.levels and math.isfinite(self.eps)
             radius = math.floor(self.eps / self._level + 1e-3) * self._level if whole_levels else self.eps
-            return self._boxed(inputs.clamp(origins - radius, origins + radius))
+            return self._clipped(inputs.clamp(origins - radius, origins + radius))
         change = inputs - origins
         shrink = (self.eps / length(change)).nan_to_num(1).clamp(max=1)
-        return self._boxed(origins + change * per_row(shrink, change))
+        return self._clipped(origins + change * per_row(shrink, change))
 
     def stored(self, inputs: Tensor, origins: Tensor) -> Tensor:
-        """Projected inputs as a file will hold them, still inside the ball."""
+        """Rounds projected inputs to the grid, and keeps them inside the ball."""
         kept = self._rounded(inputs)
         if self.levels and self.norm == "l2" and (outside := self.distance(kept, origins) > self.eps).any():
             kept[outside] = self._rounded_inwards(inputs[outside], origins[outside])
@@ -94,7 +94,7 @@ class Ball(Space):
 
     def random(self, origins: Tensor, generators: Sequence[torch.Generator]) -> Tensor:
         draw = torch.rand if self.norm == "linf" else torch.randn
-        noise = torch.stack([draw(origins.shape[1:], generator=own) for own in generators]).to(origins)
+        noise = torch.stack([draw(origins.shape[1:], generator=generator) for generator in generators]).to(origins)
         return self.project(origins + self.eps * (2 * noise - 1 if self.norm == "linf" else unit(noise)), origins)
 
     @property
@@ -102,18 +102,18 @@ class Ball(Space):
         assert self.box is not None
         return (self.box[1] - self.box[0]) / (self.levels or 1)
 
-    def _boxed(self, inputs: Tensor) -> Tensor:
+    def _clipped(self, inputs: Tensor) -> Tensor:
         return inputs.clamp(*self.box) if self.box else inputs
 
     def _rounded(self, inputs: Tensor) -> Tensor:
         if not (self.levels and self.box):
             return inputs
         low, high = self.box
-        # Divided, as a reader of the file divides: multiplying by one level differs in the last bit.
+        # This divides as a reader of the file does. Multiplying by one level would differ in the last bit.
         return ((inputs - low) / self._level).round() / self.levels * (high - low) + low
 
     def _rounded_inwards(self, inputs: Tensor, origins: Tensor) -> Tensor:
-        """The largest fraction of each change that is still inside once rounded."""
+        """Shrinks each perturbation, by bisection, to the largest fraction that is inside the ball once rounded."""
         fraction = torch.zeros_like(per_row(length(inputs), inputs))
         for halving in range(1, BISECTIONS + 1):
             trial = fraction + 0.5**halving

@@ -1,1 +1,1 @@
-"""Sound: what can be added unheard, moving the explanation of a file, and what is kept of each."""
+"""Changes an audio classifier's Grad-CAM map with a perturbation that the sound masks, for `perturb audio`."""

@@ -1,4 +1,4 @@
-"""What a sample leaves to look at and listen to."""
+"""Draws the spectrograms and Grad-CAM maps of an attacked sound, and logs them with the audio to TensorBoard."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from adv_policies.runs.files import replacing
 def show(
     picture: Path, board: Path, name: str, title: str, ear: Ear, sounds: dict[str, Tensor], maps: dict[str, Tensor]
 ) -> None:
-    """One window of each sound, and its maps."""
+    """Saves a figure of one window of each sound and its maps to `picture`, and logs both under `board`."""
     levels = {
         key: 20 * ear.spectrum(x[None])[0].abs().clamp(min=1e-9).log10() + FULL_SCALE_DB for key, x in sounds.items()
     }

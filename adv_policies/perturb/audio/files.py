@@ -1,10 +1,8 @@
-"""Sound files, as a model hears them: one channel at its own rate, on the 16-bit grid."""
+"""Reads and writes sound files. A sound is read as one channel at the model's sample rate, rounded to 16 bits."""
 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
@@ -21,9 +19,9 @@ from adv_policies.runs.files import replacing
 from adv_policies.runs.progress import say
 
 SUFFIXES = tuple(f".{x}" for x in "wav wave w64 rf64 flac ogg oga opus mp3 aiff aif aifc au snd caf sph".split())  # noqa: SIM905
-LONGEST_SECONDS, MOST_SAMPLES = 4 * 3600, 1_500_000_000
+LONGEST_SECONDS, MAX_SAMPLES = 4 * 3600, 1_500_000_000
 """The samples are counted over all channels. The limit is a little over four hours of stereo at 48 kHz."""
-HIGHEST_PEAK = 8
+MAX_PEAK = 8
 """A file of floats may pass 1 a little. One that passes this is on another scale, and clipping would ruin it."""
 UNKNOWN_BYTES, UNKNOWN_FRAMES = 0x7F00_0000, 2**63 - 1
 """A program that writes to a pipe cannot go back to fill in the length, so it states one at least this large."""
@@ -31,8 +29,8 @@ DECODED_SHARE = 0.99
 """How much of its stated length must be there. Some MP3 files state only an estimate."""
 
 
-def balanced(path: Path, per_class: int | None, seed: int) -> list[str]:
-    """Returns as many files of each class, drawn at random, with the classes in turn."""
+def balanced_files(path: Path, per_class: int | None, seed: int) -> list[str]:
+    """Returns the same number of files from each class, drawn at random, with the classes interleaved."""
     if not path.is_dir():
         raise UserError(f"{path} is not a folder of class folders.")
     by_class, random = defaultdict(list), np.random.default_rng(seed)
@@ -45,18 +43,21 @@ def balanced(path: Path, per_class: int | None, seed: int) -> list[str]:
     return list(chain(*zip(*drawn, strict=True)))
 
 
-def read_sound(path: Path, sample_rate: int, most_samples: int | None = None) -> Tensor:
-    """Returns the file, or its first `most_samples`. It is read in one call, because an MP3 read in blocks differs."""
-    with _reading(path):
+def read_sound(path: Path, sample_rate: int, max_samples: int | None = None) -> Tensor:
+    """Returns the file, or its first `max_samples`. It is read in one call, because an MP3 read in blocks differs."""
+    try:
         rate = _checked_rate(path)
         # The resampler looks ahead, so it is given a second more than is kept.
-        frames = -1 if most_samples is None else math.ceil(most_samples * rate / sample_rate) + rate
+        frames = -1 if max_samples is None else math.ceil(max_samples * rate / sample_rate) + rate
         sound = soundfile.read(path, frames, dtype="float32")[0]
-    if not (peak := max(sound.max(initial=0), -sound.min(initial=0))) <= HIGHEST_PEAK:
+    except (soundfile.LibsndfileError, OSError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error.error_string
+        raise UserError(f"Cannot read the sound {path}: {reason}") from error
+    if not (peak := max(sound.max(initial=0), -sound.min(initial=0))) <= MAX_PEAK:
         raise UserError(f"The samples of {path} must run from -1 to 1, and one is {peak:g}.")
     sound = sound.mean(axis=1) if sound.ndim > 1 else sound
     sound = sound if rate == sample_rate else soxr.resample(sound, rate, sample_rate)
-    levels = torch.from_numpy(sound[:most_samples]).mul_(FULL_SCALE).round_()
+    levels = torch.from_numpy(sound[:max_samples]).mul_(FULL_SCALE).round_()
     return levels.clamp_(-FULL_SCALE, FULL_SCALE - 1).div_(FULL_SCALE)
 
 
@@ -72,15 +73,15 @@ def _checked_rate(path: Path) -> int:
     with soundfile.SoundFile(path) as file:
         if file.frames == UNKNOWN_FRAMES:
             raise UserError(f"The sound {path} does not state its length. Save it again, to a file and not a pipe.")
-        if file.frames > min(LONGEST_SECONDS * file.samplerate, MOST_SAMPLES / file.channels):
-            raise UserError(f"{path} is past the limit of {LONGEST_SECONDS // 3600} hours or {MOST_SAMPLES:,} samples.")
-        if _is_cut_off(file):
+        if file.frames > min(LONGEST_SECONDS * file.samplerate, MAX_SAMPLES / file.channels):
+            raise UserError(f"{path} is past the limit of {LONGEST_SECONDS // 3600} hours or {MAX_SAMPLES:,} samples.")
+        if _is_truncated(file):
             raise UserError(f"The sound {path} is cut off: it ends before it says that it does. Copy or save it again.")
         return int(file.samplerate)
 
 
-def _is_cut_off(file: soundfile.SoundFile) -> bool:
-    """libsndfile opens what is left of such a file without an error, and at most notes the loss in its log."""
+def _is_truncated(file: soundfile.SoundFile) -> bool:
+    """Returns whether the file is truncated. libsndfile opens such a file, and at most notes the loss in its log."""
     if file.format in ("FLAC", "MP3"):
         try:
             file.seek(int(DECODED_SHARE * file.frames))
@@ -90,12 +91,3 @@ def _is_cut_off(file: soundfile.SoundFile) -> bool:
     sizes = re.findall(r"(?:data|SSND|Data Size|riff|Riff size) *: (\d+) \(should be (\d+)\)", file.extra_info)
     is_short = any(int(found) + 1 < int(stated) < UNKNOWN_BYTES for stated, found in sizes)  # 1 is for a padding byte.
     return is_short or "lacks an end-of-stream bit" in file.extra_info
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (soundfile.LibsndfileError, OSError) as error:
-        reason = error.strerror if isinstance(error, OSError) else error.error_string
-        raise UserError(f"Cannot read the sound {path}: {reason}") from error

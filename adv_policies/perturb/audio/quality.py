@@ -1,7 +1,6 @@
-"""How alike two sounds are to a listener, by the field's three measures of speech."""
+"""Measures the perceptual quality of a perturbed sound against its original, with PESQ, STOI and ViSQOL."""
 
 import warnings
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -12,26 +11,21 @@ import soxr
 from numpy.typing import NDArray
 from visqol import VisqolApi
 
-Samples = NDArray[np.float32]
+Waveform = NDArray[np.float32]
 
-EXCERPT_SECONDS, MOST_EXCERPTS = 10, 3
+EXCERPT_SECONDS, MAX_EXCERPTS = 10, 3
 """The measures are made for single utterances, and PESQ overruns its buffers on long files."""
 WIDE_BAND, NARROW_BAND = 16_000, 8_000
 
 
-def quality(original: Samples, adversarial: Samples, sample_rate: int) -> dict[str, Any]:
-    """A measure that does not apply is `None`, and the reason is under `not_measured`."""
+def quality(original: Waveform, adversarial: Waveform, sample_rate: int) -> dict[str, Any]:
+    """Returns each measure's score. A measure that does not apply is `None`, with the reason under `not_measured`."""
     length = EXCERPT_SECONDS * sample_rate
-    starts = np.linspace(0, max(len(original) - length, 0), min(len(original) // length + 1, MOST_EXCERPTS), dtype=int)
+    starts = np.linspace(0, max(len(original) - length, 0), min(len(original) // length + 1, MAX_EXCERPTS), dtype=int)
     excerpts = [(original[start : start + length], adversarial[start : start + length]) for start in starts]
     found: dict[str, Any] = {}
     reasons: dict[str, str] = {}
-    measures: dict[str, Callable[[Samples, Samples, int], float]] = {
-        "pesq": _pesq,
-        "stoi": pystoi.stoi,
-        "visqol": _visqol,
-    }
-    for name, measure in measures.items():
+    for name, measure in {"pesq": _pesq, "stoi": pystoi.stoi, "visqol": _visqol}.items():
         scores, reason = [], "the sound is silent"
         for pair in filter(lambda pair: pair[0].any(), excerpts):
             try:
@@ -44,12 +38,12 @@ def quality(original: Samples, adversarial: Samples, sample_rate: int) -> dict[s
     return found | {"not_measured": reasons}
 
 
-def _pesq(original: Samples, adversarial: Samples, sample_rate: int) -> float:
+def _pesq(original: Waveform, adversarial: Waveform, sample_rate: int) -> float:
     rate, mode = (NARROW_BAND, "nb") if sample_rate <= NARROW_BAND else (WIDE_BAND, "wb")
     return float(pesq.pesq(rate, *(soxr.resample(x, sample_rate, rate) for x in (original, adversarial)), mode))
 
 
-def _visqol(original: Samples, adversarial: Samples, sample_rate: int) -> float:
+def _visqol(original: Waveform, adversarial: Waveform, sample_rate: int) -> float:
     first, second = (soxr.resample(x, sample_rate, WIDE_BAND).astype(float) for x in (original, adversarial))
     return float(_speech_visqol().measure_from_arrays(first, second, WIDE_BAND).moslqo)
 

@@ -1,1 +1,1 @@
-"""Labelled pictures: reading them, and showing what an attack did to them."""
+"""Reads labelled images, attacks a classifier on them, and saves the results, for `perturb images`."""

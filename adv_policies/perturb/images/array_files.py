@@ -1,4 +1,4 @@
-"""Labelled pictures from an .npz file."""
+"""Reads labelled images from an .npz file, one at a time and without unpickling anything."""
 
 import math
 import zipfile
@@ -15,14 +15,14 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from adv_policies.perturb.class_order import label_name
-from adv_policies.perturb.images.pictures import MOST_PIXELS, Pictures
+from adv_policies.perturb.images.pictures import MAX_PIXELS, Pictures
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import file_checksum
 
 ARRAY_NAMES = ("x", "images"), ("y", "labels")
 CHANNEL_COUNTS = 1, 3, 4
-MOST_BYTES_HELD = 2**32
-"""Labels, and images in Fortran order, cannot be read one at a time."""
+MAX_ARRAY_BYTES = 2**32
+"""The size limit for labels and for images in Fortran order, which must be read into memory whole."""
 
 
 class ArrayFile(Pictures):
@@ -34,10 +34,10 @@ class ArrayFile(Pictures):
             if not (images and labels):
                 raise UserError(f"{path} holds {', '.join(members)}. It needs x and y, or images and labels.")
             with archive.open(images) as file:
-                shape, _, dtype = _header(file)
-            self._member, classes = images, _whole(archive, labels)
-        if dtype.kind not in "biuf" or math.prod(shape[1:]) > MOST_PIXELS:
-            raise UserError(f"The images in {path} must be numbers, with up to {MOST_PIXELS:,} in each.")
+                shape, _, dtype = _read_header(file)
+            self._member, classes = images, _read_array(archive, labels)
+        if dtype.kind not in "biuf" or math.prod(shape[1:]) > MAX_PIXELS:
+            raise UserError(f"The images in {path} must be numbers, with up to {MAX_PIXELS:,} in each.")
         self.channels_first = self._has_channels_first(shape)
         if classes.size != shape[0] or not classes.size:
             raise UserError(f"{path} has {shape[0]:,} images, and labels of shape {classes.shape}. Each needs one.")
@@ -77,9 +77,9 @@ class ArrayFile(Pictures):
     def _arrays(self) -> Iterator[NDArray[Any]]:
         """Yields one image at a time, where `numpy.load` would hold them all in memory."""
         with self._opened() as archive, archive.open(self._member) as file:
-            (count, *shape), is_fortran, dtype = _header(file)
+            (count, *shape), is_fortran, dtype = _read_header(file)
             if is_fortran:
-                yield from _whole(archive, self._member)
+                yield from _read_array(archive, self._member)
             else:
                 for _ in range(count):
                     yield np.frombuffer(file.read(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
@@ -95,19 +95,19 @@ class ArrayFile(Pictures):
             raise UserError(f"Cannot read {self._path}, which is cut off, damaged or no .npz file: {error}") from error
 
 
-def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     return (npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0)(file)
 
 
-def _whole(archive: zipfile.ZipFile, member: str) -> NDArray[Any]:
+def _read_array(archive: zipfile.ZipFile, member: str) -> NDArray[Any]:
     with archive.open(member) as file:
-        shape, _, dtype = _header(file)
+        shape, _, dtype = _read_header(file)
         name = f"{member.removesuffix('.npy')} in {archive.filename}"
         if dtype.hasobject:
             raise UserError(
                 f"{name} holds Python objects, which can run code. Save it with .astype(str) or as numbers."
             )
-        if math.prod(shape) * dtype.itemsize > MOST_BYTES_HELD:
+        if math.prod(shape) * dtype.itemsize > MAX_ARRAY_BYTES:
             raise UserError(f"{name} is over 4 GiB, the limit for labels and for images in Fortran order.")
         file.seek(0)
         return npy.read_array(file, allow_pickle=False)

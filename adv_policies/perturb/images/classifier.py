@@ -1,4 +1,4 @@
-"""A model with its pictures, in the form and the class order that it takes."""
+"""Pairs a model with its images, and yields the images in the shape and class order that the model expects."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -14,18 +14,20 @@ from adv_policies.perturb.adapters import Model
 from adv_policies.perturb.class_order import class_order, label_name
 from adv_policies.perturb.classifiers import Outputs
 from adv_policies.perturb.driver import mixed_seed
-from adv_policies.perturb.images.fitting import Fitted, Wishes, fitted, pixels_of
+from adv_policies.perturb.images.fitting import AdaptedModel, InputSpec, adapt, pixels_of
 from adv_policies.perturb.images.pictures import Pictures
-from adv_policies.perturb.images.published import Published, synonyms
+from adv_policies.perturb.images.published import TimmModel, synonyms
 from adv_policies.perturb.pipelines import ImagePipeline, class_labels
 from adv_policies.perturb.problem import Options, Problem
 from adv_policies.runs.devices import device_of, seeded
 from adv_policies.runs.errors import UserError, unknown
 
-ENTRIES_IN_A_PART, LARGEST_PART = 2**22, 256
+ENTRIES_PER_PART, LARGEST_PART = 2**22, 256
 
 
 class Part(NamedTuple):
+    """A chunk of the data set: the index of its first image, its pixels from 0 to 1, and its class indices."""
+
     first: int
     x: Tensor
     y: Tensor
@@ -33,74 +35,74 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class ImageClassifier:
-    fitted: Fitted
+    adapted: AdaptedModel
     pictures: Pictures
     classes: Sequence[str]
     numbers: Mapping[str, int]
-    """The number of the class that each name stands for."""
+    """The class index for each accepted spelling of a class's name."""
     options: Options
-    """How to read the model. It is settled once, so that no part of the data is read otherwise."""
+    """The options for interpreting the model's outputs. They are fixed once, so that all parts are treated alike."""
 
     @classmethod
     def of(
         cls,
-        model: Model | Published,
+        model: Model | TimmModel,
         pictures: Pictures,
-        wishes: Wishes,
+        spec: InputSpec,
         classes: Sequence[object] | None,
         options: Options,
     ) -> ImageClassifier:
-        if isinstance(model, Published):
-            ready = Fitted(model.model, device_of(model.model), model.shape, model.crop, len(model.names))
+        if isinstance(model, TimmModel):
+            ready = AdaptedModel(model.model, device_of(model.model), model.shape, model.crop, len(model.names))
         else:
             with seeded(options["seed"]):
-                ready = fitted(model, pictures, wishes)
+                ready = adapt(model, pictures, spec)
         names = _class_names(model, pictures, classes, max(ready.output_count, 2))
-        numbers = {_spelling(name): number for number, own in enumerate(names) for name in own}
-        numbers |= {own[0]: number for number, own in enumerate(names)}
-        subject = cls(ready, pictures, [own[0] for own in names], numbers, options)
+        numbers = {_normalised(name): number for number, aliases in enumerate(names) for name in aliases}
+        numbers |= {aliases[0]: number for number, aliases in enumerate(names)}
+        classifier = cls(ready, pictures, [aliases[0] for aliases in names], numbers, options)
         for label in dict.fromkeys(pictures.labels):
-            subject.number(label)
-        first = subject.unattacked(next(subject.parts()))
+            classifier.number(label)
+        first = classifier.clean_problem(next(classifier.parts()))
         _check_outputs(options.get("outputs"), first.objective.outputs, ready.output_count)
-        return replace(subject, options=options | {"outputs": first.objective.outputs, "random": first.is_random})
+        return replace(classifier, options=options | {"outputs": first.objective.outputs, "random": first.is_random})
 
     @property
     def model(self) -> Model:
-        return self.fitted.model
+        return self.adapted.model
 
     @property
     def is_random(self) -> bool:
         return bool(self.options.get("random"))
 
     @property
-    def firsts(self) -> range:
-        """Where each part starts."""
-        size = max(min(ENTRIES_IN_A_PART // math.prod(self.fitted.shape), LARGEST_PART), 1)
+    def part_starts(self) -> range:
+        """Returns the index of the first image of each part."""
+        size = max(min(ENTRIES_PER_PART // math.prod(self.adapted.shape), LARGEST_PART), 1)
         return range(0, len(self.pictures.names), size)
 
     def number(self, name: str) -> int:
-        for spelling in (name, _spelling(name)):
+        for spelling in (name, _normalised(name)):
             if spelling in self.numbers:
                 return self.numbers[spelling]
         raise unknown("class", name, self.classes[:1000], "the model's classes" * (len(self.classes) > 20))
 
     def parts(self) -> Iterator[Part]:
-        size, device = self.firsts.step, self.fitted.device
+        size, device = self.part_starts.step, self.adapted.device
         every = map(self._pixels, self.pictures, self.pictures.names, strict=False)
-        for first in self.firsts:
+        for first in self.part_starts:
             labels = list(map(self.number, self.pictures.labels[first : first + size]))
             x = torch.stack(list(islice(every, size))) / 255
             yield Part(first, x.to(device), torch.tensor(labels, device=device))
 
-    def unattacked(self, part: Part, target: int | None = None) -> Problem:
-        """Returns what the model makes of a part as it is. A random model's noise is not that which an attack sees."""
-        own = Options(target=target, seed=mixed_seed(self.options["seed"], part.first, 2))
-        return Problem(self.model, part.x, part.y, math.inf, self.options | own)
+    def clean_problem(self, part: Part, target: int | None = None) -> Problem:
+        """Returns the model's evaluation of a clean part. A random model gets other noise than the attack sees."""
+        seed = mixed_seed(self.options["seed"], part.first, 2)
+        return Problem(self.model, part.x, part.y, math.inf, self.options | Options(target=target, seed=seed))
 
     def _pixels(self, image: Image.Image, name: str) -> Tensor:
-        channels, height, width = self.fitted.shape
-        if (pixels := pixels_of(image, channels, self.fitted.crop)).shape != self.fitted.shape:
+        channels, height, width = self.adapted.shape
+        if (pixels := pixels_of(image, channels, self.adapted.crop)).shape != self.adapted.shape:
             raise UserError(
                 f"{name} is {pixels.shape[2]} × {pixels.shape[1]}, and the first {width} × {height}. Give size."
             )
@@ -108,15 +110,15 @@ class ImageClassifier:
 
 
 def _class_names(
-    model: Model | Published, pictures: Pictures, given: Sequence[object] | None, count: int
+    model: Model | TimmModel, pictures: Pictures, given: Sequence[object] | None, count: int
 ) -> Sequence[Sequence[str]]:
-    """Returns, for each class, all that a label may call it. The first name is the one to show."""
-    if isinstance(model, Published) and not given:
+    """Returns the names that a label may use for each class. The first name is the one to display."""
+    if isinstance(model, TimmModel) and not given:
         return model.names
     if not given and (labels := class_labels(model.model if isinstance(model, ImagePipeline) else model)):
         return synonyms(labels)
-    if not given and isinstance(own := getattr(model, "classes", None), Collection):
-        given = list(map(label_name, own))
+    if not given and isinstance(attribute := getattr(model, "classes", None), Collection):
+        given = list(map(label_name, attribute))
     return [[name] for name in class_order(pictures.labels, given, count, pictures.is_folder)]
 
 
@@ -127,5 +129,5 @@ def _check_outputs(stated: Outputs | None, found: Outputs, count: int) -> None:
         raise UserError(f"outputs cannot be {stated}: the model's output is not always from 0 to 1.")
 
 
-def _spelling(name: str) -> str:
+def _normalised(name: str) -> str:
     return name.lower().replace("_", " ")

@@ -21,7 +21,7 @@ class _Digits(Pictures):
     """The 8 × 8 digits of Alpaydin and Kaynak (1998), which come with scikit-learn."""
 
     def __init__(self) -> None:
-        from sklearn.datasets import load_digits  # It takes a second, which other runs are spared.
+        from sklearn.datasets import load_digits  # The import takes a second, and only this run needs it.
 
         digits = load_digits()
         self.pixels, self.numbers = (digits.images * 255 / 16).round().astype(np.uint8), digits.target

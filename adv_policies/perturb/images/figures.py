@@ -1,4 +1,4 @@
-"""What an attack on pictures leaves to look at."""
+"""Saves adversarial images, and plots accuracy against the perturbation size and a few example attacks."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,13 +22,13 @@ class Example(NamedTuple):
 
 
 def save_picture(path: Path, picture: Tensor) -> None:
-    """As 8-bit PNG or exact .npy, by the suffix."""
+    """Saves an image as an 8-bit PNG or as an exact .npy array, according to the suffix of `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as partial:
         if path.suffix == ".npy":
             np.save(partial, picture.numpy(force=True))
         else:
-            Image.fromarray((255 * _for_showing(picture.numpy(force=True))).round().astype(np.uint8)).save(partial)
+            Image.fromarray((255 * _channels_last(picture.numpy(force=True))).round().astype(np.uint8)).save(partial)
 
 
 def plot_accuracy(path: Path, clean_accuracy: float, sweep: Sequence[Mapping[str, Any]], norm: str) -> None:
@@ -45,11 +45,10 @@ def plot_accuracy(path: Path, clean_accuracy: float, sweep: Sequence[Mapping[str
 
 def plot_examples(path: Path, examples: Sequence[Example]) -> None:
     figure = Figure(figsize=(2 * len(examples), 6.4), layout="constrained")
-    for column, (tensor, file, label, prediction) in zip(
-        figure.subplots(3, len(examples), squeeze=False).T, examples, strict=True
-    ):
-        original = _for_showing(tensor.numpy(force=True))
-        adversarial = _for_showing(np.load(file)) if file.suffix == ".npy" else np.array(Image.open(file)) / 255
+    columns = figure.subplots(3, len(examples), squeeze=False).T
+    for column, (tensor, file, label, prediction) in zip(columns, examples, strict=True):
+        original = _channels_last(tensor.numpy(force=True))
+        adversarial = _channels_last(np.load(file)) if file.suffix == ".npy" else np.array(Image.open(file)) / 255
         largest = np.abs(noise := adversarial - original).max()
         panels = (
             (original, f"original: {label}"),
@@ -64,5 +63,5 @@ def plot_examples(path: Path, examples: Sequence[Example]) -> None:
         figure.savefig(partial, dpi=110)
 
 
-def _for_showing(picture: NDArray[Any]) -> NDArray[Any]:
+def _channels_last(picture: NDArray[Any]) -> NDArray[Any]:
     return picture[0] if len(picture) == 1 else picture.transpose(1, 2, 0)

@@ -20,19 +20,19 @@ from adv_policies.runs.errors import UserError
 Crop = Callable[[Image.Image], Image.Image]
 
 
-class Fitted(NamedTuple):
+class AdaptedModel(NamedTuple):
     model: Model
-    """It takes (rows, channels, height, width) pixels from 0 to 1, on `device`."""
+    """The model, which takes (rows, channels, height, width) pixels from 0 to 1 on `device`."""
     device: torch.device
     shape: tuple[int, int, int]
-    """Channels, height and width."""
+    """The channels, height and width of each image."""
     crop: Crop | None
     output_count: int
 
 
 @dataclass(frozen=True)
-class Wishes:
-    """What the user said of the model's input."""
+class InputSpec:
+    """The user's settings for the model's input. `None` means that the value is detected or has its default."""
 
     size: Sequence[int] | None
     channels: int | None
@@ -40,31 +40,31 @@ class Wishes:
     device: str
 
 
-def fitted(model: Model, pictures: Pictures, wishes: Wishes) -> Fitted:
-    """A model does not always say how many channels it takes, so the likelier number is tried and then the other."""
+def adapt(model: Model, pictures: Pictures, spec: InputSpec) -> AdaptedModel:
+    """Returns the model adapted to these images. It tries the likelier number of channels first, and then the other."""
     first, failures = next(iter(pictures)), []
-    crop = _crop(model, pictures, first, wishes.size)
-    for channels in [wishes.channels] if wishes.channels else _channel_counts(model, pictures):
+    crop = _crop(model, pictures, first, spec.size)
+    for channels in [spec.channels] if spec.channels else _channel_counts(model, pictures):
         sample = pixels_of(first, channels, crop).expand(2, -1, -1, -1).contiguous() / 255
         try:
-            return fitted_to(model, sample, pictures, wishes)._replace(crop=crop)
+            return adapt_to(model, sample, pictures, spec)._replace(crop=crop)
         except ModelInputError as error:
             failures.append(error)
     raise failures[0]
 
 
-def fitted_to(model: Model, sample: Tensor, pictures: Pictures, wishes: Wishes, kind: str = "model") -> Fitted:
+def adapt_to(model: Model, sample: Tensor, pictures: Pictures, spec: InputSpec, kind: str = "model") -> AdaptedModel:
     is_estimator = isinstance(model, Estimator)
 
     def arranged(x: Tensor) -> Tensor:
-        if is_estimator:  # It was most likely fitted on pictures as numpy gives them.
+        if is_estimator:  # An estimator was most likely fitted on pictures as numpy gives them.
             x = x[:, 0] if x.shape[1] == 1 else x if pictures.channels_first else x.movedim(1, -1)
-        return x * (wishes.pixel_max or 1)
+        return x * (spec.pixel_max or 1)
 
     advice = " If it takes other pictures, give size or channels." * (kind == "model")
     try:
-        ready, x = prepared(model, arranged(sample), wishes.device, kind)
-        if is_estimator or wishes.pixel_max:
+        ready, x = prepared(model, arranged(sample), spec.device, kind)
+        if is_estimator or spec.pixel_max:
             ready = Converted(ready, arranged, has_gradient(ready))
         count = output_count(ready, sample.to(x.device))
     except ModelInputError as error:
@@ -74,11 +74,11 @@ def fitted_to(model: Model, sample: Tensor, pictures: Pictures, wishes: Wishes, 
     except Exception as error:  # The user's model can fail in any way on a shape that it does not take.
         raise ModelInputError(f"{failure(kind, sample, error)}{advice}") from error
     _, channels, height, width = sample.shape
-    return Fitted(ready, x.device, (channels, height, width), None, count)
+    return AdaptedModel(ready, x.device, (channels, height, width), None, count)
 
 
 def pixels_of(image: Image.Image, channels: int, crop: Crop | None) -> Tensor:
-    """Returns (channels, height, width) bytes."""
+    """Returns the cropped image as a uint8 tensor of shape (channels, height, width)."""
     shown = as_shown(image, channels)
     shown = crop(shown) if crop else shown
     return torch.from_numpy(np.array(shown)).reshape(shown.height, shown.width, channels).permute(2, 0, 1)

@@ -1,4 +1,4 @@
-"""What every source of labelled pictures offers."""
+"""The interface of a labelled image data set, and the conversion of any image to 8-bit grey or RGB."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from PIL import Image, ImageOps
 
-MOST_PIXELS = 2**26
+MAX_PIXELS = 2**26
 
 
 class Pictures(ABC):
     names: Sequence[str]
     labels: Sequence[str]
-    """A folder's name, or a number."""
+    """The label of each image, which is its folder's name or a value from an array."""
     is_folder = False
     channels_first = False
     """Whether the source holds each picture as (channels, height, width)."""
@@ -38,7 +38,7 @@ def as_shown(image: Image.Image, channels: int) -> Image.Image:
 
 
 def is_grey(image: Image.Image) -> bool:
-    """Whether the picture is stored without colour."""
+    """Returns whether the picture is stored without colour."""
     if image.mode in ("P", "PA"):
         return not np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any()
     return Image.getmodebase(image.mode) == "L"

@@ -1,4 +1,4 @@
-"""A pretrained model of timm's, with its own preprocessing and its own names for the classes."""
+"""Loads a pretrained timm model together with its preprocessing and its class names."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -12,12 +12,12 @@ from adv_policies.runs.devices import AUTO, fastest_device
 from adv_policies.runs.errors import UserError, needing, unknown
 
 
-class Published(NamedTuple):
+class TimmModel(NamedTuple):
     model: nn.Module
     shape: tuple[int, int, int]
     crop: Callable[[Image.Image], Image.Image]
     names: Sequence[Sequence[str]]
-    """For each class, all that a folder may call it. The first is for showing."""
+    """The names that a folder may use for each class. The first name is the one to display."""
 
 
 class _Normalised(nn.Module):
@@ -33,21 +33,21 @@ class _Normalised(nn.Module):
 def synonyms(labels: Sequence[str]) -> list[list[str]]:
     """Returns each class's names: those in its comma-separated label that no other class has, and its number."""
     words = [list(dict.fromkeys([*label.split(", "), label])) for label in labels]
-    uses = Counter(word for own in words for word in set(map(str.lower, own)))
+    uses = Counter(word for aliases in words for word in set(map(str.lower, aliases)))
     return [
-        [word for word in own if uses[word.lower()] == 1] + [str(number)] * (str(number) not in uses) or [own[-1]]
-        for number, own in enumerate(words)
+        [word for word in aliases if uses[word.lower()] == 1] + [str(number)] * (str(number) not in uses)
+        or [aliases[-1]]
+        for number, aliases in enumerate(words)
     ]
 
 
-def published(name: str, device: str = AUTO) -> Published:
+def published(name: str, device: str = AUTO) -> TimmModel:
     with needing("timm", f"The model {name} is not module:attribute, so it is taken for a timm name. That"):
         import timm
         from torchvision.transforms import Compose
 
-    if (name := name.removeprefix("timm/")) not in (known := timm.list_pretrained()) + timm.list_models(
-        pretrained=False
-    ):
+    name, known = name.removeprefix("timm/"), timm.list_pretrained()
+    if name not in known + timm.list_models(pretrained=False):
         raise unknown("model", name, known, "module:attribute, or a name that timm lists")
     try:
         model = timm.create_model(name, pretrained=True).eval()
@@ -60,6 +60,6 @@ def published(name: str, device: str = AUTO) -> Published:
     if subset := timm.data.infer_imagenet_subset(model):
         info = timm.data.ImageNetInfo(subset)
         names = synonyms([info.index_to_description(number) for number in range(len(names))])
-        names = [[*own[:-1], synset, own[-1]] for own, synset in zip(names, info.label_names(), strict=True)]
+        names = [[*words[:-1], synset, words[-1]] for words, synset in zip(names, info.label_names(), strict=True)]
     wrapped = _Normalised(model, config["mean"], config["std"]).to(fastest_device(device))
-    return Published(wrapped, config["input_size"], crop, names)
+    return TimmModel(wrapped, config["input_size"], crop, names)

@@ -6,14 +6,14 @@ from pathlib import Path
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from adv_policies.perturb.images.array_files import ArrayFile
-from adv_policies.perturb.images.pictures import MOST_PIXELS, Pictures
+from adv_policies.perturb.images.pictures import MAX_PIXELS, Pictures
 from adv_policies.runs.class_folders import class_files, folder_checksum
 from adv_policies.runs.errors import UserError
 
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "JPEG2000", "PPM")
-"""Not all of Pillow's: some start another program."""
-LONGEST_NAME = 240
-"""In bytes. A file system allows 255, and the name of a picture's result is longer while it is being written."""
+"""The formats that may be read. Some of Pillow's other formats start an external program."""
+MAX_NAME_BYTES = 240
+"""The limit on a file name, in bytes. File systems allow 255, and a result's temporary name is a little longer."""
 
 
 def open_pictures(path: Path) -> Pictures:
@@ -23,7 +23,7 @@ def open_pictures(path: Path) -> Pictures:
         raise UserError(f"{path} is neither a folder of class folders nor an .npz file. Use numpy.savez(x=…, y=…).")
     pictures = _Folder(path) if path.is_dir() else ArrayFile(path)
     for name in pictures.names:
-        if any(len(part.encode(errors="replace")) > LONGEST_NAME for part in name.split("/")):
+        if any(len(part.encode(errors="replace")) > MAX_NAME_BYTES for part in name.split("/")):
             raise UserError(f"The name {name} in {path} is too long to save a result under. The limit is 240 bytes.")
     return pictures
 
@@ -37,17 +37,17 @@ class _Folder(Pictures):
         self.names, self.labels = [name.as_posix() for name in found], [name.parts[0] for name in found]
 
     def __iter__(self) -> Iterator[Image.Image]:
-        return (_upright(self._path / name) for name in self.names)
+        return (_read_upright(self._path / name) for name in self.names)
 
     def checksum(self) -> str:
         return folder_checksum(self._path, self.names)
 
 
-def _upright(file: Path) -> Image.Image:
+def _read_upright(file: Path) -> Image.Image:
     try:
         with Image.open(file, formats=FORMATS) as image:
-            if image.width * image.height > MOST_PIXELS:
-                raise ValueError(f"it has more than {MOST_PIXELS:,} pixels")
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
             # Pillow also uses mode I for a 16-bit PGM, which it scales to 65,535.
             if image.mode == "F" or (image.mode == "I" and image.format != "PPM"):
                 raise ValueError(

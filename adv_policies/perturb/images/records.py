@@ -1,4 +1,4 @@
-"""The file that says what became of each picture, with one JSON object on each line."""
+"""Reads and writes images.jsonl, which holds the outcome of the attack on each image as one JSON object per line."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,7 +19,7 @@ def write_records(folder: Path, records: Iterable[Mapping[str, Any]]) -> None:
 
 
 def read_records(folder: Path) -> Iterator[dict[str, Any]]:
-    """A record with no version was written before the format had one, and is version 1."""
+    """Yields each record of a run. A record that states no version is read as version 1."""
     with (path := folder / RECORDS_FILE).open("rb") as file:
         for number, line in enumerate(file, 1):
             try:

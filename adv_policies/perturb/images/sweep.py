@@ -1,4 +1,4 @@
-"""Attacks pictures at rising limits, a part at a time, and keeps what it finds."""
+"""Attacks images at increasing values of `eps`, in parts that can be resumed, and saves the results and figures."""
 
 import math
 from collections import Counter
@@ -27,19 +27,19 @@ from adv_policies.runs.shards import Shard, ShardedWork
 Method = Literal["ensemble", "fgsm", "pgd", "apgd", "deepfool", "square", "transfer"]
 
 EXAMPLES = 6
-SAME_MARGINS = 0.01
-"""As a share of the largest margin. Another device rounds otherwise, and that is no change to the model."""
-SAME_ACCURACY = 0.4
-"""For one picture and a random model. Two measurements of it differ by so much less than once in ten million."""
+MARGIN_TOLERANCE = 0.01
+"""How far margins may differ on resuming, as a share of the largest, since another device rounds differently."""
+ACCURACY_TOLERANCE = 0.4
+"""How far a random model's accuracy on one image may differ. Chance exceeds this less than once in ten million."""
 
 
 def margins_of(problem: Problem) -> list[float]:
-    """Returns a number for each original that shows a change in the model. For a random one, it is the accuracy."""
+    """Returns each original's margin, or a random model's accuracy on it. These reveal a change in the model."""
     return (problem.objective.clean_accuracy if problem.is_random else problem.objective.margins).tolist()
 
 
 @dataclass(frozen=True)
-class Plan:
+class AttackConfig:
     method: Method
     norm: Norm
     levels: int | None
@@ -52,43 +52,44 @@ class Plan:
 
 @dataclass(frozen=True)
 class Sweep:
-    """A picture that is broken at one limit is broken at all larger ones, and is not attacked again.
+    """Runs an attack at each limit. An image that is broken at one limit counts as broken at all larger limits.
 
-    A random model can be wrong more or less often, so its pictures are attacked until it always is.
+    A random model can be wrong more or less often, so an image is attacked until that model is always wrong.
     """
 
     run: RunFolder
-    subject: ImageClassifier
-    plan: Plan
+    classifier: ImageClassifier
+    plan: AttackConfig
     limits: Sequence[float]
     surrogate: Model | None
     margins: Mapping[int, list[float]]
-    """For the part that starts at each picture, what `margins_of` gives."""
+    """The result of `margins_of` for each part, keyed by the index of the part's first image."""
 
     def work(self, shard: Shard | None, settings: Mapping[str, Any]) -> dict[str, Any]:
-        parts = ShardedWork(self.run, [f"pictures from {first}" for first in self.subject.firsts])
+        parts = ShardedWork(self.run, [f"pictures from {first}" for first in self.classifier.part_starts])
         with FileLock(self.run.path / LOCK):
-            for name, first in zip(parts.names, self.subject.firsts, strict=True):
-                if self.run.part_file(name).exists() and (fault := self._fault(self.run.remember(name, dict), first)):
-                    say(f"The {name} are attacked again, because {fault}.")
-                    self.run.part_file(name).unlink()
-        parts.work(shard, self.subject.parts(), self._attack_part)
-        return parts.finish(lambda found: {**settings, **self._gathered(found)})
+            for name, first in zip(parts.names, self.classifier.part_starts, strict=True):
+                file = self.run.part_file(name)
+                if file.exists() and (reason := self._stale_reason(self.run.remember(name, dict), first)):
+                    say(f"The {name} are attacked again, because {reason}.")
+                    file.unlink()
+        parts.work(shard, self.classifier.parts(), self._attack_part)
+        return parts.finish(lambda found: {**settings, **self._summarise(found)})
 
-    def _fault(self, found: Mapping[str, Any], first: int) -> str | None:
+    def _stale_reason(self, found: Mapping[str, Any], first: int) -> str | None:
         """Returns why a part that an interrupted run finished cannot be kept."""
         for name in saved_pictures(found["records"]):
             if not (self.run.path / name).exists():
                 return f"{self.run.path / name} is missing"
         if not self.run.uses_code:
             return None
-        now, then, is_random = np.array(self.margins[first]), found.get("margins", np.nan), self.subject.is_random
-        tolerance = SAME_ACCURACY if is_random else SAME_MARGINS * np.abs(now).max()
+        now, then, is_random = np.array(self.margins[first]), found.get("margins", np.nan), self.classifier.is_random
+        tolerance = ACCURACY_TOLERANCE if is_random else MARGIN_TOLERANCE * np.abs(now).max()
         is_same = is_random == ("losses" in found) and np.allclose(then, now, 0, tolerance)
         return None if is_same else "the model may have changed"
 
-    def _gathered(self, parts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-        path, total, pictures = self.run.path, len(self.subject.pictures.names), self.subject.parts()
+    def _summarise(self, parts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+        path, total, pictures = self.run.path, len(self.classifier.pictures.names), self.classifier.parts()
         broken_at, losses, examples, counts = list[float](), list[Sequence[float]](), list[Example](), Counter[str]()
 
         def records() -> Iterator[Mapping[str, Any]]:
@@ -107,19 +108,15 @@ class Sweep:
 
         write_records(path, records())
         limits = self.limits if math.inf not in self.limits else np.quantile(broken_at or [0], np.arange(1, 9) / 8)
-        sweep = [
-            {
-                "eps": limit,
-                "successes": sum(eps <= limit + ROUNDING for eps in broken_at),
-                "accuracy": round(counts["correct"] - sum(n for eps, n in losses if eps <= limit + ROUNDING), 2)
-                / total,
-            }
-            for limit in dict.fromkeys(map(float, limits))
-        ]
+        sweep: list[dict[str, Any]] = []
+        for limit in dict.fromkeys(map(float, limits)):
+            successes = sum(eps <= limit + ROUNDING for eps in broken_at)
+            correct = round(counts["correct"] - sum(lost for eps, lost in losses if eps <= limit + ROUNDING), 2)
+            sweep.append({"eps": limit, "successes": successes, "accuracy": correct / total})
         plot_accuracy(path / "accuracy.png", counts["correct"] / total, sweep, self.plan.norm)
         if examples:
             plot_examples(path / "examples.png", examples)
-        signs = masked_gradient_signs(counts, has_gradient(self.subject.model))
+        signs = masked_gradient_signs(counts, has_gradient(self.classifier.model))
         return {
             "images": total,
             "clean_accuracy": counts["correct"] / total,
@@ -127,51 +124,52 @@ class Sweep:
             "successes": len(broken_at),
             "sweep": sweep,
             "masked_gradients": signs if self.plan.method == "ensemble" else None,
-            "random": self.subject.is_random,
+            "random": self.classifier.is_random,
             "records": RECORDS_FILE,
             "figures": ["accuracy.png", *["examples.png"] * bool(examples)],
         }
 
     def _attack_part(self, part: Part, report: Report) -> dict[str, Any]:
-        subject, (first, x, y), seeks_nearest = self.subject, part, self.plan.method == "deepfool"
-        clean = (judge := subject.unattacked(part, self.plan.target)).objective
-        names = subject.pictures.names[first : first + len(x)]
+        classifier, (first, x, y), seeks_nearest = self.classifier, part, self.plan.method == "deepfool"
+        clean = (judge := classifier.clean_problem(part, self.plan.target)).objective
+        names, classes = classifier.pictures.names[first : first + len(x)], classifier.classes
         records: list[dict[str, Any]] = [
-            {"image": name, "label": subject.classes[label], "prediction": subject.classes[guess], "adversarial": None}
-            for name, label, guess in zip(names, y.tolist(), clean.predictions.tolist(), strict=True)
+            {"image": name, "label": classes[label], "prediction": classes[prediction], "adversarial": None}
+            for name, label, prediction in zip(names, y.tolist(), clean.predictions.tolist(), strict=True)
         ]
         left, unbroken = clean.worth_searching.nonzero().ravel(), clean.worth_attacking.clone()
         counts, accuracy, losses = Counter(samples=int(unbroken.sum())), clean.clean_accuracy.clone(), []
-        for name in names:  # An earlier try at this part may have left one.
+        for name in names:  # An interrupted run may have left files from this part.
             (self.run.path / self._file_of(name)).unlink(missing_ok=True)
-        # DeepFool finds each picture's own limit in one go.
+        # DeepFool finds each picture's own limit in a single run.
         for limit in self.limits[-1:] if seeks_nearest else self.limits:
             if not len(left):
                 break
-            own = within(report, self.limits.index(limit) / len(self.limits), 1 / len(self.limits), f"eps {limit:.3g}")
-            own(0, self.plan.method)
-            result = self._attack(x[left], y[left], limit, counts, own)
+            share = 1 / len(self.limits)
+            progress = within(report, self.limits.index(limit) * share, share, f"eps {limit:.3g}")
+            progress(0, self.plan.method)
+            result = self._attack(x[left], y[left], limit, counts, progress)
             needed = result.distance.tolist() if seeks_nearest else [limit] * len(left)
             success = result.success & unbroken[left] & ((result.distance <= limit + ROUNDING) | (not seeks_nearest))
-            guesses = judge.wrong_classes(result.adversarial, left)
+            predictions = judge.wrong_classes(result.adversarial, left)
             for index in success.nonzero().ravel().tolist():
                 record = records[left[index]]
                 record["adversarial"], record["eps"] = self._file_of(record["image"]), needed[index]
-                record |= {"prediction": subject.classes[guesses[index]], "distance": float(result.distance[index])}
+                record |= {"prediction": classes[predictions[index]], "distance": float(result.distance[index])}
                 save_picture(self.run.path / record["adversarial"], result.adversarial[index])
-            now = judge.accuracy(result.adversarial, left) if subject.is_random else (~success).float()
+            now = judge.accuracy(result.adversarial, left) if classifier.is_random else (~success).float()
             losses += [(eps, round(n, 2)) for eps, n in zip(needed, (accuracy[left] - now).tolist(), strict=True) if n]
             accuracy[left], unbroken[left[success]] = now, False
             left = left[now > 0]
         found = {"records": records, "counts": {**counts, "correct": clean.correct_count}}
-        return found | {"margins": self.margins[first]} | ({"losses": losses} if subject.is_random else {})
+        return found | {"margins": self.margins[first]} | ({"losses": losses} if classifier.is_random else {})
 
     def _file_of(self, name: str) -> str:
         return f"images/{name}.{'png' if self.plan.levels else 'npy'}"
 
     def _attack(self, x: Tensor, y: Tensor, eps: float, counts: Counter[str], report: Report) -> Result:
-        plan, model = self.plan, self.subject.model
-        options = self.subject.options | Options(norm=plan.norm, levels=plan.levels, target=plan.target)
+        plan, model = self.plan, self.classifier.model
+        options = self.classifier.options | Options(norm=plan.norm, levels=plan.levels, target=plan.target)
         match plan.method:
             case "fgsm":
                 return presets.fgsm(model, x, y, eps, **options)
@@ -186,7 +184,7 @@ class Sweep:
             case "transfer":
                 return presets.transfer(model, x, y, eps, self.surrogate, plan.steps, **options)
         problem = Problem(model, x, y, eps, options)
-        result, own = worst_case(problem, plan.steps, plan.queries, self.surrogate, report)
-        counts.update(own)
+        result, broken_by = worst_case(problem, plan.steps, plan.queries, self.surrogate, report)
+        counts.update(broken_by)
         counts.update(unbounded(problem, plan.steps) if eps == self.limits[0] else {})
         return result
