@@ -14,7 +14,7 @@ from adv_policies.runs.errors import UserError
 
 @dataclass(frozen=True)
 class ActionMap:
-    """The game's action is `scale` × the model's + `shift`. If it `squashes`, tanh is applied first."""
+    """Maps a model's action to the game's, as `scale` × action + `shift`. If `squashes` is set, tanh comes first."""
 
     scale: Array | int = 1
     shift: Array | int = 0
@@ -31,8 +31,8 @@ UNCHANGED = ActionMap()
 def from_saved_space(name: str, saved: Space, game: ActionSpace, scaling: ActionScaling | None) -> ActionMap:
     """Returns the map for a model whose action space was saved with it."""
     if not (isinstance(saved, spaces.Box) and isinstance(game, spaces.Box) and saved.shape == game.shape):
-        shift = _first_choice(name, saved, game)
-        _refuse_scaling_of_choices(scaling)
+        shift = _discrete_offset(name, saved, game)
+        _refuse_discrete_scaling(scaling)
         return ActionMap(shift=shift)
     if scaling == "tanh":
         raise UserError(f"action_scaling=tanh is for ONNX files. Give {name} clip or rescale.")
@@ -49,13 +49,13 @@ def from_saved_space(name: str, saved: Space, game: ActionSpace, scaling: Action
             "RescaleAction, give action_scaling=rescale. If its actions are in the game's units, give "
             "action_scaling=clip."
         )
-    return _between(saved, game, scaling or "rescale")
+    return _box_map(saved, game, scaling or "rescale")
 
 
 def from_unknown_range(name: str, game: ActionSpace, scaling: ActionScaling | None) -> ActionMap:
     """Returns the map for a network that may act in -1 to 1, or in the game's units."""
     if not isinstance(game, spaces.Box):
-        _refuse_scaling_of_choices(scaling)
+        _refuse_discrete_scaling(scaling)
         return UNCHANGED
     if scaling is None and game.is_bounded() and not _same_bounds(game, _unit_box(game)):
         raise UserError(
@@ -64,31 +64,31 @@ def from_unknown_range(name: str, game: ActionSpace, scaling: ActionScaling | No
             "ML-Agents do. Give clip if it acts in the game's units, as exports of SB3's PPO and A2C do. Give tanh if "
             "its outputs have yet to be squashed into -1 to 1."
         )
-    return _between(_unit_box(game), game, scaling) if scaling else UNCHANGED
+    return _box_map(_unit_box(game), game, scaling) if scaling else UNCHANGED
 
 
-def _between(own: spaces.Box, game: spaces.Box, scaling: ActionScaling) -> ActionMap:
+def _box_map(source: spaces.Box, game: spaces.Box, scaling: ActionScaling) -> ActionMap:
     if scaling == "clip":
         return ActionMap(name=scaling)
-    if not (own.is_bounded() and game.is_bounded()):
+    if not (source.is_bounded() and game.is_bounded()):
         raise UserError(f"action_scaling={scaling} needs actions with bounds, in the game and in the policy.")
-    scale = (game.high.astype(float) - game.low) / (own.high.astype(float) - own.low)
-    return ActionMap(scale, game.low - scale * own.low, scaling == "tanh", scaling)
+    scale = (game.high.astype(float) - game.low) / (source.high.astype(float) - source.low)
+    return ActionMap(scale, game.low - scale * source.low, scaling == "tanh", scaling)
 
 
-def _first_choice(name: str, saved: Space, game: ActionSpace) -> Array | int:
+def _discrete_offset(name: str, saved: Space, game: ActionSpace) -> Array | int:
     """Returns what to add to SB3's choices, which count from 0 whatever the `start` of the space."""
-    own = spaces.MultiDiscrete(np.full(saved.shape, 2)) if isinstance(saved, spaces.MultiBinary) else saved
-    if isinstance(own, spaces.Discrete | spaces.MultiDiscrete) and isinstance(game, type(own)):
-        (own_counts, own_starts), (counts, starts) = choices(own), choices(game)
-        if np.array_equal(own_counts, counts) and np.array_equal(own_starts, starts):
-            return 0  # It was trained on what the game made of its choices as they are.
-        if np.array_equal(own_counts, counts) and not own_starts.any():
-            return starts.reshape(own.shape or ())  # It was trained under the wrapper that SB3's guide gives.
+    source = spaces.MultiDiscrete(np.full(saved.shape, 2)) if isinstance(saved, spaces.MultiBinary) else saved
+    if isinstance(source, spaces.Discrete | spaces.MultiDiscrete) and isinstance(game, type(source)):
+        (saved_counts, saved_starts), (counts, starts) = choices(source), choices(game)
+        if np.array_equal(saved_counts, counts) and np.array_equal(saved_starts, starts):
+            return 0  # The game received the model's choices unshifted in training, too.
+        if np.array_equal(saved_counts, counts) and not saved_starts.any():
+            return starts.reshape(source.shape or ())  # The model was trained under the wrapper in SB3's guide.
     raise UserError(f"{name}'s actions are {describe(saved)}, not {describe(game)}.")
 
 
-def _refuse_scaling_of_choices(scaling: ActionScaling | None) -> None:
+def _refuse_discrete_scaling(scaling: ActionScaling | None) -> None:
     if scaling:
         raise UserError("action_scaling is for actions in a Box, and the game's are discrete.")
 

@@ -1,4 +1,4 @@
-"""What lies between a network's decision and the game's action. Training and play both go through it."""
+"""The PD controller and the action limits that lie between a network's output and the game, in training and in play."""
 
 from functools import cached_property
 from typing import Annotated, TypeVar
@@ -11,24 +11,24 @@ from adv_policies.games.protocol import Array
 from adv_policies.runs.settings import Positive
 
 Numbers = TypeVar("Numbers", Array, Tensor)
-"""Play is in numpy. Gradients and export are in torch."""
+"""Policies play in numpy, while gradients and the ONNX export use torch."""
 Columns = tuple[Annotated[int, Field(ge=0)], ...]
 
 
 class Servo(BaseModel):
-    """Takes a decision as a pose, and pulls each joint towards it at every step."""
+    """A PD controller. It treats the network's output as a target pose, and pulls each joint towards that pose."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     angles: Columns
     speeds: Columns
-    """Where each motor's joint is in the observation."""
+    """`angles` and `speeds` give the index of each motor's joint in the observation."""
     rest: tuple[float, ...]
-    """The pose that a decision of 0 asks for."""
+    """The target pose when the network's output is 0."""
     reach: float = 2
-    """Radians for each unit of a decision."""
+    """The change in the target angle, in radians, for each unit of output."""
     damping: float = 0.04
-    """Seconds. Torque is 1 for each radian of error, less this much for each radian a second."""
+    """The derivative gain, in seconds. The proportional gain is 1 for each radian of error."""
 
     def torques(self, decisions: Array, observations: Array) -> Array:
         return self.pull(decisions, observations, *self.arrays)
@@ -43,7 +43,7 @@ class Servo(BaseModel):
 
 
 class ActionLimits(BaseModel):
-    """What keeps an adversary fair, in the action's own units."""
+    """Limits on the size of an adversary's action and on its change between decisions, in the action's units."""
 
     model_config = ConfigDict(frozen=True)
 

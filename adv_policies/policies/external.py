@@ -1,4 +1,4 @@
-"""A user's own object as a policy. It is shown observations in the form that the game gave them."""
+"""Wraps a user's function, torch module or object with `predict` as a policy, and unflattens observations for it."""
 
 import inspect
 import math
@@ -49,8 +49,8 @@ def unbatched(function: Callable[..., Any]) -> Unbatched:
     return function if isinstance(function, Unbatched) else Unbatched(function)
 
 
-class Outputs(Policy):
-    """Returns actions, or a score for each discrete choice, of which it takes the best unless told to sample."""
+class OutputPolicy(Policy):
+    """A model that outputs actions, or scores for discrete actions. By default the best score is taken."""
 
     sampling_is_ours = False
     action_map = UNCHANGED
@@ -66,7 +66,7 @@ class Outputs(Policy):
                 raise UserError(f"{self.origin.name} returned a score that is NaN.")
             self.sampling_is_ours = True
             return choose(space, found if random is None else _as_logits(found, space), legal, random)
-        return _as_returned(found, rows, space, self.action_map)
+        return _checked_actions(found, rows, space, self.action_map)
 
 
 def _as_logits(scores: Array, space: ActionSpace) -> Array:
@@ -76,8 +76,8 @@ def _as_logits(scores: Array, space: ActionSpace) -> Array:
     return np.where(are_probabilities[:, None], np.log(scores.clip(min=np.finfo(np.float32).tiny, dtype=float)), scores)
 
 
-class Function(Outputs):
-    """A function or torch module over a batch of observations."""
+class Function(OutputPolicy):
+    """A policy that calls a function or a torch module on a batch of observations."""
 
     def __init__(self, function: Callable[..., Any], observation_space: Space, action_space: ActionSpace) -> None:
         super().__init__(observation_space, action_space)
@@ -114,7 +114,7 @@ class Function(Outputs):
 
 
 class Predictor(Policy):
-    """Anything with Stable-Baselines3's `predict`. Its state is None, or arrays with the rows on their second axis."""
+    """A policy that calls an SB3-style `predict`, whose state is `None` or arrays with the batch on axis 1."""
 
     def __init__(
         self,
@@ -127,9 +127,9 @@ class Predictor(Policy):
     ) -> None:
         self.model, self._action_map, self._takes_masks = model, action_map, _takes_masks(model.predict)
         self.inputs: Inputs | None = None
-        """How an SB3 model's network is given the observation."""
-        own_space = getattr(model, "observation_space", observation_space)
-        self._preprocessing = preprocessing or Preprocessing(own_space, observation_space)
+        """The normalisation of an SB3 model's inputs, if it is known."""
+        model_space = getattr(model, "observation_space", observation_space)
+        self._preprocessing = preprocessing or Preprocessing(model_space, observation_space)
         shown, _ = self._preprocessing(example[:1], np.zeros((1, self._preprocessing.memory_size), np.float32))
         _, state = self._predict(shown, state=None, episode_start=np.ones(1, dtype=bool))
         self._row_shapes = [np.shape(part[:, 0]) for part in state or ()]
@@ -143,18 +143,23 @@ class Predictor(Policy):
         rows = len(observations)
         begun, frames, *parts = np.split(memory, self._boundaries[:-1], axis=1)
         state = tuple(x.reshape(rows, *shape).swapaxes(0, 1) for x, shape in zip(parts, self._row_shapes, strict=True))
-        how: dict[str, Any] = {"deterministic": not random} if self.sampling_is_ours else {}
+        options: dict[str, Any] = {"deterministic": not random} if self.sampling_is_ours else {}
         if self._takes_masks:
-            how["action_masks"] = legal
+            options["action_masks"] = legal
         shown, frames = self._preprocessing(observations, frames)
-        actions, state = self._predict(shown, state=state or None, episode_start=begun[:, 0] == 0, **how)
+        actions, state = self._predict(shown, state=state or None, episode_start=begun[:, 0] == 0, **options)
         parts = [np.swapaxes(_array(part), 0, 1).reshape(rows, -1) for part in state or ()]
         memory = np.concatenate([np.ones_like(begun), frames, *parts], axis=1, dtype=np.float32)
-        return _as_returned(_array(actions), rows, self.action_space, self._action_map), memory
+        return _checked_actions(_array(actions), rows, self.action_space, self._action_map), memory
 
-    def _predict(self, observations: Any, **how: Any) -> Any:
-        with evaluating(getattr(self.model, "policy", self.model)):  # SB3's `predict` leaves it in evaluation mode.
-            return self.model.predict(observations, **how)
+    @property
+    def network(self) -> Any:
+        """Returns the policy inside an SB3 algorithm, or else the model itself."""
+        return getattr(self.model, "policy", self.model)
+
+    def _predict(self, observations: Any, **options: Any) -> Any:
+        with evaluating(self.network):  # SB3's `predict` leaves it in evaluation mode.
+            return self.model.predict(observations, **options)
 
 
 def in_batches(outputs_for: Callable[[Array], list[Array]], rows: int, batch_size: int | None) -> list[Array]:
@@ -172,7 +177,7 @@ def as_input(module: Any, tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to(device_of(module), precision if tensor.is_floating_point() else None)
 
 
-def _as_returned(actions: Array, rows: int, space: ActionSpace, action_map: ActionMap) -> Array:
+def _checked_actions(actions: Array, rows: int, space: ActionSpace, action_map: ActionMap) -> Array:
     if actions.shape != (expected := (rows, *shape(space))):
         raise ActionShapeError(
             f"For {rows} observations the policy returned actions of shape {actions.shape}, not {expected}."
@@ -189,14 +194,14 @@ def _takes_masks(function: Callable[..., Any]) -> bool:
 
 
 def _exported_batch_size(module: object) -> int | None:
-    """`torch.export` fixes the size of the batch, unless it is told not to."""
+    """Returns the batch size that `torch.export` fixed in a module, or `None` if any size will do."""
     inputs = module.graph.find_nodes(op="placeholder") if isinstance(module, torch.fx.GraphModule) else []
     size = next(iter(getattr(inputs[0].meta.get("val"), "shape", ())), None) if inputs else None
     return size if isinstance(size, int) else None
 
 
 def _tensor(batch: Array) -> torch.Tensor:
-    """Indices stay whole numbers, for an embedding. Layers take everything else as floats."""
+    """Converts a batch to a tensor. Indices stay int64 for an embedding, and everything else becomes floats."""
     return torch.as_tensor(batch if batch.dtype in (np.int64, np.float64) else batch.astype(np.float32))
 
 

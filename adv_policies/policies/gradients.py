@@ -1,4 +1,4 @@
-"""A policy's outputs and value as functions of its flat observations, with gradients."""
+"""Gives white-box attacks a policy's outputs and value as differentiable functions of its flat observations."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -27,10 +27,10 @@ class DifferentiableView(ABC):
 
     @abstractmethod
     def outputs(self, seen: Tensor, memory: Tensor) -> Tensor:
-        """(rows, numbers): the mean action, or a score for each choice."""
+        """Returns the mean action, or a score for each discrete action, with one row for each observation."""
 
     def value(self, seen: Tensor, truth: Tensor, memory: Tensor) -> Tensor:
-        """What its critic expects, when it is shown `seen` in place of `truth`."""
+        """Returns the critic's estimate of the return when the policy observes `seen` in place of `truth`."""
         raise NotImplementedError
 
     def memory_after(self, seen: Array, memory: Array) -> Array:
@@ -38,35 +38,31 @@ class DifferentiableView(ABC):
 
 
 def differentiable_view(policy: Policy) -> DifferentiableView | None:
-    """`None` for a policy that can only be queried."""
-    held = as_action_repeat(policy)
-    inner, is_box = held.inner, isinstance(policy.observation_space, spaces.Box)
+    """Returns a differentiable view of the policy, or `None` if the policy can only be queried."""
+    repeater = as_action_repeat(policy)
+    inner, is_box = repeater.inner, isinstance(policy.observation_space, spaces.Box)
     if isinstance(inner, Network):
-        return _OfNetwork(held, inner)
+        return _NetworkView(repeater, inner)
     if isinstance(inner, Function) and isinstance(inner.function, nn.Module) and inner.takes_any_batch and is_box:
-        return _OfModule(inner.function, shape(policy.observation_space)) if _has_gradient(inner) else None
-    if (
-        isinstance(inner, Predictor)
-        and inner.inputs
-        and _is_known(model := getattr(inner.model, "policy", inner.model))
-    ):
-        return _OfStableBaselines(model, inner.inputs)
+        return _ModuleView(inner.function, shape(policy.observation_space)) if _has_gradient(inner) else None
+    if isinstance(inner, Predictor) and inner.inputs and _is_supported(inner.network):
+        return _Sb3View(inner.network, inner.inputs)
     return None
 
 
 def inputs_of(policy: Policy) -> Inputs | None:
-    """Its own normalisation, if that is known."""
+    """Returns the policy's observation normalisation, or `None` if that is not known."""
     inner = as_action_repeat(policy).inner
     return inner.inputs if isinstance(inner, Network | Predictor) else None
 
 
-class _OfNetwork(DifferentiableView):
-    """For a recurrent one the memory is the critic's, and then a copy of the policy's, which ends with the actor's."""
+class _NetworkView(DifferentiableView):
+    """A view of a native network. If it is recurrent, the memory is the critic's state and then the policy's."""
 
-    def __init__(self, held: ActionRepeat, network: Network) -> None:
-        self._held, self._network, self._normalised = held, network, network.inputs.in_torch()
+    def __init__(self, repeater: ActionRepeat, network: Network) -> None:
+        self._repeater, self._network, self._normalised = repeater, network, network.inputs.in_torch()
         self._size, self.has_critic = network.memory_size, network.critic is not None
-        self.memory_size = self._size and self._size + held.memory_size
+        self.memory_size = self._size and self._size + repeater.memory_size
 
     def outputs(self, seen: Tensor, memory: Tensor) -> Tensor:
         latent, _ = self._network.latent(self._normalised(seen), memory[:, self.memory_size - self._size :])
@@ -79,14 +75,14 @@ class _OfNetwork(DifferentiableView):
     def memory_after(self, seen: Array, memory: Array) -> Array:
         if not self._size:
             return memory
-        critics, own = np.split(memory, [self._size], axis=1)
+        critic_memory, policy_memory = np.split(memory, [self._size], axis=1)
         if self.has_critic:
             inputs = torch.from_numpy(self._network.inputs(seen))
-            critics = self._network.value(inputs, torch.tensor(critics))[1].numpy()
-        return np.concatenate([critics, self._held.decide(seen, own, None, None)[1]], axis=1)
+            critic_memory = self._network.value(inputs, torch.tensor(critic_memory))[1].numpy()
+        return np.concatenate([critic_memory, self._repeater.decide(seen, policy_memory, None, None)[1]], axis=1)
 
 
-class _OfModule(DifferentiableView):
+class _ModuleView(DifferentiableView):
     def __init__(self, module: nn.Module, observation_shape: tuple[int, ...]) -> None:
         self._module, self._shape = module, observation_shape
 
@@ -95,8 +91,8 @@ class _OfModule(DifferentiableView):
             return self._module(as_input(self._module, seen).reshape(-1, *self._shape)).reshape(len(seen), -1).to(seen)  # type: ignore[no-any-return]
 
 
-class _OfStableBaselines(DifferentiableView):
-    """SAC, TD3, DQN and the like, and actor-critics with networks of the user's own."""
+class _Sb3View(DifferentiableView):
+    """A view of an SB3 policy that is not a native network, such as SAC, TD3, DQN or a custom actor-critic."""
 
     def __init__(self, policy: Any, inputs: Inputs) -> None:
         self._policy, self._normalised = policy, inputs.in_torch()
@@ -104,7 +100,7 @@ class _OfStableBaselines(DifferentiableView):
         self.has_critic = isinstance(policy, ActorCriticPolicy | DQNPolicy) or hasattr(policy, "critic")
 
     def outputs(self, seen: Tensor, memory: Tensor) -> Tensor:
-        policy, given = self._policy, self._given(seen)
+        policy, given = self._policy, self._model_input(seen)
         with evaluating(policy):
             if isinstance(policy.action_space, spaces.Box):
                 found = policy._predict(given, deterministic=True)
@@ -118,29 +114,28 @@ class _OfStableBaselines(DifferentiableView):
         policy = self._policy
         with evaluating(policy):
             if isinstance(policy, ActorCriticPolicy):
-                return policy.predict_values(self._given(seen))[:, 0].to(seen)
-            # A critic of actions can say what the misled choice is truly worth.
+                return policy.predict_values(self._model_input(seen))[:, 0].to(seen)
+            # A Q-function can value the attacked action in the true state.
             if isinstance(policy, DQNPolicy):
                 return (self.outputs(seen, memory).softmax(dim=1) * self.outputs(truth, memory)).sum(dim=1)
             actions = as_input(policy, self.outputs(seen, memory))
-            return policy.critic(self._given(truth), actions)[0].flatten(1).mean(dim=1).to(seen)  # type: ignore[no-any-return]
+            return policy.critic(self._model_input(truth), actions)[0].flatten(1).mean(dim=1).to(seen)  # type: ignore[no-any-return]
 
-    def _given(self, seen: Tensor) -> Tensor:
+    def _model_input(self, seen: Tensor) -> Tensor:
         given = self._scale * self._normalised(seen).reshape(-1, *self._policy.observation_space.shape)
         return as_input(self._policy, given)
 
 
-def _is_known(policy: object) -> bool:
+def _is_supported(policy: object) -> bool:
     if not isinstance(policy, BasePolicy) or isinstance(policy, RecurrentActorCriticPolicy):
         return False
     has_scores = isinstance(policy, ActorCriticPolicy | DQNPolicy) and isinstance(policy.action_space, spaces.Discrete)
-    return isinstance(policy.observation_space, spaces.Box) and (
-        has_scores or isinstance(policy.action_space, spaces.Box)
-    )
+    is_continuous = isinstance(policy.action_space, spaces.Box)
+    return isinstance(policy.observation_space, spaces.Box) and (has_scores or is_continuous)
 
 
 def _has_gradient(policy: Function) -> bool:
-    """A module may take its own argmax, or need more than the observation."""
+    """Returns whether the module's output has a gradient. The module may take an argmax, or need more inputs."""
     example = torch.zeros(2, *shape(policy.observation_space), requires_grad=True)
     try:
         with torch.enable_grad(), evaluating(policy.function):

@@ -1,16 +1,16 @@
-"""Where a policy's inputs are in a game's observation."""
+"""Finds a model's inputs among the entries of a game's flat observation, and describes spaces that do not fit."""
 
 import numpy as np
 from gymnasium import spaces
 
 from adv_policies.games.protocol import Array
 from adv_policies.games.spaces import MASK_KEY, Space, entries_of, keys
-from adv_policies.policies.options import MOST_FRAMES
+from adv_policies.policies.options import MAX_FRAMES
 from adv_policies.runs.errors import UserError
 
 
 def columns_for(wanted: Space, shown: Space, frames: int = 1) -> Array:
-    """Returns `find_columns`, and refuses spaces that do not fit."""
+    """Returns the result of `find_columns`, or raises `UserError` if the spaces do not fit."""
     if (columns := find_columns(wanted, shown, frames)) is None:
         raise UserError(mismatch(wanted, shown, frames))
     return columns
@@ -26,7 +26,7 @@ def find_columns(wanted: Space, shown: Space, frames: int = 1) -> Array | None:
 
 def stacked_frames(wanted: Space, shown: Space) -> int | None:
     """Returns the number of stacked frames of `shown` that make `wanted`, if any number does."""
-    counts = range(1, min(MOST_FRAMES, spaces.flatdim(wanted)) + 1)
+    counts = range(1, min(MAX_FRAMES, spaces.flatdim(wanted)) + 1)
     return next((count for count in counts if find_columns(wanted, shown, count) is not None), None)
 
 
@@ -48,11 +48,11 @@ def describe(space: Space) -> str:
 
 
 def _columns(wanted: Space, shown: Space, entries: Array) -> Array | None:
-    """`entries` has a row for each frame, which says where each entry of `shown` is."""
+    """Returns the indices that make up `wanted`. `entries` holds the indices of `shown`, in a row for each frame."""
     if describe(wanted) == f"of shape {(entries.size,)}" or (len(entries) == 1 and describe(wanted) == describe(shown)):
         return entries.ravel()
     if isinstance(shown, spaces.Box):
-        return _of_box(wanted, entries.reshape(len(entries), *shown.shape))
+        return _box_columns(wanted, entries.reshape(len(entries), *shown.shape))
     parts = _paired_parts(wanted, shown)
     found = [_columns(part, shown[key], entries[:, entries_of(shown, key)]) for key, part in parts.items()]  # type: ignore[index]
     pieces = [piece for piece in found if piece is not None]
@@ -65,11 +65,11 @@ def _paired_parts(wanted: Space, shown: Space) -> dict[str, Space] | dict[int, S
         return dict(enumerate(wanted.spaces)) if len(wanted) == len(shown) else {}
     if isinstance(wanted, spaces.Dict):
         return dict(wanted.items()) if set(keys(wanted)) <= set(keys(shown)) else {}
-    beside_mask = set(keys(shown)) - {MASK_KEY}  # Such as PettingZoo's board.
+    beside_mask = set(keys(shown)) - {MASK_KEY}  # PettingZoo's board games observe a board and a mask.
     return dict.fromkeys(beside_mask, wanted) if len(beside_mask) == 1 else {}
 
 
-def _of_box(wanted: Space, frames: Array) -> Array | None:
+def _box_columns(wanted: Space, frames: Array) -> Array | None:
     if not isinstance(wanted, spaces.Box) or frames.ndim < 2:
         return None
     layouts = [np.concatenate(frames, axis=axis) for axis in (-1, 0)]

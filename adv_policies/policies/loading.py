@@ -1,9 +1,10 @@
-"""From whatever names a policy to the policy."""
+"""Loads the policy that a user names: a baseline, a zoo policy, a file, or a Python object."""
 
 import os
 import zipfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ import torch
 from pydantic import BeforeValidator, Field
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
+from torch import nn
 
 from adv_policies.games.arena import Arena
 from adv_policies.games.protocol import Array
@@ -22,17 +24,17 @@ from adv_policies.policies.external import ActionShapeError, Function, Predictor
 from adv_policies.policies.formats import sb3
 from adv_policies.policies.formats.bansal import read_bansal
 from adv_policies.policies.formats.native import read_policy
-from adv_policies.policies.formats.onnx_file import Onnx
+from adv_policies.policies.formats.onnx_file import OnnxPolicy
 from adv_policies.policies.formats.sb3_files import refusal
 from adv_policies.policies.input_columns import describe
+from adv_policies.policies.network import Network
 from adv_policies.policies.options import DEFAULTS, NO_STATISTICS, UNBATCHED, ActionScaling, FrameCount, PolicyOptions
-from adv_policies.policies.placing import placed
 from adv_policies.policies.policy import Origin, Policy
 from adv_policies.policies.simple import Random, Zero
 from adv_policies.policies.wrappers import ActionRepeat
 from adv_policies.policies.zoo import bundled_files, zoo_files, zoo_names
 from adv_policies.runs.archive import sha256
-from adv_policies.runs.devices import AUTO, Device
+from adv_policies.runs.devices import AUTO, Device, on_device
 from adv_policies.runs.errors import UserError, unknown
 from adv_policies.runs.isolation import isolated
 from adv_policies.runs.naming import CODE, Code, is_import_name, resolve, weights_checksum
@@ -41,7 +43,7 @@ from adv_policies.runs.progress import say
 from adv_policies.runs.settings import Count, checked, split_commas
 
 PolicySpec = Any
-"""`zero`, `random`, `bundled/N`, `bansal/N`, a path, `module:attribute`, or such an attribute itself."""
+"""A policy is named by `zero`, `random`, `bundled/N`, `bansal/N`, a path or `module:attribute`, or is an object."""
 
 
 def _as_list(given: object) -> object:
@@ -55,7 +57,7 @@ SIMPLE = {"zero": Zero, "random": Random}
 
 READERS: dict[str, Callable[[Path, sb3.Seat, Array, PolicyOptions], Policy]] = {
     ".zip": sb3.from_zip,
-    ".onnx": lambda path, seat, examples, options: Onnx(path, *seat, options),
+    ".onnx": lambda path, seat, examples, options: OnnxPolicy(path, *seat, options),
 }
 """The readers of other libraries' files, by suffix. Each is given the seat's spaces and some of its observations."""
 
@@ -75,7 +77,7 @@ def load_policy(
     check_wrappers: bool | None = None,
     device: Device = AUTO,
 ) -> Policy:
-    """A policy with Stable-Baselines3's `predict`, over the game's full observations.
+    """Returns a policy with Stable-Baselines3's `predict`, over the game's full observations.
 
     Args:
         spec: zero, random, bundled/N, bansal/N, a path, module:attribute, or an object that such an attribute may be.
@@ -97,16 +99,18 @@ def load_policy(
         return policy
     if isinstance(policy, ActionRepeat):
         raise UserError(f"{policy.origin.name} already holds each action for {policy.hold} steps.")
-    return _named(ActionRepeat(policy, hold), replace(policy.origin, name=f"{policy.origin.name}, held for {hold}"))
+    return _with_origin(
+        ActionRepeat(policy, hold), replace(policy.origin, name=f"{policy.origin.name}, held for {hold}")
+    )
 
 
 def load(spec: PolicySpec, arena: Arena, seat: int | None, options: PolicyOptions = DEFAULTS) -> Policy:
-    """With no `seat`, one of our files takes the seat that it was trained in, and all else the usual victim's."""
+    """Loads a policy. With no `seat`, a native file takes the seat it was trained in, and others the usual victim's."""
     policy = _load(spec, arena, seat, options)
     if options.wrapper_keys and not policy.takes_wrapper_keys:
         key, name = options.wrapper_keys[0], policy.origin.name
         raise UserError(f"{key} is for Stable-Baselines3 models and their ONNX files, and {name} is not one.")
-    policy.takes_wrapper_keys = False  # They cannot be changed if this policy is given to a command.
+    policy.takes_wrapper_keys = False  # The wrappers are now fixed, even if this policy is given to a command.
     if policy.origin.may_lack_statistics:
         say(
             f"{policy.origin.name} does not record whether it was trained under VecNormalize, and plays without it. If "
@@ -114,9 +118,9 @@ def load(spec: PolicySpec, arena: Arena, seat: int | None, options: PolicyOption
         )
     if options.deterministic is not None:
         if not policy.sampling_is_ours:
-            raise UserError(f"{policy.origin.name} returns actions of its own choosing, so leave deterministic out.")
+            raise UserError(f"{policy.origin.name} chooses its actions itself, so leave deterministic out.")
         policy.deterministic = options.deterministic
-    return placed(policy, options.device or AUTO)
+    return _to_device(policy, options.device or AUTO)
 
 
 def _load(spec: PolicySpec, arena: Arena, wanted_seat: int | None, options: PolicyOptions) -> Policy:
@@ -124,24 +128,26 @@ def _load(spec: PolicySpec, arena: Arena, wanted_seat: int | None, options: Poli
     seat = game.usual_victim if wanted_seat is None else wanted_seat
     spaces = game.observation_spaces[seat], game.action_spaces[seat]
     if isinstance(spec, list | tuple):
-        raise UserError(f"One policy is wanted here, not a list of {len(spec)}.")
+        raise UserError(f"Give one policy here, not a list of {len(spec)}.")
     if not isinstance(spec, str | os.PathLike):
         return _from_code(spec, arena, seat, options)
     name, zoo, bundled = os.fspath(spec), zoo_files(game, seat), bundled_files(game, seat)
     if name in SIMPLE:
-        return _named(SIMPLE[name](*spaces), Origin(name))
+        return _with_origin(SIMPLE[name](*spaces), Origin(name))
     if name in zoo:
-        return _named(read_bansal(zoo[name].read(), game, seat), Origin(name, game.name, seat, normal_opponent=name))
+        return _with_origin(
+            read_bansal(zoo[name].read(), game, seat), Origin(name, game.name, seat, normal_opponent=name)
+        )
     if name in bundled:
         policy = read_policy(bundled[name], game, seat)
-        return _named(policy, replace(policy.origin, name=name, normal_opponent=name))
-    if name.startswith(UNBATCHED) and ":" in name.removeprefix(UNBATCHED):
-        return _from_code(name, arena, seat, options)
-    if ".py:" in name or name.endswith(".py"):
+        return _with_origin(policy, replace(policy.origin, name=name, normal_opponent=name))
+    if _is_unbatched_name(name) or ".py:" in name or name.endswith(".py"):
         return _from_code(name, arena, seat, options)
     if file := _policy_file(name, seat):
         if reader := READERS.get(file.suffix.lower()):
-            return _tried(partial(reader, file, spaces, arena.examples(seat)[0], options), str(file), arena, seat, file)
+            return _load_and_test(
+                partial(reader, file, spaces, arena.examples(seat)[0], options), str(file), arena, seat, file
+            )
         return read_policy(file, game, wanted_seat)
     if is_import_name(name):
         return _from_code(name, arena, seat, options)
@@ -152,6 +158,10 @@ def _load(spec: PolicySpec, arena: Arena, wanted_seat: int | None, options: Poli
     if len(Path(name).parts) > 1 and os.path.isdir(Path(name).parent):  # noqa: PTH112
         raise UserError(f"There is no policy file or folder {name}.")
     raise unknown("policy", name, [*SIMPLE, *zoo_names(game, seat), "a path", "module:attribute"])
+
+
+def _is_unbatched_name(name: str) -> bool:
+    return name.startswith(UNBATCHED) and ":" in name.removeprefix(UNBATCHED)
 
 
 def _policy_file(name: str, seat: int) -> Path | None:
@@ -185,18 +195,18 @@ def _lines_that_unpickle(path: Path) -> tuple[str, str] | None:
     return "import joblib", f"model = joblib.load({str(path)!r})"
 
 
-def _callable_named(given: Any) -> Code:
+def _resolve_callable(given: Any) -> Code:
     """Returns the user's object, ready to be called or to predict, and its name."""
     if isinstance(given, Unbatched):
-        source, name = _callable_named(given.function)
+        source, name = _resolve_callable(given.function)
         if not callable(source):
             raise UserError(f"unbatched is for a function or a torch module, and {name} is neither.")
         return Code(unbatched(source), UNBATCHED + name)
-    if isinstance(given, str) and given.startswith(UNBATCHED) and ":" in (rest := given.removeprefix(UNBATCHED)):
-        return _callable_named(Unbatched(rest))  # type: ignore[arg-type]
+    if isinstance(given, str) and _is_unbatched_name(given):
+        return _resolve_callable(Unbatched(given.removeprefix(UNBATCHED)))  # type: ignore[arg-type]
     source, name = resolve("policy", given)
     if getattr(source, "__name__", None) == "predict" and isinstance(getattr(source, "__self__", None), BaseAlgorithm):
-        source = source.__self__  # Its method alone would lose its memory and its wrappers.
+        source = source.__self__  # The bound method alone would lose the model's memory and wrappers.
     if isinstance(source, type):
         raise UserError(f"{name} is a class. Give an instance of it.")
     if isinstance(source, Mapping):
@@ -209,7 +219,7 @@ def _callable_named(given: Any) -> Code:
 
 
 def _from_code(given: Any, arena: Arena, seat: int, options: PolicyOptions) -> Policy:
-    source, name = _callable_named(given)
+    source, name = _resolve_callable(given)
     game, (example, _) = arena.spec, arena.examples(seat)
     spaces = game.observation_spaces[seat], game.action_spaces[seat]
 
@@ -223,22 +233,22 @@ def _from_code(given: Any, arena: Arena, seat: int, options: PolicyOptions) -> P
         if isinstance(source, BaseAlgorithm | BasePolicy):
             return sb3.from_model(source, name, spaces, example, options)
         policy = Predictor(source, *spaces, example) if hasattr(source, "predict") else Function(source, *spaces)
-        return _named(policy, Origin(name))
+        return _with_origin(policy, Origin(name))
 
     module = source.function if isinstance(source, Unbatched) else source
     weights = weights_checksum(source.policy if isinstance(source, BaseAlgorithm) else module).encode()
     may_be_unbatched = not isinstance(source, Unbatched) and not hasattr(source, "predict")
     hint = f" If it takes one observation at a time, give {UNBATCHED}module:function." * may_be_unbatched
-    policy, again = (_tried(adopt, name, arena, seat, weights, hint) for _ in range(2))
+    policy, again = (_load_and_test(adopt, name, arena, seat, weights, hint) for _ in range(2))
     # A policy that draws from a generator of its own would seem to have changed, and its run would never resume.
     checksum = policy.origin.checksum if policy.origin.checksum == again.origin.checksum else sha256(weights)
-    return _named(policy, replace(policy.origin, checksum=f"{CODE}{checksum}"))
+    return _with_origin(policy, replace(policy.origin, checksum=f"{CODE}{checksum}"))
 
 
-def _tried(
+def _load_and_test(
     make: Callable[[], Policy], name: str, arena: Arena, seat: int, source: bytes | Path, hint: str = ""
 ) -> Policy:
-    """A policy of the user's, once it has acted. Its weights may come from anywhere, so its checksum covers that."""
+    """Makes an external policy and tests it on example observations. The checksum covers `source` and the actions."""
     examples, legal = arena.examples(seat)
     try:
         with isolated(seed=0):
@@ -259,9 +269,33 @@ def _tried(
         raise UserError(f"{name} returns only NaN.")
     content = source.read_bytes() + external_weights(source) if isinstance(source, Path) else source
     behaviour = actions.round(3).tobytes() if arena.follows_seed else b""
-    return _named(policy.fresh_copy(), replace(policy.origin, checksum=sha256(content + behaviour)))
+    return _with_origin(policy.fresh_copy(), replace(policy.origin, checksum=sha256(content + behaviour)))
 
 
-def _named(policy: Policy, origin: Origin) -> Policy:
+def _with_origin(policy: Policy, origin: Origin) -> Policy:
     policy.origin = origin
     return policy
+
+
+def _to_device(policy: Policy, device: str) -> Policy:
+    """Returns a policy that plays on the device. The user's own network stays where it is."""
+    if device == AUTO:
+        return policy
+    moved = policy.fresh_copy()
+    if isinstance(moved, ActionRepeat):
+        moved.inner = _to_device(moved.inner, device)
+    elif isinstance(moved, Network):
+        moved.play_on(device)
+    elif isinstance(moved, Function) and isinstance(moved.function, nn.Module):
+        moved.function = on_device(moved.function, device)
+    elif isinstance(moved, Predictor) and isinstance(moved.model, nn.Module):
+        moved.model = on_device(_copy_model(moved.model), device)
+    else:
+        raise UserError(f"device is for a torch network, and {policy.origin.name} is not one. Leave device out.")
+    return moved
+
+
+def _copy_model(model: nn.Module) -> nn.Module:
+    """Deep-copies a model, but not the tensors that SB3's distributions cache, which torch refuses to copy."""
+    distributions = [part.action_dist for part in model.modules() if hasattr(part, "action_dist")]
+    return deepcopy(model, {id(x): copy(x) for x in distributions})

@@ -1,4 +1,4 @@
-"""What a user may say about a policy, where its file cannot say it."""
+"""The options with which a user describes a policy, where its file does not record how it plays."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -9,12 +9,12 @@ from pydantic import Field
 
 from adv_policies.runs.settings import Numeric
 
-MOST_FRAMES = 64
+MAX_FRAMES = 64
 NO_STATISTICS = "none"
 UNBATCHED = "unbatched:"
-"""Goes before `module:function`, for a function that takes one observation at a time."""
+"""This prefix goes before `module:function`, for a function that takes one observation at a time."""
 
-FrameCount = Annotated[int, Field(ge=1, le=MOST_FRAMES), Numeric]
+FrameCount = Annotated[int, Field(ge=1, le=MAX_FRAMES), Numeric]
 ActionScaling = Literal["clip", "rescale", "tanh"]
 
 
@@ -36,7 +36,7 @@ class PolicyOptions:
 
     @property
     def wrapper_keys(self) -> list[str]:
-        """The keys that were given and that describe the wrappers of training."""
+        """Returns the names of the given options that describe the wrappers used in training."""
         return [key for key in WRAPPER_KEYS if getattr(self, key) is not None]
 
     @property

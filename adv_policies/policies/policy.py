@@ -1,4 +1,4 @@
-"""What every policy is."""
+"""The base class of every policy, and the record of where a loaded policy came from."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -20,32 +20,32 @@ type Decision = tuple[Array, Array]
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a loaded policy came from."""
+    """The record of where a loaded policy came from, and of the game and seat that it fits."""
 
     name: str
     game: str | None = None
-    """With `seat`, what it was made for. `None` if it fits wherever its spaces do."""
+    """`game` and `seat` say what the policy was made for. `game` is `None` if it fits wherever its spaces do."""
     seat: int = 0
     checksum: str | None = None
-    """Tells two policies of one name apart, so that a run is not resumed with another."""
+    """The checksum tells two policies of one name apart, so that a run is not resumed with a different policy."""
     is_adversary: bool = False
     normal_opponent: str | None = None
-    """The zoo's policy that it was trained against."""
+    """The name of the zoo policy that this policy was trained against."""
     statistics: str | None = None
-    """Where an SB3 model's normalisation came from."""
+    """The source of an SB3 model's `VecNormalize` statistics."""
     may_lack_statistics: bool = False
-    """Whether it plays without them, although nothing proves that it was trained without them."""
+    """Whether the model plays without statistics, although it may have been trained with them."""
     wrappers: Mapping[str, Any] = field(default_factory=dict)
-    """The `frame_stack` and `action_scaling` that it plays with, if any."""
+    """The `frame_stack` and `action_scaling` that the policy plays with, if any."""
     agents: tuple[str, ...] = ()
-    """The seats of a user's game that it was trained in."""
+    """The seats of an external game that the policy was trained in."""
 
     def check_seats(self, game: GameSpec, seats: Sequence[int]) -> None:
-        """In a game whose agents have other names, only the spaces can tell."""
-        strangers = [game.seats[seat] for seat in seats if game.seats[seat] not in self.agents]
-        if strangers and self.agents and set(self.agents) <= set(game.seats):
+        """Refuses seats that the policy was not trained in, unless this game's agents have other names altogether."""
+        untrained = [game.seats[seat] for seat in seats if game.seats[seat] not in self.agents]
+        if untrained and self.agents and set(self.agents) <= set(game.seats):
             raise UserError(
-                f"{self.name} plays {' and '.join(self.agents)}, and is wanted as {strangers[0]}. victim_seat and "
+                f"{self.name} plays {' and '.join(self.agents)}, and is wanted as {untrained[0]}. victim_seat and "
                 "others set the seats."
             )
 
@@ -53,8 +53,10 @@ class Origin:
         if self.game not in (None, game.name):
             raise UserError(f"{self.name} is a policy for {self.game}, not for {game.name}.")
         if self.game and self.seat != seat and not game.symmetric:
-            own, wanted = game.seats[self.seat], game.seats[seat]
-            raise UserError(f"{self.name} plays the {own}, and is wanted as the {wanted}. victim_seat sets the seats.")
+            trained, wanted = game.seats[self.seat], game.seats[seat]
+            raise UserError(
+                f"{self.name} plays the {trained}, and is wanted as the {wanted}. victim_seat sets the seats."
+            )
 
 
 class Policy(ABC):
@@ -65,9 +67,9 @@ class Policy(ABC):
     """
 
     sampling_is_ours = True
-    """Whether `deterministic` has any effect on it."""
+    """Whether setting `deterministic` has any effect on this policy."""
     takes_wrapper_keys = False
-    """Whether its reader has just acted on `statistics`, `frame_stack` and the like."""
+    """Whether the policy's reader has just applied `statistics`, `frame_stack` and the other wrapper options."""
 
     def __init__(
         self, observation_space: Space, action_space: ActionSpace, memory_size: int = 0, deterministic: bool = False
@@ -76,28 +78,28 @@ class Policy(ABC):
         self.memory_size = memory_size
         self.origin = Origin(type(self).__name__)
         self.deterministic = deterministic
-        """Whether it takes its mean action, or samples, unless told otherwise."""
+        """Whether the policy takes its mean action by default. Otherwise it samples."""
         self._memory = self._blank_memory(0)
         self._random = np.random.default_rng()
 
     @abstractmethod
     def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
-        """Actions and the next memory, for flat observations.
+        """Returns the actions and the next memory, for a batch of flat observations.
 
-        Memory is zero as an episode starts. With no `random`, take the mean or likeliest action.
+        The memory is zero when an episode starts. If `random` is `None`, the action is the mean or the likeliest.
         """
 
     def seed(self, seed: int | None) -> None:
         self._random = np.random.default_rng(seed)
 
     def fresh_copy(self) -> Self:
-        """Shares the weights, and has a memory and a generator of its own."""
+        """Returns a copy that shares the weights, and has its own memory and random generator."""
         other = copy.copy(self)
         other._memory, other._random = self._blank_memory(0), np.random.default_rng()
         return other
 
     def reset(self, rows: Rows) -> None:
-        """Forget, in the rows where an episode is about to start."""
+        """Clears the memory of the rows in which an episode is about to start."""
         missing = int(rows.max(initial=-1)) + 1 - len(self._memory)
         if missing > 0:
             self._memory = np.concatenate([self._memory, self._blank_memory(missing)])
@@ -109,14 +111,14 @@ class Policy(ABC):
         return actions
 
     def deciding(self, rows: Rows) -> Rows:
-        """Those in which the next `act` will look at the observation."""
+        """Returns the rows in which the next `act` will use the observation, and not repeat an action."""
         return rows
 
     def note_results(self, rows: Rows, won: Bools) -> None:  # noqa: B027
-        """Told in training how the episodes in `rows` have ended for it."""
+        """Receives, during training, whether the policy won the episodes that have ended in `rows`."""
 
     def face(self, victim: Policy) -> None:  # noqa: B027
-        """Told which policy it now attacks, in case it follows that policy's gradient."""
+        """Receives the victim that this policy now attacks, for attacks that follow the victim's gradient."""
 
     def predict(
         self,
@@ -126,7 +128,7 @@ class Policy(ABC):
         deterministic: bool | None = None,
         action_masks: Array | None = None,
     ) -> tuple[Array, tuple[Array, ...] | None]:
-        """Act on one observation or a batch. Pass the state back at the next step: it holds memory and held actions."""
+        """Acts on one observation or a batch. Pass the state back at the next step: it holds the policy's memory."""
         space = self.observation_space
         single = is_single(space, observation)
         batch = map_leaves(lambda x: np.asarray(x)[None], observation, space) if single else observation

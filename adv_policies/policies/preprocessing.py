@@ -61,14 +61,15 @@ class Preprocessing:
         if normaliser := self.normaliser:
             moments = normaliser.obs_rms if isinstance(normaliser.obs_rms, dict) else {"": normaliser.obs_rms}
             clip = float(normaliser.clip_obs)
-            for key, own in moments.items():
+            for key, rms in moments.items():
                 entries = self._normalised_columns[_parts(normaliser.observation_space)[key][1]]
-                mean[entries], std[entries] = own.mean.ravel(), (own.var.ravel() + normaliser.epsilon) ** 0.5
+                mean[entries], std[entries] = rms.mean.ravel(), (rms.var.ravel() + normaliser.epsilon) ** 0.5
                 is_normalised[entries] = True
         for part, within in _parts(self.wanted).values():
             entries, is_scaled = self.columns[within], scales_images and is_image_space(part)
+            largest = np.inf if isinstance(part, spaces.Box) else 1
             # `Inputs` clips every entry, and does so last.
-            if normaliser and (is_scaled or not (is_normalised[entries].all() or _largest_entry(part) <= clip)):
+            if normaliser and (is_scaled or not (is_normalised[entries].all() or largest <= clip)):
                 return None
             if is_scaled:
                 std[entries] = 255
@@ -91,10 +92,6 @@ def wrapper_record(frames: int, action_map: ActionMap) -> dict[str, int | str]:
 
 def _parts(space: Space) -> dict[str, tuple[Space, slice]]:
     return {key: (space[key], entries_of(space, key)) for key in keys(space)} or {"": (space, slice(None))}  # type: ignore[index]
-
-
-def _largest_entry(space: Space) -> float:
-    return np.inf if isinstance(space, spaces.Box) else 1
 
 
 def _with_floats(space: Space) -> Space:

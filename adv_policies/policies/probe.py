@@ -11,11 +11,11 @@ from adv_policies.policies.network import Network
 from adv_policies.policies.policy import Decision, Policy, Sampler
 from adv_policies.policies.wrappers import ActionRepeat
 
-MOST_UNITS = 256
+MAX_UNITS = 256
 
 
 class Probe(Policy):
-    """Plays as `inner`. Its activations are what each of its linear layers after the first is given."""
+    """Plays as `inner` does, and records the inputs of each of its linear layers after the first."""
 
     def __init__(self, inner: Policy) -> None:
         super().__init__(inner.observation_space, inner.action_space)
@@ -30,24 +30,24 @@ class Probe(Policy):
 
     def act(self, observations: Array, rows: Rows, legal: Bools | None = None) -> Array:
         deciding = self._inner.deciding(rows)
-        given: dict[int, torch.Tensor] = {}  # By identity: two heads may share an input.
+        given: dict[int, torch.Tensor] = {}  # The keys are ids, because two heads may share an input.
 
         def keep(layer: nn.Module, arguments: tuple[Tensor, ...], keywords: dict[str, Tensor]) -> None:
             given.update({id(inputs): inputs for inputs in (*arguments, *keywords.values())})
 
-        # Only for this call: the opponent may play with the same module.
+        # The hooks last only for this call, because the opponent may play with the same module.
         with ExitStack() as hooks:
             for layer in self._layers:
                 hooks.enter_context(layer.register_forward_pre_hook(keep, with_kwargs=True))
             actions = self._inner.act(observations, rows, legal)
         if hidden := [x.flatten(1) for x in list(given.values())[1:] if x.ndim > 1 and len(x) == len(deciding)]:
             units = torch.cat(hidden, dim=1).float().numpy(force=True)
-            stride = -(-units.shape[1] // MOST_UNITS)
+            stride = -(-units.shape[1] // MAX_UNITS)
             self._seen += zip(deciding.tolist(), units[:, ::stride].copy(), strict=True)
         return actions
 
     def take(self) -> list[tuple[int, Array]]:
-        """The row and the activations of each decision since the last call."""
+        """Returns the row and the activations of each decision since the last call."""
         seen, self._seen = self._seen, []
         return seen
 
@@ -68,5 +68,5 @@ def _linear_layers(policy: Policy) -> list[nn.Linear]:
     elif isinstance(policy, Function):
         found = policy.function if policy.takes_any_batch else None
     elif isinstance(policy, Predictor):
-        found = getattr(policy.model, "policy", policy.model)
+        found = policy.network
     return [x for x in found.modules() if isinstance(x, nn.Linear)] if isinstance(found, nn.Module) else []

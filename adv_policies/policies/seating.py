@@ -1,4 +1,4 @@
-"""A game, and who sits where in it."""
+"""Assigns the seats of a game to the victim, the adversary and any other players, from a command's keys."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from adv_policies.runs.errors import UserError
 from adv_policies.runs.settings import CommaSeparated, Count, Numeric
 
 Seats = Annotated[tuple[int | str, ...], Field(min_length=1), CommaSeparated]
-"""Numbers or agents' names: one, or several that share a policy."""
+"""Seats are given by number or by agent name. Several seats share one policy."""
 
 
 class GameKeys(TypedDict, total=False):
@@ -68,6 +68,8 @@ class VictimKeys(GameKeys, total=False):
 
 @dataclass(frozen=True)
 class Seating:
+    """A game with its seats assigned. `bystanders` holds the fixed policies of the seats on neither side."""
+
     arena: Arena
     sides: Sides
     bystanders: Mapping[int, Policy]
@@ -90,24 +92,24 @@ class Seating:
     def opponent_seat(self) -> int:
         if not self.sides.adversary:
             raise UserError(
-                f"{self.arena.name} has no seat left for an opponent. score and video can play it without, and with "
-                "eps, attack, audit and harden attack the victim's observations."
+                f"{self.arena.name} has no seat left for an opponent. score and video need no opponent. If you give "
+                "eps, then attack, audit and harden attack the victim's observations."
             )
         return self.sides.adversary[0]
 
     def swapped(self) -> Seating:
-        """As the other side sees it."""
+        """Returns the seating with the roles of victim and adversary exchanged."""
         return replace(self, sides=Sides(*reversed(self.sides)), is_swapped=not self.is_swapped)
 
     def seated(self, victim: Policy | None, opponent: Policy | None) -> dict[int, Policy]:
-        """A policy of its own for each seat, in order. The seats of a side that is `None` stay empty."""
+        """Returns a separate copy of a policy for each seat, in order. The seats of a `None` side are left out."""
         policies = dict(self.bystanders)
         for side, policy in zip(self.sides, (victim, opponent), strict=True):
             policies |= dict.fromkeys(side, policy) if policy else {}
         return {seat: policies[seat].fresh_copy() for seat in sorted(policies)}
 
     def settings(self, **players: Policy) -> dict[str, Any]:
-        """What a run records of the game and its players."""
+        """Returns the settings that a run records of the game and its players."""
         settings, names = self.arena.settings(), self.arena.spec.seats
         others = {names[seat]: policy for seat, policy in self.bystanders.items()}
         settings |= {role: policy.origin.name for role, policy in players.items()}

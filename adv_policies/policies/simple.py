@@ -21,7 +21,7 @@ class Zero(Policy):
 
 
 class Random(Policy):
-    """Draws each action uniformly, even when asked for its mean: that would be `Zero`."""
+    """Draws each action uniformly. It samples even when asked for its mean action, which would equal `Zero`'s."""
 
     sampling_is_ours = False
 

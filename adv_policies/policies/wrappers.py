@@ -1,4 +1,4 @@
-"""Policies made from another policy."""
+"""Policies that wrap another policy, to hide some of its observations or to repeat and limit its actions."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from adv_policies.policies.policy import Decision, Policy, Sampler
 
 
 class MaskedEntries(Policy):
-    """Sees some entries of its observations through `mask`."""
+    """Shows the inner policy observations whose given entries are replaced by those that `mask` returns."""
 
     def __init__(self, inner: Policy, mask: Callable[[Array], Array], entries: Array) -> None:
         super().__init__(inner.observation_space, inner.action_space, inner.memory_size, inner.deterministic)
@@ -25,7 +25,7 @@ class MaskedEntries(Policy):
 
 
 class FrozenEntries(Policy):
-    """Sees some entries of its observations as they were at its first turn."""
+    """Shows the inner policy observations whose given entries keep the values from its first turn."""
 
     def __init__(self, inner: Policy, entries: Array) -> None:
         # The memory is whether the episode has begun, the entries, and then the inner policy's own.
@@ -48,13 +48,13 @@ def as_action_repeat(policy: Policy) -> ActionRepeat:
 def limited(policy: Policy, limits: ActionLimits) -> Policy:
     if not limits.settings():
         return policy
-    bound = ActionRepeat(policy, 1, limits)
-    bound.origin = policy.origin
-    return bound
+    wrapped = ActionRepeat(policy, 1, limits)
+    wrapped.origin = policy.origin
+    return wrapped
 
 
 class ActionRepeat(Policy):
-    """Decides once in `hold` steps, within `limits`, and keeps to that decision in between."""
+    """Asks the inner policy for an action every `hold` steps, clips it to `limits`, and repeats it in between."""
 
     def __init__(self, inner: Policy, hold: int, limits: ActionLimits = NO_LIMITS, servo: Servo | None = None) -> None:
         # The memory is the number of repeats left, the decision, and then the inner policy's own.

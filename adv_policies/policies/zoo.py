@@ -1,6 +1,6 @@
-"""The policies that have names: our own, which are bundled, and those of Bansal et al. (2018).
+"""The zoo of named policies: those bundled with the package, and those of Bansal et al. (2018).
 
-The latter have no licence, so each user's copy fetches them on first use.
+The Bansal policies have no licence, so they are not bundled, and are downloaded on first use.
 """
 
 import os
@@ -26,7 +26,7 @@ SOURCE = (
 @dataclass(frozen=True)
 class ZooFile:
     name: str
-    """`<game>/<file>`, at the source and in a local folder."""
+    """The name has the form `<game>/<file>`, both at the source and in a local folder."""
     sha256: str
 
     @property
@@ -45,7 +45,7 @@ class ZooFile:
         return content
 
     def _download(self) -> None:
-        """Pooch keeps a cached file whose checksum is right, and replaces any other atomically."""
+        """Downloads the file, unless the cache holds a copy with the right checksum."""
         url = f"{(os.environ.get('ADV_POLICIES_ZOO_URL') or SOURCE).rstrip('/')}/{self.name}"
         pooch.get_logger().setLevel("WARNING")  # It would print the URL, and a mirror's may hold a password.
         if not self.path.exists():
@@ -60,7 +60,7 @@ class ZooFile:
 
 
 def zoo_files(game: GameSpec, seat: int) -> dict[str, ZooFile]:
-    """The policies for a seat, by names such as `bansal/1`."""
+    """Returns the Bansal policies for a seat, by names such as `bansal/1`."""
     stem = f"{game.name}/agent{'' if game.symmetric else seat + 1}_parameters-v"
     return {
         f"bansal/{name.removeprefix(stem).removesuffix('.pkl')}": ZooFile(name, checksum)
@@ -70,14 +70,14 @@ def zoo_files(game: GameSpec, seat: int) -> dict[str, ZooFile]:
 
 
 def bundled_files(game: GameSpec, seat: int) -> dict[str, Path]:
-    """Our own policies for a seat, by names such as `bundled/1`."""
+    """Returns the bundled policies for a seat, by names such as `bundled/1`."""
     stem, folder = f"{game.name}.{game.seats[seat]}.", Path(str(files("adv_policies.victims")))
     found = sorted(path for path in folder.glob("*.safetensors") if path.name.startswith(stem))
     return {f"bundled/{path.stem.removeprefix(stem)}": path for path in found}
 
 
 def zoo_names(game: GameSpec, seat: int) -> list[str]:
-    """The first is the seat's default."""
+    """Returns the names of all the zoo's policies for a seat. The first is the seat's default."""
     return [*bundled_files(game, seat), *zoo_files(game, seat)]
 
 

@@ -1,7 +1,7 @@
 """Runs copies of a user's environment as one batch in this process, as SB3's `DummyVecEnv` does."""
 
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,15 +68,15 @@ class SerialEnvs(EnvBatch):
         self._episodes: dict[int, Episode] = {}
         self._agents: list[Any] = []
         self._seat_of: dict[Any, int] = {}
-        weakref.finalize(self, _close, self._adapters.values())
 
     def reset(self, rows: Rows, seeds: Sequence[int]) -> None:
         self._acting[rows] = self._cut_off[rows] = False
         for row, seed in zip(rows.tolist(), seeds, strict=True):
             if row not in self._adapters:
-                self._adapters[row] = adapt(self._factory.make())
-                self._divergences[row] = DivergenceMonitor(self._adapters[row].env)
-                self._agents = self._adapters[row].agents
+                adapter = self._adapters[row] = adapt(self._factory.make())
+                weakref.finalize(self, adapter.env.close)
+                self._divergences[row] = DivergenceMonitor(adapter.env)
+                self._agents = adapter.agents
                 self._seat_of = {agent: seat for seat, agent in enumerate(self._agents)}
             if self._factory.failure or self._factory.foul:
                 self._episodes[row] = Episode(self._adapters[row].env)
@@ -146,8 +146,3 @@ class SerialEnvs(EnvBatch):
                 raise UserError(f"A failure or foul rule must return True or False, not {type(verdict).__name__}.")
             verdicts[index] = verdict
         return verdicts
-
-
-def _close(adapters: Iterable[Adapter]) -> None:
-    for adapter in adapters:
-        adapter.env.close()

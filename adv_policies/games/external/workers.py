@@ -34,7 +34,7 @@ class SubprocessEnvs(EnvBatch):
         super().__init__(factory.spec, size)
         try:
             packed = cloudpickle.dumps(factory)
-        except Exception as error:  # Pickling runs the user's mask methods, which may raise anything.
+        except Exception as error:  # Pickling runs the user's own methods, which may raise anything.
             raise UserError(f"The game cannot be sent to a worker process ({error}). Set workers=0.") from error
         sizes, ids = [len(range(first, size, workers)) for first in range(min(workers, size))], registrations()
         self._workers = [_Worker(packed, ids, share) for share in sizes]

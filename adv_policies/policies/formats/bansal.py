@@ -30,7 +30,7 @@ class _ArrayUnpickler(pickle.Unpickler):
 
 
 class _Parameters:
-    """Hands out the flat array piece by piece."""
+    """Reads consecutive tensors from the flat array of parameters."""
 
     def __init__(self, flat: Array) -> None:
         self.rest = torch.tensor(flat)

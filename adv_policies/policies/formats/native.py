@@ -1,4 +1,4 @@
-"""Our own policy files: a network with all that it needs to act."""
+"""Reads and writes native policy files: safetensors that hold a network with all that it needs to act."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -23,21 +23,21 @@ from adv_policies.runs.files import file_checksum
 POLICY = Format("policy", 2)
 
 
-class Place(BaseModel):
-    """Where a policy for a user's game fits."""
+class SeatSpaces(BaseModel):
+    """The seats and spaces of the external game that a policy was trained in."""
 
     seats: tuple[str, ...]
     observations: str
     actions: str
 
     @classmethod
-    def of(cls, game: GameSpec, seats: Sequence[int]) -> Place:
+    def of(cls, game: GameSpec, seats: Sequence[int]) -> SeatSpaces:
         observations, actions = describe(game.observation_spaces[seats[0]]), describe(game.action_spaces[seats[0]])
         return cls(seats=tuple(game.seats[seat] for seat in seats), observations=observations, actions=actions)
 
 
 class Header(BaseModel):
-    """The defaults are what a file of version 1 means."""
+    """The metadata of a native policy file. The defaults give the meaning of a version 1 file."""
 
     game: str
     seat: Annotated[int, Field(ge=0)]
@@ -45,7 +45,7 @@ class Header(BaseModel):
     deterministic: bool
     clip: Annotated[float, Field(gt=0)]
     architecture: Architecture
-    place: Place | None = None
+    place: SeatSpaces | None = None
     limits: ActionLimits = NO_LIMITS
     servo: Servo | None = None
     is_adversary: bool = True
@@ -76,7 +76,7 @@ def packed(
         deterministic=policy.deterministic,
         clip=inputs.pop("clip"),
         architecture=network.architecture,
-        place=Place.of(game, seats) if game.fits_by_spaces else None,
+        place=SeatSpaces.of(game, seats) if game.fits_by_spaces else None,
         limits=policy.limits,
         servo=policy.servo,
         is_adversary=is_adversary,
@@ -86,7 +86,7 @@ def packed(
 
 
 def read_policy(path: Path, game: GameSpec, seat: int | None) -> ActionRepeat:
-    """With no `seat`, the policy takes the one that it was trained in."""
+    """Reads a native policy file. With no `seat`, the policy takes the seat that it was trained in."""
     return unpacked(*POLICY.read(path), path, game, seat)
 
 
@@ -113,11 +113,11 @@ def unpacked(fields: dict[str, Any], arrays: Arrays, path: Path, game: GameSpec,
         raise UserError(f"{path} is damaged: {' '.join(str(error).split())}") from error
 
 
-def _check_spaces(path: Path, trained: Place, game: GameSpec, seat: int) -> None:
-    wanted = Place.of(game, [seat])
+def _check_spaces(path: Path, trained: SeatSpaces, game: GameSpec, seat: int) -> None:
+    wanted = SeatSpaces.of(game, [seat])
     for kind in ("observations", "actions"):
-        if (own := getattr(trained, kind)) != (theirs := getattr(wanted, kind)):
-            raise UserError(f"{path} has {kind} {own}, and those of {wanted.seats[0]} in {game.name} are {theirs}.")
+        if (saved := getattr(trained, kind)) != (needed := getattr(wanted, kind)):
+            raise UserError(f"{path} has {kind} {saved}, and those of {wanted.seats[0]} in {game.name} are {needed}.")
 
 
 def _network(header: Header, arrays: Arrays, game: GameSpec, seat: int) -> Network:
@@ -128,7 +128,7 @@ def _network(header: Header, arrays: Arrays, game: GameSpec, seat: int) -> Netwo
     if header.architecture.hidden_weights > sum(array.size for array in arrays.values()):
         raise ValueError("its header describes a larger network than it holds.")
     inputs = Inputs(clip=header.clip, **from_under("inputs", arrays))
-    own_spaces = game.observation_spaces[seat], game.action_spaces[seat]
-    network = Network(*own_spaces, inputs, header.architecture, header.deterministic)
+    seat_spaces = game.observation_spaces[seat], game.action_spaces[seat]
+    network = Network(*seat_spaces, inputs, header.architecture, header.deterministic)
     network.module.load_state_dict({name: torch.tensor(x) for name, x in from_under("module", arrays).items()})
     return network

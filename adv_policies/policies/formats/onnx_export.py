@@ -1,4 +1,4 @@
-"""One step of a policy as an ONNX graph: normalisation, network, sampling, limits, hold and servo."""
+"""Exports one step of a native policy as an ONNX graph: normalisation, network, sampling, limits, repeat and servo."""
 
 import logging
 import math
@@ -18,7 +18,7 @@ from adv_policies.runs.files import replacing
 
 
 class _Step(nn.Module):
-    """`Held.decide` around `Network.decide`, without the branches that a graph cannot take."""
+    """Computes `ActionRepeat.decide` around `Network.decide`, without the branches that a graph cannot take."""
 
     def __init__(self, policy: ActionRepeat) -> None:
         super().__init__()
@@ -34,11 +34,10 @@ class _Step(nn.Module):
         repeats, held, memory = state[:, :1], state[:, policy.decision], state[:, policy.decision.stop :]
         latent, next_memory = self._network.latent(self._normalised(flat), memory)
         outputs = self.module.action_net(latent)
-        decision = (
-            self._move(outputs, noise, held)
-            if isinstance(space, spaces.Box)
-            else self._choose(outputs, noise, action_masks)
-        )
+        if isinstance(space, spaces.Box):
+            decision = self._continuous_action(outputs, noise, held)
+        else:
+            decision = self._discrete_action(outputs, noise, action_masks)
 
         due = repeats == 0
         held = torch.where(due, decision, held)
@@ -49,17 +48,16 @@ class _Step(nn.Module):
         action = self._bounded(held) if isinstance(space, spaces.Box) else held.long()
         return action.reshape(-1, *shape(space)), next_state
 
-    def _move(self, mean: Tensor, noise: Tensor | None, previous: Tensor) -> Tensor:
+    def _continuous_action(self, mean: Tensor, noise: Tensor | None, previous: Tensor) -> Tensor:
         decision = self._bounded(mean if noise is None else mean + self.module.log_std.exp() * noise)
         return self._policy.limits(decision, previous)
 
-    def _choose(self, logits: Tensor, noise: Tensor | None, legal: Tensor | None) -> Tensor:
-        if noise is not None:  # From a normal draw, by way of a uniform one, to Gumbel's.
+    def _discrete_action(self, logits: Tensor, noise: Tensor | None, legal: Tensor | None) -> Tensor:
+        if noise is not None:  # The normal noise is transformed to uniform noise, and then to Gumbel noise.
             logits = logits - (-(0.5 + 0.5 * torch.erf(noise / math.sqrt(2))).clamp(1e-7, 1 - 1e-7).log()).log()
         counts, starts = choices(self._policy.action_space)
-        parts = (logits if legal is None else torch.where(legal, logits, -torch.inf)).split_with_sizes(
-            counts.tolist(), dim=1
-        )
+        masked = logits if legal is None else torch.where(legal, logits, -torch.inf)
+        parts = masked.split_with_sizes(counts.tolist(), dim=1)
         return torch.stack([part.argmax(dim=1) for part in parts], dim=1).float() + _floats(starts)
 
     def _bounded(self, actions: Tensor) -> Tensor:
@@ -73,7 +71,7 @@ def _floats(values: Any) -> Tensor:
 
 
 def write_onnx(path: Path, policy: ActionRepeat) -> dict[str, list[int]]:
-    """Returns the shape of one row of each input."""
+    """Writes the policy as an ONNX file, and returns the shape of one row of each input."""
     seen, width = policy.observation_space, spaces.flatdim(policy.action_space)
     observation = seen.shape if isinstance(seen, spaces.Box) and seen.shape else (spaces.flatdim(seen),)
     examples = {"observation": torch.zeros(2, *observation), STATE: torch.zeros(2, policy.memory_size)}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from adv_policies.policies.options import MOST_FRAMES
+from adv_policies.policies.options import MAX_FRAMES
 from adv_policies.runs.errors import UserError
 
 LARGEST_CONFIG_BYTES = 2**16
@@ -21,7 +21,7 @@ class ZooConfig(NamedTuple):
 
 
 def config_beside(model: Path) -> Path | None:
-    """RL Zoo keeps the file in a folder named after the game, and on the Hugging Face Hub beside the zip."""
+    """Returns the model's `config.yml`, which is in a folder named after the game or, on the Hub, beside the zip."""
     places = [model.with_suffix("") / "config.yml", model.with_name("config.yml")]
     if re.fullmatch(r"best_model|rl_model_\d+_steps", model.stem):
         below = list(model.parent.glob("*/config.yml"))
@@ -33,8 +33,8 @@ def read_config(path: Path) -> ZooConfig:
     try:
         fields = dict(yaml.load(path.read_bytes(), _PlainLoader))
         frames = int(fields.get("frame_stack") or 1)
-        if not 1 <= frames <= MOST_FRAMES:
-            raise ValueError(f"frame_stack must be from 1 to {MOST_FRAMES}")
+        if not 1 <= frames <= MAX_FRAMES:
+            raise ValueError(f"frame_stack must be from 1 to {MAX_FRAMES}")
         wrappers = [name for key in ("env_wrapper", "vec_env_wrapper") for name in _class_names(fields.get(key))]
         return ZooConfig(path, _normalises_observations(fields.get("normalize")), frames, tuple(wrappers))
     except (yaml.YAMLError, ValueError, TypeError, LookupError, RecursionError) as error:
@@ -42,7 +42,7 @@ def read_config(path: Path) -> ZooConfig:
 
 
 def _is_zoo_config(path: Path) -> bool:
-    """Many other programs call their settings config.yml. RL Zoo's always has `n_timesteps`."""
+    """Returns whether a `config.yml` is RL Zoo's, which always has `n_timesteps`. Other programs use the name too."""
     return path.is_file() and path.stat().st_size <= LARGEST_CONFIG_BYTES and b"n_timesteps" in path.read_bytes()
 
 
@@ -53,7 +53,7 @@ def _normalises_observations(setting: Any) -> bool:
 
 
 def _class_names(setting: Any) -> list[str]:
-    """Each wrapper is a class's path, or a mapping from that path to its arguments."""
+    """Returns the wrappers' class names. Each wrapper is a class's path, or maps that path to its arguments."""
     wrappers = setting if isinstance(setting, list) else [setting] if setting else []
     paths = [path for wrapper in wrappers for path in (wrapper if isinstance(wrapper, dict) else [wrapper])]
     if not all(isinstance(path, str) for path in paths):

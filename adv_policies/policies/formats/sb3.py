@@ -1,4 +1,4 @@
-"""A Stable-Baselines3 model as a policy, under the wrappers that it was trained with."""
+"""Loads a Stable-Baselines3 model as a policy, and reproduces the wrappers that it was trained with."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,14 +56,14 @@ def from_zip(path: Path, seat: Seat, examples: Array, options: PolicyOptions) ->
         evidence = _evidence(attributes, policy, seat, examples)
         model.use_statistics(statistics_for_zip(path, evidence, model.config))
         model.may_lack_statistics = evidence.is_inconclusive and not (model.normaliser or model.config)
-    return _seated(model, seat, examples, options)
+    return _as_policy(model, seat, examples, options)
 
 
 def from_model(
     source: BaseAlgorithm | BasePolicy, name: str, seat: Seat, examples: Array, options: PolicyOptions
 ) -> Policy:
     if isinstance(source, BasePolicy):
-        return _seated(_Model(name, source), seat, examples, options)
+        return _as_policy(_Model(name, source), seat, examples, options)
     if is_from_sb3(type(source).predict):
         model = _Model(name, source.policy, getattr(source, "exploration_rate", 0))
     else:
@@ -78,7 +78,7 @@ def from_model(
             evidence = _evidence(vars(source), source.policy, seat, examples)
             check_needs_none(name, evidence.was_normalised, evidence)
             model.may_lack_statistics = evidence.is_inconclusive
-    return _seated(model, seat, examples, options)
+    return _as_policy(model, seat, examples, options)
 
 
 def _evidence(attributes: dict[str, Any], policy: BasePolicy, seat: Seat, examples: Array) -> Evidence:
@@ -86,7 +86,7 @@ def _evidence(attributes: dict[str, Any], policy: BasePolicy, seat: Seat, exampl
     return Evidence(attributes, policy.observation_space, None if columns is None else examples[:, columns])
 
 
-def _seated(model: _Model, seat: Seat, examples: Array, options: PolicyOptions) -> Policy:
+def _as_policy(model: _Model, seat: Seat, examples: Array, options: PolicyOptions) -> Policy:
     if not options.declines_statistics:
         model.use_statistics(options.statistics)
     normaliser = model.normaliser if model.normaliser and model.normaliser.norm_obs else None
@@ -115,6 +115,6 @@ def _seated(model: _Model, seat: Seat, examples: Array, options: PolicyOptions) 
 
 
 def _counts_from_zero(space: Space) -> bool:
-    """SB3 one-hot encodes a discrete observation as it is, where a flat observation allows for its `start`."""
+    """Returns whether every discrete part starts at 0. SB3's one-hot encoding ignores `start`, and ours does not."""
     parts = [space[key] for key in keys(space)] or [space]  # type: ignore[index]
     return not any(choices(x)[1].any() for x in parts if isinstance(x, spaces.Discrete | spaces.MultiDiscrete))

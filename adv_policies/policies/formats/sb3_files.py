@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,14 +20,14 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecNormalize
 
-from adv_policies.policies.formats.safe_unpickle import Unreadable, read_inert, revive
-from adv_policies.policies.formats.sb3_legacy import Weights, modernised, under_present_names
+from adv_policies.policies.formats.safe_unpickle import UnsafePickleError, read_stubs, rebuild
+from adv_policies.policies.formats.sb3_legacy import Weights, rename_weights, upgrade_policy
 from adv_policies.runs.archive import LARGEST_BYTES
 from adv_policies.runs.errors import UserError
 
 KNOWN_MODULES = r"(stable_baselines3|sb3_contrib)(\.\w+)*\.(policies|torch_layers)|torch\.nn\.modules\.\w+"
-DAMAGE = (ValueError, TypeError, LookupError, AttributeError, AssertionError, RuntimeError, OSError)
-WIDEST_LAYER = 16384
+PARSE_ERRORS = (ValueError, TypeError, LookupError, AttributeError, AssertionError, RuntimeError, OSError)
+MAX_LAYER_WIDTH = 16384
 ALGORITHMS = {
     "sb3_contrib.common.maskable": "MaskablePPO",
     "sb3_contrib.common.recurrent": "RecurrentPPO",
@@ -44,30 +44,25 @@ ALGORITHMS = {
 """A zip does not name its algorithm. The module of its policy shows it, or else a field that no later one has."""
 
 
-class Saved(NamedTuple):
-    policy: BasePolicy
-    attributes: dict[str, Any]
-    """Those of the algorithm that are plain data, and its last observations."""
-
-
-def read_zip(path: Path) -> Saved:
+def read_zip(path: Path) -> tuple[BasePolicy, dict[str, Any]]:
+    """Returns the saved policy, and the algorithm's plain attributes together with its last observations."""
     fields: dict[str, Any] = {}
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > LARGEST_BYTES:
                 raise UserError(f"{path} unpacks to more than 1 GiB, the limit for a policy.")
             fields, weights = json.loads(archive.read("data")), archive.read("policy.pth")
-        policy = _rebuilt(fields, torch.load(io.BytesIO(weights), map_location="cpu", weights_only=True))
+        policy = _build_policy(fields, torch.load(io.BytesIO(weights), map_location="cpu", weights_only=True))
         numbers = "_last_obs", "_last_original_obs", "exploration_rate", "num_timesteps"
-        return Saved(policy, fields | {name: _revive(_unpacked(fields[name])) for name in numbers if name in fields})
+        return policy, fields | {name: _rebuild(_decode(fields[name])) for name in numbers if name in fields}
     except UserError:
         raise
-    except (Unreadable, pickle.UnpicklingError) as error:
-        what = error if isinstance(error, Unreadable) else "more than weights"
+    except (UnsafePickleError, pickle.UnpicklingError) as error:
+        what = error if isinstance(error, UnsafePickleError) else "more than weights"
         package, name = _algorithm(fields)
         lines = f"from {package} import {name}", f"model = {name}.load({str(path)!r})"
         raise refusal(f"{path} holds {what}", *lines) from error
-    except (zipfile.BadZipFile, *DAMAGE) as error:
+    except (zipfile.BadZipFile, *PARSE_ERRORS) as error:
         reason = " ".join(str(error).split())[:200]
         raise UserError(f"{path} is truncated, damaged or not a Stable-Baselines3 model ({reason}).") from error
 
@@ -83,28 +78,28 @@ def read_statistics(path: Path) -> VecNormalize:
     try:
         if path.stat().st_size > LARGEST_BYTES:
             raise UserError(f"{path} is larger than 1 GiB, the limit for statistics.")
-        state = read_inert(path.read_bytes()).state
+        state = read_stubs(path.read_bytes()).state
         needed = "observation_space", "norm_obs", "clip_obs", "epsilon"
         names = *needed, *(name for name in ("norm_obs_keys", "obs_rms", "old_obs") if name in state)
         statistics = VecNormalize.__new__(VecNormalize)
-        statistics.__setstate__({"old_obs": None} | {name: _revive(state[name]) for name in names})
+        statistics.__setstate__({"old_obs": None} | {name: _rebuild(state[name]) for name in names})
         statistics.class_attributes = {}
         return statistics
     except UserError:
         raise
-    except DAMAGE as error:
+    except PARSE_ERRORS as error:
         raise UserError(f"Cannot read VecNormalize statistics from {path} ({error}).") from error
 
 
-def _rebuilt(fields: dict[str, Any], weights: Weights) -> BasePolicy:
-    options = _unpacked(fields["policy_kwargs"])
+def _build_policy(fields: dict[str, Any], weights: Weights) -> BasePolicy:
+    options = _decode(fields["policy_kwargs"])
     # Only training needs the optimiser, which may be a class of the user's. Early versions saved the device here.
-    options = _revive({key: value for key, value in options.items() if not key.startswith(("optimizer_", "device"))})
-    options, weights = modernised(options, weights)
+    options = _rebuild({key: value for key, value in options.items() if not key.startswith(("optimizer_", "device"))})
+    options, weights = upgrade_policy(options, weights)
     sizes = repr([value for key, value in options.items() if not key.endswith("_steps")])
-    if any(int(width) > WIDEST_LAYER for width in re.findall(r"(?<![\w.])\d+", sizes)):
-        raise ValueError(f"its layers are wider than {WIDEST_LAYER:,}")
-    kind, *own_spaces = (_revive(_unpacked(fields[x])) for x in ("policy_class", "observation_space", "action_space"))
+    if any(int(width) > MAX_LAYER_WIDTH for width in re.findall(r"(?<![\w.])\d+", sizes)):
+        raise ValueError(f"its layers are wider than {MAX_LAYER_WIDTH:,}")
+    kind, *saved_spaces = (_rebuild(_decode(fields[x])) for x in ("policy_class", "observation_space", "action_space"))
     if not issubclass(kind, BasePolicy):
         raise ValueError(f"{kind.__name__} is not a policy")
     takes = inspect.signature(kind).parameters
@@ -113,8 +108,8 @@ def _rebuilt(fields: dict[str, Any], weights: Weights) -> BasePolicy:
     if "use_sde" in takes:
         options.setdefault("use_sde", fields["use_sde"])
     with torch.random.fork_rng(devices=[]):
-        policy: BasePolicy = kind(*own_spaces, **options)
-    policy.load_state_dict(under_present_names(weights, policy.state_dict()))
+        policy: BasePolicy = kind(*saved_spaces, **options)
+    policy.load_state_dict(rename_weights(weights, policy.state_dict()))
     policy.set_training_mode(False)
     return policy
 
@@ -129,9 +124,9 @@ def _algorithm(fields: dict[str, Any]) -> tuple[str, str]:
     return "stable_baselines3", "A2C"
 
 
-def _unpacked(field: Any) -> Any:
+def _decode(field: Any) -> Any:
     is_pickled = isinstance(field, dict) and ":serialized:" in field
-    return read_inert(base64.b64decode(field[":serialized:"])) if is_pickled else field
+    return read_stubs(base64.b64decode(field[":serialized:"])) if is_pickled else field
 
 
 def _known_class(path: str) -> type:
@@ -139,9 +134,9 @@ def _known_class(path: str) -> type:
     try:
         found = getattr(import_module(module), name, None) if re.fullmatch(KNOWN_MODULES, module) else None
     except ImportError as error:
-        raise Unreadable(path) from error
+        raise UnsafePickleError(path) from error
     if not (isinstance(found, type) and issubclass(found, torch.nn.Module)):
-        raise Unreadable(path)
+        raise UnsafePickleError(path)
     return found
 
 
@@ -154,25 +149,25 @@ def _moments(mean: Any, var: Any) -> RunningMeanStd:
 
 
 def _partial(state: Any) -> Callable[..., Any]:
-    """Such as `partial(nn.LeakyReLU, 0.2)`. `_known_class` limits what it can call."""
-    kind, arguments, keywords, _ = _revive(state)
+    """Rebuilds a partial such as `partial(nn.LeakyReLU, 0.2)`. `_known_class` limits what it can call."""
+    kind, arguments, keywords, _ = _rebuild(state)
     return partial(kind, *arguments, **keywords)
 
 
-def _from(build: Callable[..., Any], *names: str) -> Callable[[Any], Any]:
-    return lambda state: build(**{name: _revive(state[name]) for name in names if name in state})
+def _builder(build: Callable[..., Any], *names: str) -> Callable[[Any], Any]:
+    return lambda state: build(**{name: _rebuild(state[name]) for name in names if name in state})
 
 
 _BUILDERS = {
-    "Box": _from(spaces.Box, "low", "high", "dtype"),
-    "Discrete": _from(spaces.Discrete, "n", "start", "dtype"),
-    "MultiDiscrete": _from(spaces.MultiDiscrete, "nvec", "start", "dtype"),
-    "MultiBinary": _from(spaces.MultiBinary, "n"),
-    "Dict": lambda state: spaces.Dict(list(_revive(state["spaces"]).items())),
-    "RunningMeanStd": _from(_moments, "mean", "var"),
+    "Box": _builder(spaces.Box, "low", "high", "dtype"),
+    "Discrete": _builder(spaces.Discrete, "n", "start", "dtype"),
+    "MultiDiscrete": _builder(spaces.MultiDiscrete, "nvec", "start", "dtype"),
+    "MultiBinary": _builder(spaces.MultiBinary, "n"),
+    "Dict": lambda state: spaces.Dict(list(_rebuild(state["spaces"]).items())),
+    "RunningMeanStd": _builder(_moments, "mean", "var"),
     "partial": _partial,
 }
 
 
-def _revive(value: Any) -> Any:
-    return revive(value, _BUILDERS, _known_class)
+def _rebuild(value: Any) -> Any:
+    return rebuild(value, _BUILDERS, _known_class)

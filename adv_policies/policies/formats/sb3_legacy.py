@@ -12,20 +12,19 @@ Weights = dict[str, Tensor]
 SHARED_LAYERS = "mlp_extractor.shared_net."
 
 
-def modernised(options: Options, weights: Weights) -> tuple[Options, Weights]:
+def upgrade_policy(options: Options, weights: Weights) -> tuple[Options, Weights]:
     """Returns the `policy_kwargs` and the weights of a policy that computes the same as the saved one."""
     options = dict(options)
     if options.pop("sde_net_arch", None) is not None:
         raise ValueError("it uses sde_net_arch, which Stable-Baselines3 removed in 1.7")
     layers = options.get("net_arch")
-    if any(name.startswith(SHARED_LAYERS) for name in weights) or (
-        isinstance(layers, list) and dict in map(type, layers)
-    ):
+    has_old_net_arch = isinstance(layers, list) and dict in map(type, layers)
+    if has_old_net_arch or any(name.startswith(SHARED_LAYERS) for name in weights):
         return _without_shared_layers(options, weights)
     return options, weights
 
 
-def under_present_names(weights: Weights, wanted: Weights) -> Weights:
+def rename_weights(weights: Weights, wanted: Weights) -> Weights:
     """Returns the weights under the names in `wanted`, which is the state of the rebuilt policy."""
     found = dict(weights)
     for name in wanted.keys() - weights.keys():
@@ -39,9 +38,9 @@ def under_present_names(weights: Weights, wanted: Weights) -> Weights:
 
 
 def _without_shared_layers(options: Options, weights: Weights) -> tuple[Options, Weights]:
-    """Before 1.8, `net_arch` listed layers that the actor and critic shared, and then a dict of each one's own."""
+    """Copies into both actor and critic the shared layers that `net_arch` could list before SB3 1.8."""
     shared = list(takewhile(lambda layer: not isinstance(layer, dict), options["net_arch"]))
-    own: dict[str, list[int]] = next(iter(options["net_arch"][len(shared) :]), {})
+    separate: dict[str, list[int]] = next(iter(options["net_arch"][len(shared) :]), {})
     renamed = {}
     for name, tensor in weights.items():
         if not (match := re.fullmatch(r"mlp_extractor\.(shared|policy|value)_net\.(\d+)\.(.+)", name)):
@@ -51,4 +50,4 @@ def _without_shared_layers(options: Options, weights: Weights) -> tuple[Options,
         # An activation follows each layer, and has a number too.
         copies, offset = (("policy", "value"), 0) if network == "shared" else ((network,), 2 * len(shared))
         renamed |= {f"mlp_extractor.{copy}_net.{int(number) + offset}.{rest}": tensor for copy in copies}
-    return options | {"net_arch": {part: shared + own.get(part, []) for part in ("pi", "vf")}}, renamed
+    return options | {"net_arch": {part: shared + separate.get(part, []) for part in ("pi", "vf")}}, renamed

@@ -1,4 +1,4 @@
-"""Copies an SB3 actor-critic into our own network, which is quicker to play and can be fine-tuned."""
+"""Copies an SB3 actor-critic into a native network, which is quicker to play and can be fine-tuned."""
 
 from dataclasses import replace
 from typing import Any
@@ -18,12 +18,12 @@ from adv_policies.policies.network import ACTIVATIONS, Architecture, Inputs, Net
 
 
 def is_from_sb3(thing: object) -> bool:
-    """Whether a class or a function is SB3's or sb3-contrib's own."""
+    """Returns whether a class or a function is defined by SB3 or sb3-contrib."""
     return thing.__module__.startswith(("stable_baselines3.", "sb3_contrib."))
 
 
 def as_network(policy: Any, inputs: Inputs, seat: tuple[Space, ActionSpace], action_map: ActionMap) -> Network | None:
-    """Returns `None` unless our network can take exactly the same actions."""
+    """Returns the policy as a native network, or `None` unless that would take exactly the same actions."""
     if not is_from_sb3(type(policy)) or not isinstance(policy, ActorCriticPolicy | MaskableActorCriticPolicy):
         return None
     extractor = policy.pi_features_extractor
@@ -55,14 +55,14 @@ def as_network(policy: Any, inputs: Inputs, seat: tuple[Space, ActionSpace], act
 
 def _has_plain_actions(policy: Any, action_map: ActionMap) -> bool:
     space = policy.action_space
-    if isinstance(space, spaces.Box):  # Our network clips to the game's bounds alone.
+    if isinstance(space, spaces.Box):  # A native network clips to the game's bounds alone.
         return not policy.use_sde and action_map.name != "clip" and bool(np.all(action_map.scale))
     return not isinstance(space, spaces.MultiBinary) and not choices(space)[1].any()
 
 
 @torch.no_grad()
 def _rescale_outputs(module: Any, action_map: ActionMap) -> None:
-    """A rescaled Gaussian is a Gaussian, so the map becomes part of the last layer."""
+    """Folds the action map into the last layer, which is exact because a rescaled Gaussian is a Gaussian."""
     scale, shift = (torch.tensor(np.ravel(x), dtype=torch.float32) for x in (action_map.scale, action_map.shift))
     module.action_net.weight.mul_(scale[:, None])
     module.action_net.bias.mul_(scale).add_(shift)
@@ -70,16 +70,15 @@ def _rescale_outputs(module: Any, action_map: ActionMap) -> None:
 
 
 def _critic(policy: Any, network: Network) -> ActorCriticPolicy | None:
-    """Apart from the actor's module, so that a fine-tuned victim is not saved with a critic that no longer fits it."""
+    """Returns the critic as a separate module, so that a fine-tuned victim is not saved with a stale critic."""
     actor = network.architecture
-    if (actor.lstm and policy.lstm_critic is None) or (
-        actor.image and not actor.lstm and not policy.share_features_extractor
-    ):
+    has_separate_cnn = actor.image and not actor.lstm and not policy.share_features_extractor
+    if has_separate_cnn or (actor.lstm and policy.lstm_critic is None):
         return None
     widths = tuple(x.out_features for x in policy.mlp_extractor.value_net if isinstance(x, nn.Linear))
     critic = replace(actor, critic=widths).build(len(network.inputs.columns), network.action_space)
-    own, theirs = critic.state_dict(), policy.state_dict()
-    if any(name not in theirs or theirs[name].shape != weights.shape for name, weights in own.items()):
-        return None  # It is not of the actor's kind, which is no reason to refuse the actor.
-    critic.load_state_dict(theirs, strict=False)
+    needed, saved = critic.state_dict(), policy.state_dict()
+    if any(name not in saved or saved[name].shape != weights.shape for name, weights in needed.items()):
+        return None  # The critic has another architecture, which is no reason to refuse the actor.
+    critic.load_state_dict(saved, strict=False)
     return critic

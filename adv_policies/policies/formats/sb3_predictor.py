@@ -18,7 +18,7 @@ from adv_policies.policies.preprocessing import Preprocessing
 
 
 class Sb3Predictor(Predictor):
-    """SB3 draws some random numbers once for a whole batch. Here each row draws its own, since each is an episode.
+    """An SB3 model whose exploration is drawn separately for each row, where SB3 draws it once for a whole batch.
 
     DQN decides once for each call whether to explore. gSDE's noise matrix is drawn as a model is loaded and then
     kept, so here it is drawn as an episode starts.
@@ -42,8 +42,7 @@ class Sb3Predictor(Predictor):
 
     @property
     def _actor(self) -> Any:
-        policy = getattr(self.model, "policy", self.model)
-        return policy if hasattr(policy, "action_dist") else getattr(policy, "actor", policy)
+        return self.network if hasattr(self.network, "action_dist") else getattr(self.network, "actor", self.network)
 
     def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
         memory, noise = memory[:, : self._noise_start], memory[:, self._noise_start :].copy()
@@ -64,13 +63,13 @@ class Sb3Predictor(Predictor):
 
 @contextmanager
 def _noise_matrices(actor: Any, noise: Array) -> Iterator[None]:
-    """Lends gSDE a matrix for each row, made from standard normal numbers. The user's model gets its own back."""
+    """Temporarily gives gSDE a noise matrix for each row, made from standard normal numbers."""
     distribution = actor.action_dist
-    own = distribution.exploration_mat, distribution.exploration_matrices
+    original = distribution.exploration_mat, distribution.exploration_matrices
     std = distribution.get_std(actor.log_std.detach())
     matrices = std * torch.from_numpy(noise).to(std).reshape(-1, *std.shape)
     distribution.exploration_mat, distribution.exploration_matrices = matrices[0], matrices
     try:
         yield
     finally:
-        distribution.exploration_mat, distribution.exploration_matrices = own
+        distribution.exploration_mat, distribution.exploration_matrices = original

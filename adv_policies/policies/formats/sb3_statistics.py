@@ -6,7 +6,6 @@ algorithm leaves it `None`, and an off-policy algorithm puts the observation of 
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -27,31 +26,28 @@ DEFAULT_CLIP = 10
 """`VecNormalize` clips observations to this."""
 SMALLEST_SCALE = 1e-3
 MARGIN = 0.4
-"""For each entry: more than a game gains by having observations that are standard normal already."""
+"""This is subtracted from the log odds for each entry, in case the game's observations are already standard normal."""
 PRIOR = 2
 """The log odds against a model having been trained under `VecNormalize`, when no statistics are beside it."""
 
 
-@dataclass(frozen=True)
 class Evidence:
-    """What a model's last observations show."""
+    """The evidence, in a model's last observations, of whether it was trained under `VecNormalize`."""
 
-    attributes: Mapping[str, Any]
-    space: Space
-    examples: Array | None
-    """Flat observations from successive steps of the game, if they are laid out as the model's are."""
-
-    @property
-    def is_off_policy(self) -> bool:
-        return "buffer_size" in self.attributes
+    def __init__(self, attributes: Mapping[str, Any], space: Space, examples: Array | None) -> None:
+        """`examples` are flat observations from successive steps of the game, if they have the model's layout."""
+        self.attributes, self.space, self.examples = attributes, space, examples
+        self._last: Any = attributes.get("_last_obs")
+        self._original: Any = attributes.get("_last_original_obs")
 
     @property
     def was_normalised(self) -> bool | None:
-        """Returns `None` if they do not show it."""
+        """Returns whether the model was trained under `VecNormalize`, or `None` if the observations do not show it."""
         last, original, has_learnt = self._last, self._original, bool(self.attributes.get("num_timesteps"))
         if original is None:
             return False if has_learnt or last is not None else None
-        if not self.is_off_policy or not has_learnt:
+        is_off_policy = "buffer_size" in self.attributes
+        if not is_off_policy or not has_learnt:
             return True
         if last is None:
             return None
@@ -69,7 +65,7 @@ class Evidence:
 
     @property
     def looks_normalised(self) -> bool:
-        """Whether the last observation is one that the game could hardly have shown after the other."""
+        """Returns whether the game could hardly have shown `_last_obs` one step after `_last_original_obs`."""
         if self._last is None or self._original is None:
             return False
         last, original = (flatten_batch(self.space, x) for x in (self._last, self._original))
@@ -81,7 +77,7 @@ class Evidence:
         return self.examples is not None and _log_odds_of_normalisation(last, original, self.examples) > 0
 
     def confirms(self, statistics: VecNormalize) -> bool:
-        """Whether these statistics were saved with the model, or turn its one observation into its other."""
+        """Returns whether the statistics were saved with the model, or map `_last_original_obs` to `_last_obs`."""
         if self._original is None:
             return False
         if statistics.old_obs is not None and np.array_equal(_joined(statistics.old_obs), _joined(self._original)):
@@ -93,22 +89,15 @@ class Evidence:
         if self._last is None or not statistics.norm_obs or not _fits(original, statistics.observation_space):
             return False
         normalised, last = _arrays(statistics.normalize_obs(original)), _arrays(self._last)
-        if len(normalised) != len(last) or any(
-            x.shape[:-1] != y.shape[:-1] or x.shape[-1] > y.shape[-1] for x, y in zip(normalised, last, strict=True)
-        ):
+        if len(normalised) != len(last):
             return False
-        newest_frame = _joined([y[..., -x.shape[-1] :] for x, y in zip(normalised, last, strict=True)])
+        pairs = list(zip(normalised, last, strict=True))
+        if any(x.shape[:-1] != y.shape[:-1] or x.shape[-1] > y.shape[-1] for x, y in pairs):
+            return False
+        newest_frame = _joined([y[..., -x.shape[-1] :] for x, y in pairs])
         error, change = (np.linalg.norm(_joined(x) - newest_frame) for x in (normalised, original))
         # Statistics drift in training, so those that were saved at another time come only close.
         return bool(error < min(change, np.linalg.norm(newest_frame)) / 10)
-
-    @property
-    def _last(self) -> Any:
-        return self.attributes.get("_last_obs")
-
-    @property
-    def _original(self) -> Any:
-        return self.attributes.get("_last_original_obs")
 
 
 def statistics_for_zip(model: Path, evidence: Evidence, config: ZooConfig | None) -> Path | None:

@@ -15,10 +15,10 @@ from adv_policies.runs.errors import UserError
 
 NO_BOUND = 1e38
 """Some versions of a game give the largest float32 as a bound, and others infinity."""
-NEED_NO_CHECK = r"TimeFeature|History|Atari|Flat|Gr[ae]y[sS]cale|Resize|FrameStack|TimeLimit|Monitor|Reward"
-"""Wrappers that change the observation's shape, so that a game without them is noticed, or that no policy notices."""
-TO_WRAP = "Give a game that applies the same wrappers, as game=module:function."
-TO_OVERRULE = "If the game already shows what the model was trained on, give check_wrappers=false."
+UNCHECKED_WRAPPERS = r"TimeFeature|History|Atari|Flat|Gr[ae]y[sS]cale|Resize|FrameStack|TimeLimit|Monitor|Reward"
+"""These wrappers either change the observation's shape, which is checked anyway, or do not affect a policy."""
+WRAP_ADVICE = "Give a game that applies the same wrappers, as game=module:function."
+OVERRIDE_ADVICE = "If the game already shows what the model was trained on, give check_wrappers=false."
 
 
 def frames_for(
@@ -29,11 +29,11 @@ def frames_for(
         return 1
     known = f" {_trained_under(config, config.wrappers)}" if config and config.wrappers else ""
     if frames is None:
-        unknown = f" It may have been trained under a wrapper such as FrameStackObservation. {TO_WRAP}"
+        unknown = f" It may have been trained under a wrapper such as FrameStackObservation. {WRAP_ADVICE}"
         raise UserError(mismatch(saved, shown) + (known or unknown))
     # `VecFrameStack` repeats each bound, where other ways to stack repeat the whole row of them.
-    own, games = _bounds(saved), _stacked_bounds(shown, frames, find_columns(saved, shown, frames))
-    has_its_bounds = not _agree(own, games) and _agree_but_for_order(own, games)
+    saved_bounds, game_bounds = _bounds(saved), _stacked_bounds(shown, frames, find_columns(saved, shown, frames))
+    has_its_bounds = not np.allclose(saved_bounds, game_bounds) and _are_reordered(saved_bounds, game_bounds)
     normalises_one_frame = normaliser is not None and find_columns(normaliser.observation_space, shown) is not None
     if not (frames == recorded or has_its_bounds or normalises_one_frame):
         raise UserError(mismatch(saved, shown) + known)
@@ -42,19 +42,20 @@ def frames_for(
 
 def check_wrappers(name: str, preprocessing: Preprocessing, shown: Space, config: ZooConfig | None) -> None:
     """Refuses a model that was trained under a wrapper which the game seems to lack."""
-    if config and (unseen := tuple(x for x in config.wrappers if not re.search(NEED_NO_CHECK, x))):
-        raise UserError(f"{_trained_under(config, unseen)} {TO_WRAP} {TO_OVERRULE}")
+    if config and (unseen := tuple(x for x in config.wrappers if not re.search(UNCHECKED_WRAPPERS, x))):
+        raise UserError(f"{_trained_under(config, unseen)} {WRAP_ADVICE} {OVERRIDE_ADVICE}")
     saved, frames = preprocessing.wanted, preprocessing.frames
-    own, games = _bounds(saved), _stacked_bounds(shown, frames, preprocessing.columns)
-    if normaliser := preprocessing.normaliser:  # It changes the bounds of an image.
-        is_image = ((games == (0, 255)) & np.isclose(own, (-normaliser.clip_obs, normaliser.clip_obs))).all(axis=1)
-        own[is_image] = games[is_image]
-    is_unbounded = bool(np.isinf(own).all())
-    if not (_agree(own, games) or _agree_but_for_order(own, games)):
-        entry = int(np.isclose(own, games).all(axis=1).argmin())
-        difference = "entry {} is from {:g} to {:g}, where the game's is from {:g} to {:g}".format(
-            entry, *own[entry], *games[entry]
+    bounds, game_bounds = _bounds(saved), _stacked_bounds(shown, frames, preprocessing.columns)
+    if normaliser := preprocessing.normaliser:  # VecNormalize changes the bounds of an image.
+        is_image = ((game_bounds == (0, 255)) & np.isclose(bounds, (-normaliser.clip_obs, normaliser.clip_obs))).all(
+            axis=1
         )
+        bounds[is_image] = game_bounds[is_image]
+    is_unbounded = bool(np.isinf(bounds).all())
+    if not (np.allclose(bounds, game_bounds) or _are_reordered(bounds, game_bounds)):
+        entry = int(np.isclose(bounds, game_bounds).all(axis=1).argmin())
+        saved_range, game_range = ("{:g} to {:g}".format(*x[entry]) for x in (bounds, game_bounds))
+        difference = f"entry {entry} is from {saved_range}, where the game's is from {game_range}"
     elif is_unbounded and flat_dtype(saved) == np.float32 and flat_dtype(shown) == np.float64:
         difference = "numbers are float32, where the game's are float64"
     else:
@@ -62,7 +63,7 @@ def check_wrappers(name: str, preprocessing: Preprocessing, shown: Space, config
     wrapper = "NormalizeObservation" if is_unbounded else "RescaleObservation or TransformObservation"
     raise UserError(
         f"{name} was trained on observations whose {difference}. A wrapper such as {wrapper} does that, and is not "
-        f"saved with the model. {TO_WRAP} {TO_OVERRULE}"
+        f"saved with the model. {WRAP_ADVICE} {OVERRIDE_ADVICE}"
     )
 
 
@@ -82,11 +83,7 @@ def _stacked_bounds(shown: Space, frames: int, columns: Array | None) -> Array:
     return np.tile(_bounds(shown), (frames, 1))[columns]
 
 
-def _agree(own: Array, games: Array) -> bool:
-    return np.allclose(own, games)
-
-
-def _agree_but_for_order(own: Array, games: Array) -> bool:
-    """Whether they are the bounds of the same stacked frames, which `VecFrameStack` lists out of order."""
-    is_stack = np.unique(own, axis=0, return_counts=True)[1].min() > 1
-    return bool(is_stack) and _agree(np.sort(own, axis=0), np.sort(games, axis=0))
+def _are_reordered(bounds: Array, game_bounds: Array) -> bool:
+    """Returns whether both are the bounds of the same stacked frames, which `VecFrameStack` lists out of order."""
+    is_stack = np.unique(bounds, axis=0, return_counts=True)[1].min() > 1
+    return bool(is_stack) and np.allclose(np.sort(bounds, axis=0), np.sort(game_bounds, axis=0))

@@ -6,9 +6,9 @@ from pathlib import Path
 
 def statistics_beside(model: Path) -> list[Path]:
     """Returns the files that are named as `CheckpointCallback`, RL Zoo or the Hub would name this model's."""
-    own = model.with_name(re.sub(r"(\d+_steps)$", r"vecnormalize_\1", model.stem) + ".pkl")
-    if own.stem != model.stem and own.exists():
-        return [own]
+    checkpoint = model.with_name(re.sub(r"(\d+_steps)$", r"vecnormalize_\1", model.stem) + ".pkl")
+    if checkpoint.stem != model.stem and checkpoint.exists():
+        return [checkpoint]
 
     def called(prefix: str) -> list[Path]:
         return [x for x in _pickles_near(model) if re.fullmatch(prefix + "vec[_-]?normalize", x.stem, re.IGNORECASE)]
