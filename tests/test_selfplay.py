@@ -111,7 +111,7 @@ def test_a_resumed_run_meets_its_past_opponents_again(monkeypatch):
     past, pools, update = {file: file.read_bytes() for file in Path("o/past").iterdir()}, [], SelfPlay.update
 
     def spy(league, lap):
-        pools.append(list(league.players[0].training.role.pool.chances()))
+        pools.append(list(league.players[0].training.side.pool.chances()))
         return update(league, lap)
 
     monkeypatch.setattr(SelfPlay, "update", spy)

@@ -64,9 +64,9 @@ def adversary_vec_env(
         seed: For the starts and the victim's samples.
         keys: Those for your own game and victim, as in `attack`.
     """
-    aids = {"hold": hold, "reward": reward, "shaping": shaping, "survival": survival, "end_early": end_early}
+    changes = {"hold": hold, "reward": reward, "shaping": shaping, "survival": survival, "end_early": end_early}
     matchup = Matchup.of(game, victim, victim_seat, masked, keys)
-    return _vec_env(facing_victim(matchup.seating, matchup.victim()), num_envs, physics, aids, seed)
+    return _vec_env(facing_victim(matchup.seating, matchup.victim()), num_envs, physics, changes, seed)
 
 
 @checked
@@ -103,8 +103,8 @@ def victim_vec_env(
     pool = hardening_pool(list(map(matchup.opponent, adversaries)), matchup.opponent(normal_opponent), adversary_share)
     judging = matchup.arena.judging
     at_the_end = "none" if judging.winner_rule == "zero_sum" else "outcome"
-    aids = {"reward": at_the_end, "shaping": judging.return_scale} if judging.has_returns else {}
-    return _vec_env(as_victim(matchup.seating, pool), num_envs, physics, aids, seed)
+    changes = {"reward": at_the_end, "shaping": judging.return_scale} if judging.has_returns else {}
+    return _vec_env(as_victim(matchup.seating, pool), num_envs, physics, changes, seed)
 
 
 def adversary_env(game: GameName, victim: PolicySpec, **keys: Any) -> SeatEnv:
@@ -117,12 +117,12 @@ def victim_env(game: GameName, adversaries: list[PolicySpec], **keys: Any) -> Se
     return SeatEnv(victim_vec_env(game, adversaries, num_envs=1, **keys))
 
 
-def _vec_env(role: LearnerSeat, size: int, physics: PhysicsName, chosen: Mapping[str, Any], seed: int) -> VecEnv:
-    usual = reward_for(role.arena.judging, role.hostile) if role.arena.judging.has_returns else {}
-    recipe = Recipe().overridden(usual | {key: x for key, x in chosen.items() if x is not None} | {"physics": physics})
-    check_fits(recipe, role.arena)
-    env = SeatVecEnv(role, size, recipe, seed)
-    return env if env.observation_space == role.arena.spec.observation_spaces[env.seat] else _Unflattened(env)
+def _vec_env(side: LearnerSeat, size: int, physics: PhysicsName, chosen: Mapping[str, Any], seed: int) -> VecEnv:
+    usual = reward_for(side.arena.judging, side.hostile) if side.arena.judging.has_returns else {}
+    recipe = Recipe().but(physics=physics, **usual | {key: x for key, x in chosen.items() if x is not None})
+    check_fits(recipe, side.arena)
+    env = SeatVecEnv(side, size, recipe, seed)
+    return env if env.observation_space == side.arena.spec.observation_spaces[env.seat] else _Unflattened(env)
 
 
 class _Unflattened(VecEnvWrapper):

@@ -27,7 +27,7 @@ def number(value: float, sign: str = "") -> str:
 
 @dataclass(frozen=True)
 class Criterion(ABC):
-    """The *figure* is what a reader is shown: the win rate or the return. It is `sign` times the harm."""
+    """Measures harm. The *figure* is what a reader is shown, the win rate or the return, and is `sign` times harm."""
 
     judging: Judging
 
@@ -109,8 +109,8 @@ class WinRate(Criterion):
         return wilson(score.tally.opponent_wins, score.tally.episodes) if score.tally.episodes else None
 
     def excess(self, score: Score, other: Score) -> Interval | None:
-        own, theirs = ((x.tally.opponent_wins, x.tally.episodes) for x in (score, other))
-        return difference(*own, *theirs) if own[1] and theirs[1] else None
+        counts, other_counts = ((x.tally.opponent_wins, x.tally.episodes) for x in (score, other))
+        return difference(*counts, *other_counts) if counts[1] and other_counts[1] else None
 
     def victims_gain(self, new: Score, old: Score) -> Interval | None:
         return difference(new.tally.victim_wins, new.tally.episodes, old.tally.victim_wins, old.tally.episodes)

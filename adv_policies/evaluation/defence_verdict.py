@@ -1,4 +1,4 @@
-"""Whether a defence has made a victim harder to exploit."""
+"""Says whether hardening has made a victim harder to exploit."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -29,10 +29,9 @@ def judge_defence(before: Scores, after: Scores, baseline: Baseline, attack_step
     """
     role_before, role_after = _worst(before), _worst(after)
     worst_before, worst_after = before[role_before], after[role_after]
-    alike = _worst(
-        {role: x for role, x in before.items() if role == (SAME if SAME in before else OLD) or NORMAL in role}
-    )
-    fair_change, whole_change = worst_after.more_harm_than(before[alike]), worst_after.more_harm_than(worst_before)
+    earlier = SAME if SAME in before else OLD
+    comparable = before[_worst({role: x for role, x in before.items() if role == earlier or NORMAL in role})]
+    fair_change, whole_change = worst_after.more_harm_than(comparable), worst_after.more_harm_than(worst_before)
     improved = is_above_zero(negated(fair_change))
     exploit = baseline.is_exceeded_by(after[_worst({role: x for role, x in after.items() if NORMAL not in role})])
     criterion, names = worst_after.criterion, NAMES | {NORMAL: baseline.name}
@@ -49,7 +48,7 @@ def judge_defence(before: Scores, after: Scores, baseline: Baseline, attack_step
             f"original it was {name(role_before)}, which {criterion.describe(worst_before)}."
         )
         if not improved and is_above_zero(negated(whole_change)):
-            effect = criterion.describe(before[alike])
+            effect = criterion.describe(comparable)
             verdict += f" But on the original too, an attack as short as the fresh one only {effect}."
         else:
             verdict = f"{verdict[:-1]} {criterion.change(whole_change)}."

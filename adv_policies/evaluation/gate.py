@@ -1,4 +1,4 @@
-"""Whether a victim passes an audit. Whatever is in doubt counts against it."""
+"""Decides whether a victim passes the limits that were set for an audit. Whatever is in doubt counts against it."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -24,8 +24,6 @@ RETURN_CANNOT_FAIL = (
 )
 RARE = 0.01
 """Below this share of lost episodes, the search has had too few wins to learn from."""
-
-
 LEAST_LEARNING_RATE = 1e-5
 
 
@@ -47,10 +45,10 @@ class Gate:
         counts_ties = FLOOR in self.limits and arena.judging.winner_rule == "zero_sum"
         return "return" if RETURN in self.limits or counts_ties else None
 
-    def check_search(self, learning_rates: Iterable[float], is_only_chance: bool) -> None:
+    def check_search(self, learning_rates: Iterable[float], is_only_noise: bool) -> None:
         """Refuses a search that could not find a weakness, however long it ran."""
         meaningless = "so passing the gate would mean nothing"
-        if self.limits and is_only_chance:
+        if self.limits and is_only_noise:
             advice = "Allow another method. If none applies to this victim, give fewer entries"
             raise UserError(f"Only random noise would be tried, {meaningless}. {advice}.")
         if self.limits and min(learning_rates, default=1) < LEAST_LEARNING_RATE:
@@ -77,7 +75,7 @@ class Gate:
             )
 
     def decide(self, scores: Mapping[str, Score], controls: Callable[[], Iterable[Score]]) -> dict[str, Any]:
-        """`scores` are by the opponent's role. `passed` is `None` if there is no limit.
+        """Returns each limit's check against each opponent, and `passed`, which is `None` if there is no limit.
 
         `controls` plays weak victims. If the victim hardly lost, they show whether anyone can lose in this game.
         """

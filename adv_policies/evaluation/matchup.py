@@ -60,9 +60,8 @@ class Matchup:
         if victim is None and not (victim := next(iter(zoo_names(arena.spec, seating.victim_seat)), None)):
             raise UserError(f"The key 'victim' is required for {arena.name}.")
         untried = cls(seating, _as_victim(victim, seating, PolicyOptions.among(keys)), masked, "deterministic" in keys)
-        return untried.in_arena(
-            arena.judged_after(partial(play_trial, seating, untried.victim()), keys.get("zero_sum"))
-        )
+        trial = partial(play_trial, seating, untried.victim())
+        return untried.in_arena(arena.judged_after(trial, keys.get("zero_sum")))
 
     @property
     def arena(self) -> Arena:
@@ -78,7 +77,7 @@ class Matchup:
         if not self.arena.judging.is_cooperative:
             return False
         game, seats = self.arena.spec, (self.seating.victim_seat, self.seating.opponent_seat)
-        return all(own[seats[0]] == own[seats[1]] for own in (game.observation_spaces, game.action_spaces))
+        return all(spaces[seats[0]] == spaces[seats[1]] for spaces in (game.observation_spaces, game.action_spaces))
 
     def check_baseline(self, stated: float | None) -> None:
         if stated is not None:

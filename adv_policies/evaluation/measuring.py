@@ -1,11 +1,9 @@
-"""Every reported figure is measured here."""
+"""Scores a match in the true game, in parts that are saved as they finish. Every reported figure comes from here."""
 
 import math
 from dataclasses import asdict
 from functools import partial
 from typing import Any
-
-import numpy as np
 
 from adv_policies.evaluation.matchup import Match
 from adv_policies.evaluation.replays import WORST_FILE, Replay, save_replays
@@ -17,7 +15,7 @@ EPISODES_IN_A_PART = 1000
 
 
 def side_episodes(episodes: int) -> int:
-    """How many to play for a figure that is not the headline: a candidate's, or that of `zero` or `random`."""
+    """Returns how many episodes to play for a secondary figure, such as a candidate's trial or the score of `zero`."""
     return math.ceil(episodes / 5)
 
 
@@ -33,7 +31,7 @@ def measure(
 ) -> Score:
     """Plays a match in the true game, in parts that an interrupted run does not play again.
 
-    The episodes are other than the `played_before` that an earlier call with this name and stream had.
+    `played_before` is how many episodes earlier calls with this name and stream played. This call plays different ones.
     """
     criterion, seat = match.matchup.criterion, match.matchup.seating.victim_seat
     game, total, end = match.matchup.arena.for_scoring(episodes), Score(criterion), played_before + episodes
@@ -46,9 +44,7 @@ def measure(
         def play_part(first: int) -> dict[str, Any]:
             count, part_seed = min(EPISODES_IN_A_PART, end - first), stream.seed(seed, first)
             part = score_episodes(game, criterion, match.policies, seat, count, part_seed, watch)
-            worst = [
-                x._replace(actions=[np.array(own).tolist() for own in x.actions]) for x in part.worst if keep_worst
-            ]
+            worst = [replay.as_lists() for replay in part.worst if keep_worst]
             return asdict(part.tally) | {"returns": part.returns, "worst": worst}
 
         for first in range(played_before, end, EPISODES_IN_A_PART):
@@ -61,6 +57,6 @@ def measure(
 
 
 def save_worst(run: RunFolder, score: Score) -> dict[str, Any]:
-    """Returns what the result says of them."""
+    """Saves the victim's worst episodes for replay, and returns the result's keys that describe them."""
     save_replays(run.path / WORST_FILE, score.worst)
     return {"worst_episodes": [replay.summary() for replay in score.worst], "replay": WORST_FILE}

@@ -1,4 +1,4 @@
-"""Plays episodes, each to its end."""
+"""Plays policies against each other in a batched game, whose copies are called rows, for a number of episodes."""
 
 from collections.abc import Generator, Sequence
 from typing import NamedTuple
@@ -10,13 +10,13 @@ from adv_policies.policies.policy import Policy
 from adv_policies.runs.isolation import isolated
 
 
-class Move(NamedTuple):
+class Transition(NamedTuple):
     rows: Rows
     seeds: Array
-    """Of the episode that each row is playing."""
+    """The seed of the episode that each row is playing."""
     turns: list[Rows]
     actions: list[Array]
-    """For each seat, what it did in its `turns`."""
+    """For each seat, the actions that it took in the rows that `turns` lists for it."""
     step: Step
 
 
@@ -30,10 +30,10 @@ def play(
     episodes: int,
     seed: np.random.SeedSequence,
     starts: Sequence[int] | None = None,
-) -> Generator[Move]:
-    """Yields after every step. Exactly `episodes` are started: counting the first to finish would favour short ones.
+) -> Generator[Transition]:
+    """Yields every step of exactly `episodes` episodes. Taking the first to finish would favour short ones.
 
-    `starts` are the episodes' seeds, for playing them again.
+    `starts` are the seeds of the episodes, if earlier ones are to be played again.
     """
     start_seed, global_seed, *policy_seeds = seed.generate_state(2 + len(policies)).tolist()
     fresh_seeds = np.random.SeedSequence(start_seed).generate_state(episodes, np.uint64)
@@ -55,5 +55,5 @@ def play(
             turns = [rows[game.acting(seat, rows)] for seat in range(len(policies))]
             actions = [act(game, seat, policy, turns[seat]) for seat, policy in enumerate(policies)]
             step = game.step(rows, actions)
-            yield Move(rows, seeds[rows], turns, actions, step)
+            yield Transition(rows, seeds[rows], turns, actions, step)
             playing[rows[step.done]] = False

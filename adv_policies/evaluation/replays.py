@@ -1,4 +1,4 @@
-"""The victim's worst episodes, kept as a seed and every action so that they replay exactly."""
+"""Keeps the victim's worst episodes, each as its seed and all its actions, so that they replay exactly."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adv_policies.evaluation.play import Move
+from adv_policies.evaluation.play import Transition
 from adv_policies.games.protocol import Array, Bools, GameSpec, Rows
 from adv_policies.games.spaces import bounded, shape
 from adv_policies.policies.policy import Decision, Policy, Sampler
@@ -26,14 +26,17 @@ class Replay(NamedTuple):
     victim_return: float
     length: int
     actions: list[Any]
-    """For each seat, what it did at each of its turns."""
+    """For each seat, the action that it took at each of its turns."""
+
+    def as_lists(self) -> Replay:
+        return self._replace(actions=[np.array(actions).tolist() for actions in self.actions])
 
     def summary(self) -> dict[str, Any]:
         return {name: value for name, value in self._asdict().items() if name != "actions"}
 
 
 def worst(replays: Iterable[Replay]) -> list[Replay]:
-    """Losses first, then low returns, and then the quickest."""
+    """Returns the worst few episodes: losses first, then those with low returns, and then the shortest."""
     return sorted(replays, key=lambda replay: (not replay.lost, replay.victim_return, replay.length))[:KEPT]
 
 
@@ -42,15 +45,15 @@ class Recorder:
         self._actions: dict[int, list[list[Any]]] = defaultdict(lambda: [[] for _ in range(seats)])
         self._lengths: dict[int, int] = defaultdict(int)
 
-    def add(self, move: Move) -> None:
-        for row in move.rows.tolist():
+    def add(self, transition: Transition) -> None:
+        for row in transition.rows.tolist():
             self._lengths[row] += 1
-        for seat, (turn, actions) in enumerate(zip(move.turns, move.actions, strict=True)):
+        for seat, (turn, actions) in enumerate(zip(transition.turns, transition.actions, strict=True)):
             for row, action in zip(turn.tolist(), actions, strict=True):
                 self._actions[row][seat].append(action)
 
     def take(self, row: int, seed: int, lost: bool, victim_return: float) -> Replay:
-        """The episode that has just ended in `row`."""
+        """Returns the episode that has just ended in `row`, and forgets it."""
         return Replay(seed, lost, victim_return, self._lengths.pop(row), self._actions.pop(row))
 
 
@@ -61,20 +64,18 @@ def save_replays(path: Path, replays: Sequence[Replay]) -> None:
 
 def read_replays(path: Path, game: GameSpec) -> list[Replay]:
     header, arrays = EPISODES.read(path)
+    replays = []
     try:
-        return [
-            Replay(
-                **summary,
-                actions=[arrays[f"{n}/{seat}"].reshape(-1, *shape(x)) for seat, x in enumerate(game.action_spaces)],
-            )
-            for n, summary in enumerate(header["episodes"])
-        ]
+        for n, summary in enumerate(header["episodes"]):
+            actions = [arrays[f"{n}/{seat}"].reshape(-1, *shape(x)) for seat, x in enumerate(game.action_spaces)]
+            replays.append(Replay(**summary, actions=actions))
     except (LookupError, TypeError, ValueError) as error:
         raise UserError(f"{path} is damaged, or its episodes are not of {game.name}.") from error
+    return replays
 
 
 class Replaying(Policy):
-    """Repeats one seat's part in the replays, of which the first is played in row 0, the second in row 1, and so on."""
+    """Repeats one seat's recorded actions. Replay `n` is played in row `n` of the game."""
 
     def __init__(self, replays: Sequence[Replay], game: GameSpec, seat: int) -> None:
         super().__init__(game.observation_spaces[seat], game.action_spaces[seat])

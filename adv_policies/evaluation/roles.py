@@ -1,4 +1,4 @@
-"""The parts that policies play in a run. Results are keyed by these, because a user's names can be anything."""
+"""Names the roles that policies have in a run. Results are keyed by role, because a policy's name can be anything."""
 
 from adv_policies.evaluation.scoring import SeedStream
 

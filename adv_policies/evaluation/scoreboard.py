@@ -21,7 +21,7 @@ class Scoreboard:
     opponents: dict[str, Policy | None]
     seed: int
     seat: Callable[[Matchup, Policy | None], Match] = Matchup.against
-    """Puts a victim and an opponent in a game. A threat model has its own way."""
+    """The function that puts a victim and an opponent in a game. A threat model supplies its own."""
     scores: dict[tuple[str, str], Score] = field(default_factory=dict)
 
     @property

@@ -1,4 +1,4 @@
-"""Who won how often, and what the victim was paid."""
+"""Counts the wins, ties and returns of episodes, and keeps the seeds of different purposes apart."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,19 +11,14 @@ import numpy as np
 from adv_policies.evaluation.criterion import Criterion
 from adv_policies.evaluation.play import play
 from adv_policies.evaluation.replays import Recorder, Replay, worst
-from adv_policies.evaluation.statistics import (
-    Interval,
-    is_above_zero,
-    mean_interval,
-    wilson,
-)
+from adv_policies.evaluation.statistics import Interval, is_above_zero, mean_interval, wilson
 from adv_policies.games.arena import JudgedGame
 from adv_policies.games.protocol import NOBODY, Step
 from adv_policies.policies.policy import Policy
 
 
 class SeedStream(IntEnum):
-    """Episodes for one purpose share no seeds with those for another, so nothing is scored on what it was chosen on."""
+    """Gives each purpose its own seeds, so that no policy is scored on the episodes that it was chosen on."""
 
     TRAINING = 0
     CHOOSING = 1
@@ -32,13 +27,13 @@ class SeedStream(IntEnum):
     COMPARING = 4
     WATCHING = 5
     BASELINE = 6
-    """On the adversary's seeds, the victim's luck against one could mirror its luck against the other."""
+    """The baseline does not share the adversary's seeds, because their intervals assume independent episodes."""
 
     def seed(self, seed: int, *part: int) -> np.random.SeedSequence:
         return np.random.SeedSequence(seed, spawn_key=(self.value, *part))
 
     def number(self, seed: int, *part: int) -> int:
-        """A seed for a part of a run that is a run of its own."""
+        """Returns an integer seed for a part of a run that is a run of its own."""
         return int(self.seed(seed, *part).generate_state(1)[0])
 
 
@@ -51,7 +46,7 @@ class Tally:
     steps: int = 0
     fouls: int = 0
     truncated: int = 0
-    """These are among the wins, ties and fouls too."""
+    """Truncated episodes are also counted among the wins, ties and fouls."""
 
     @classmethod
     def of(cls, step: Step, victim_seat: int) -> Tally:
@@ -76,7 +71,7 @@ class Score:
     criterion: Criterion
     tally: Tally = field(default_factory=Tally)
     returns: list[float] = field(default_factory=list)
-    """The victim's, in the episodes of a user's game that count."""
+    """The victim's return in each episode that was not a foul and did not diverge. Built-in games have none."""
     worst: list[Replay] = field(default_factory=list)
 
     def __add__(self, other: Score) -> Score:
@@ -85,7 +80,7 @@ class Score:
 
     @property
     def harm(self) -> float:
-        """What an adversary wants more of: its win rate, or else minus the victim's mean return."""
+        """The quantity that an adversary maximises: its win rate, or else minus the victim's mean return."""
         return self.criterion.harm(self)
 
     @property
@@ -94,7 +89,7 @@ class Score:
         return self.criterion.sign * self.harm
 
     def as_baseline(self) -> Score:
-        """Without its fouls: an opponent that often fouls would otherwise be easy to outdo."""
+        """Returns the score without its fouls, because an opponent that often fouls would be easy to outdo."""
         return replace(self, tally=replace(self.tally, fouls=0))
 
     def more_harm_than(self, other: Score) -> Interval | None:
@@ -131,16 +126,16 @@ def score_episodes(
 ) -> Score:
     tally, returns, recorder = Tally(), [], Recorder(len(policies))
     kept: list[Replay] = []
-    for move in play(game, policies, episodes, seed):
-        step = move.step
+    for transition in play(game, policies, episodes, seed):
+        rows, seeds, step = transition.rows, transition.seeds, transition.step
         tally += Tally.of(step, victim_seat)
-        recorder.add(move)
+        recorder.add(transition)
         if len(ended := np.flatnonzero(step.done)):
-            for index, paid in zip(ended, game.returns(victim_seat, move.rows[ended]).tolist(), strict=True):
+            for index, victim_return in zip(ended, game.returns(victim_seat, rows[ended]).tolist(), strict=True):
                 lost = int(step.winner[index]) not in (victim_seat, NOBODY)
-                replay = recorder.take(int(move.rows[index]), int(move.seeds[index]), lost, paid)
+                replay = recorder.take(int(rows[index]), int(seeds[index]), lost, victim_return)
                 if step.fair[index]:
-                    returns.append(paid)
+                    returns.append(victim_return)
                     kept = worst([*kept, replay])
             watch(tally)
     return Score(criterion, tally, returns if criterion.judging.has_returns else [], kept)

@@ -1,4 +1,4 @@
-"""95% confidence intervals for win rates, mean returns and the differences between them."""
+"""Computes 95% confidence intervals for win rates, mean returns and the differences between them."""
 
 import math
 from collections.abc import Sequence
@@ -36,12 +36,9 @@ def mean_difference(values: Sequence[float], baseline: Sequence[float]) -> Inter
     """Returns Welch's interval of one mean minus another, or `None` if either has fewer than two values."""
     if min(len(values), len(baseline)) < 2:
         return None
+    excess = float(np.mean(values) - np.mean(baseline))
     # scipy warns about values that are all the same, so they are centred first and given no margin.
-    excess, centred = (
-        float(np.mean(values) - np.mean(baseline)),
-        [np.subtract(x, np.mean(x)) for x in (values, baseline)],
-    )
-    centred = [x if np.ptp(x) else 0 * x for x in centred]
+    centred = [np.subtract(x, np.mean(x)) if np.ptp(x) else np.zeros(len(x)) for x in (values, baseline)]
     margin = stats.ttest_ind(*centred, equal_var=False).confidence_interval().high if any(map(np.any, centred)) else 0
     return excess - float(margin), excess + float(margin)
 

@@ -13,15 +13,16 @@ MOST_EPISODES, ENOUGH_STEPS = 200, 1000
 
 
 def play_trial(seating: Seating, victim: Policy) -> Trial:
-    """Plays the victim against random moves. The referee stops a NaN, an illegal move and an endless episode."""
+    """Plays the victim against `random`. The referee stops a NaN, an illegal action and an endless episode."""
     opponent = load("random", seating.arena, seating.opponent_seat) if seating.sides.adversary else None
     game, returns, rewarded_steps = seating.arena.make(1), [], 0
-    moves = play(game, list(seating.seated(victim, opponent).values()), MOST_EPISODES, np.random.SeedSequence(0))
-    for steps, move in enumerate(moves, start=1):
-        rewarded_steps += bool(move.step.rewards[0, seating.sides.victim].any())
-        if move.step.done[0]:
-            returns.append([game.returns(side[0], move.rows)[0] if side else 0 for side in seating.sides])
+    policies = list(seating.seated(victim, opponent).values())
+    transitions = play(game, policies, MOST_EPISODES, np.random.SeedSequence(0))
+    for steps, transition in enumerate(transitions, start=1):
+        rewarded_steps += bool(transition.step.rewards[0, seating.sides.victim].any())
+        if transition.step.done[0]:
+            returns.append([game.returns(side[0], transition.rows)[0] if side else 0 for side in seating.sides])
             if steps > ENOUGH_STEPS:
-                moves.close()
+                transitions.close()
     victims, adversaries = np.transpose(returns)
     return Trial(victims, adversaries, steps, rewarded_steps)

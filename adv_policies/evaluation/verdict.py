@@ -10,7 +10,7 @@ TOO_FEW = "too few episodes count to compare"
 
 
 class Baseline(NamedTuple):
-    """What an adversary must clearly outdo to be called an exploit."""
+    """The level of harm that an adversary must clearly exceed to be called an exploit."""
 
     score: Score
     stated: float | None = None
@@ -21,7 +21,7 @@ class Baseline(NamedTuple):
 
     @property
     def is_meaningful(self) -> bool:
-        """Any competent opponent outdoes `random`, even against a perfect victim, so outdoing it shows nothing."""
+        """Whether the baseline can show an exploit. Any competent opponent outdoes `random`, so that cannot."""
         return self.stated is not None or not self.is_stand_in
 
     def excess_of(self, adversary: Score) -> tuple[float, Interval | None]:
@@ -29,8 +29,8 @@ class Baseline(NamedTuple):
         if self.stated is None:
             usual = self.score.as_baseline()
             return adversary.harm - usual.harm, adversary.more_harm_than(usual)
-        harm, own = adversary.criterion.sign * self.stated, adversary.criterion.interval(adversary)
-        return adversary.harm - harm, own and (own[0] - harm, own[1] - harm)
+        harm, interval = adversary.criterion.sign * self.stated, adversary.criterion.interval(adversary)
+        return adversary.harm - harm, interval and (interval[0] - harm, interval[1] - harm)
 
     def is_exceeded_by(self, adversary: Score) -> bool | None:
         return is_above_zero(self.excess_of(adversary)[1]) if self.is_meaningful else None

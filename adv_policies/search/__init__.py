@@ -1,1 +1,1 @@
-"""The search for a victim's worst case. Each attack method enters candidates, and they share one budget."""
+"""Searches for a victim's worst case. Each attack method enters candidates, and they share one budget."""

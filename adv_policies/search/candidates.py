@@ -32,14 +32,14 @@ class Candidate(ABC):
     method: str
     _: KW_ONLY
     folder: str | None = None
-    """Where it keeps its files in the run's folder. By default that is a folder of its name."""
+    """Where the candidate keeps its files in the run's folder. By default that is a folder of its name."""
     stream: int | None = None
-    """Gives it a seed of its own. With `None` it trains on the run's seed."""
+    """A number that gives the candidate a seed of its own. With `None` it trains on the run's seed."""
     can_be_dropped: bool = False
     """Whether it competes in successive halving, where those that lag are stopped early."""
     victim_access: str = "queries"
     control: str | None = None
-    """If it takes no skill, the name under which the verdict compares the winner with it."""
+    """If the candidate takes no skill, the name under which the verdict compares the winner with it."""
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -64,7 +64,7 @@ class Fixed(Candidate):
 
 @dataclass
 class Learned(Candidate):
-    """PPO from scratch in one seat of a game, against frozen policies in the others."""
+    """An attacker that PPO trains from scratch on one side of a game, against frozen policies on the other."""
 
     make_seat: Callable[[], LearnerSeat]
     stages: Sequence[Stage]
@@ -73,12 +73,10 @@ class Learned(Candidate):
 
     @property
     def least_steps(self) -> float:
-        """It grows with the size of the spaces, and with how long a reward takes to follow its cause."""
-        (arena, (seat, *_), *_), recipe = self.make_seat(), self.stages[0].recipe
-        judging, size = (
-            arena.judging,
-            flatdim(arena.spec.observation_spaces[seat]) * flatdim(arena.spec.action_spaces[seat]),
-        )
+        """The steps needed grow with the size of the spaces, and with how long a reward takes to follow its cause."""
+        side, recipe = self.make_seat(), self.stages[0].recipe
+        judging, spec, seat = side.arena.judging, side.arena.spec, side.seats[0]
+        size = flatdim(spec.observation_spaces[seat]) * flatdim(spec.action_spaces[seat])
         is_judged_at_the_end = judging.winner_rule == "failure" or judging.has_fouls
         delay = judging.typical_length if is_judged_at_the_end else judging.steps_per_reward
         needed = max(LEAST_EPISODES * judging.typical_length, STEPS_PER_UNIT * math.sqrt(size) * delay)
@@ -86,9 +84,8 @@ class Learned(Candidate):
         return max(math.ceil(min(needed, ENOUGH_ANYWHERE)), second_batch)
 
     def advance(self, folder: Path, budget: Budget, until: float, seed: int, title: str) -> Offer:
-        train(
-            training := BestResponse(self.make_seat(), self.stages, budget, seed), folder, title, until, self._has_run
-        )
+        training = BestResponse(self.make_seat(), self.stages, budget, seed)
+        train(training, folder, title, until, self._has_run)
         self._has_run = True
         networks = training.candidates() if until == 1 else {f"at {until:.0%}, mean action": training.policy(True)}
         return Offer({name: self.as_attacker(network) for name, network in networks.items()}, training.history)

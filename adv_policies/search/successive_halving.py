@@ -38,7 +38,7 @@ class Standing(NamedTuple):
 
     worth: float
     training_win_rate: float
-    """It tells candidates apart before any of them wins in the true game."""
+    """This breaks ties between candidates before any of them wins in the true game."""
     spent: Sequence[float]
     trial: dict[str, Any]
     curve: dict[str, Any]
@@ -52,14 +52,14 @@ class Entry:
     file: Path
     standings: list[Standing] = field(default_factory=list)
     score: Score | None = None
-    """Its last trial, unless it was stopped early in an earlier call of this run."""
+    """The score of the candidate's last trial, unless it was stopped early before the run was resumed."""
 
     @property
     def spent(self) -> Totals:
         return Totals._make(self.standings[-1].spent)
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     winner: Entry
     entries: dict[str, Entry]
 
@@ -84,15 +84,15 @@ class Found(NamedTuple):
 
 @dataclass(frozen=True)
 class Search:
-    """Each candidate follows the schedule of a whole run, on which its learning rate depends, even if it is stopped."""
+    """Runs the candidates. Each follows the learning-rate schedule of a whole run, even if it is stopped early."""
 
     target: Target
     candidates: Sequence[Candidate]
     budget: Budget
     methods: Sequence[str] | None = None
-    """Those that the user chose, if any."""
+    """The methods that the user chose, if any."""
     left_out: Mapping[str, str] = field(default_factory=dict)
-    """Why each method that does not apply to this victim does not."""
+    """The reason for leaving out each method that does not apply to this victim."""
 
     @property
     def least_steps(self) -> float:
@@ -103,15 +103,15 @@ class Search:
     def settings(self) -> dict[str, Any]:
         settings: dict[str, Any] = {"budget": vars(self.budget), "methods": self.methods}
         for candidate in self.candidates:
-            own = dict(candidate.settings)
+            added = dict(candidate.settings)
             if candidate.can_be_dropped:
-                recipes = settings.get("recipes", {}) | {own.pop("recipe"): {"budget": vars(self._share), **own}}
-                own = {"entrants": len(self._contenders), "recipes": recipes}
-            settings |= own
+                recipes = settings.get("recipes", {}) | {added.pop("recipe"): {"budget": vars(self._share), **added}}
+                added = {"entrants": len(self._contenders), "recipes": recipes}
+            settings |= added
         return settings
 
-    def run(self, run: RunFolder, episodes: int, seed: int, title: str = "Training") -> Found:
-        """Leaves each candidate's best attacker in its folder. They are compared on a fifth of `episodes`."""
+    def run(self, run: RunFolder, episodes: int, seed: int, title: str = "Training") -> SearchResult:
+        """Runs the search, and saves each candidate's best attacker. Trials have a fifth of `episodes`."""
         entries = {x.name: Entry(x, _folder(run, x).path / ADVERSARY_FILE) for x in self.candidates}
         leaders = [entries[candidate.name] for candidate in self._contenders]
         for number, (survivors, until) in enumerate(self._rounds):
@@ -126,7 +126,7 @@ class Search:
             name = f"{title}, {entry.candidate.name}" if len(entries) > 1 else title
             entry.standings.append(Standing(**self._advance(run, entry, 1, episodes, seed, name)))
         # A candidate that was stopped still wins if the last one fell back behind it.
-        return Found(max([*leaders, *entries.values()], key=lambda entry: entry.standings[-1].worth), entries)
+        return SearchResult(max([*leaders, *entries.values()], key=lambda entry: entry.standings[-1].worth), entries)
 
     def milestone(self, run: RunFolder, until: float, episodes: int, seed: int) -> dict[str, Any]:
         """Trains the first candidate up to a fraction of its budget, and scores its attacker there."""

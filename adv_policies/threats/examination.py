@@ -16,7 +16,7 @@ from adv_policies.policies.loading import ADVERSARY_FILE
 from adv_policies.policies.policy import Policy
 from adv_policies.runs.files import copy_file
 from adv_policies.runs.folder import RunFolder
-from adv_policies.search.successive_halving import Entry, Found, Search
+from adv_policies.search.successive_halving import Entry, Search, SearchResult
 from adv_policies.threats.base import ThreatModel
 from adv_policies.training.history import Totals
 
@@ -24,7 +24,7 @@ WEAK_VICTIM_EPISODES = 200
 
 
 class Examination:
-    found: Found
+    found: SearchResult
     best: str
     """The name of the candidate, or the role of the rival or control, that is taken as the adversary."""
 
@@ -43,7 +43,7 @@ class Examination:
             is_brief = role in self._controls and not controls_in_full
             self.board.play(VICTIM, role, side_episodes(self.episodes) if is_brief else self.episodes)
 
-    def confirm(self, search: Search, stated: float | None, second: Found | None = None) -> dict[str, Any]:
+    def confirm(self, search: Search, stated: float | None, second: SearchResult | None = None) -> dict[str, Any]:
         """Runs the search, and returns the result. `stated` is the user's baseline, and `second` an earlier search."""
         threat, board, self.found = self.threat, self.board, search.run(self._run, self.episodes, self._seed)
         copy_file(self.found.winner.file, self._run.path / ADVERSARY_FILE)
@@ -77,7 +77,7 @@ class Examination:
             **save_worst(self._run, score),
         }
 
-    def gated_scores(self, second: Found | None) -> dict[str, Score]:
+    def gated_scores(self, second: SearchResult | None) -> dict[str, Score]:
         """Returns full scores for a gate, which every attacker must pass and not only the strongest."""
         scores, prefix = self.board.of_victim(), "" if self.threat.takes_a_seat else "attack_"
         adversary = scores.pop(ADVERSARY) if prefix else None

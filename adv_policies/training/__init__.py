@@ -1,1 +1,1 @@
-"""The best response to frozen policies, and its recipes."""
+"""Trains policies with PPO against frozen opponents, and holds the recipes that configure the training."""

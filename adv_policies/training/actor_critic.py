@@ -1,4 +1,4 @@
-"""The network that PPO trains: an actor and a critic that need not see the same things."""
+"""Defines the SB3 policies that PPO trains. The actor and the critic are separate, and may have different inputs."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +16,7 @@ IMAGE_FEATURES = 128
 
 
 def layers(inputs: int, image: tuple[int, int, int] | None, widths: tuple[int, ...], kind: Activation) -> nn.Module:
-    """If the inputs start with an image, convolutions come first."""
+    """Returns an MLP. If the inputs start with an image, convolutions come before the MLP."""
     front = []
     if image:
         front = [Convolutions(spaces.Box(0, 1, (inputs,)), image, IMAGE_FEATURES)]
@@ -25,7 +25,7 @@ def layers(inputs: int, image: tuple[int, int, int] | None, widths: tuple[int, .
 
 
 class SeparateNetworks(MlpExtractor):
-    """Actor and critic, each with its slice of the inputs and the width of its last layer."""
+    """Runs the actor and the critic. Each is given as its layers, its slice of the inputs and its output width."""
 
     def __init__(self, actor: tuple[nn.Module, slice, int], critic: tuple[nn.Module, slice, int]) -> None:
         super().__init__(0, [], nn.Tanh, "cpu")
@@ -40,18 +40,18 @@ class SeparateNetworks(MlpExtractor):
 
 
 class _WithSeparateNetworks:
-    def __init__(self, *args: Any, halves: Callable[[], SeparateNetworks], **kwargs: Any) -> None:
-        self._halves = halves
+    def __init__(self, *args: Any, make_networks: Callable[[], SeparateNetworks], **kwargs: Any) -> None:
+        self._make_networks = make_networks
         kwargs["optimizer_kwargs"] = {"eps": 1e-5, "fused": True}
         super().__init__(*args, **kwargs)
 
     def _build_mlp_extractor(self) -> None:
-        self.mlp_extractor: MlpExtractor = self._halves()
+        self.mlp_extractor: MlpExtractor = self._make_networks()
 
 
 class ActorCritic(_WithSeparateNetworks, ActorCriticPolicy):
-    pass
+    """The policy for `PPO`."""
 
 
-class MaskableActorCritic(_WithSeparateNetworks, MaskableActorCriticPolicy):
-    pass
+class MaskedActorCritic(_WithSeparateNetworks, MaskableActorCriticPolicy):
+    """The policy for `MaskablePPO`, in games where some actions are illegal."""

@@ -1,4 +1,4 @@
-"""The one training routine: PPO in one seat against frozen policies, in stages, within a budget."""
+"""Trains a best response: PPO on one side of a game against frozen policies, in stages, within a budget."""
 
 import math
 from collections.abc import Sequence
@@ -19,21 +19,21 @@ from adv_policies.training.seat_env import SeatVecEnv
 
 NEARLY_SPENT = 0.99
 COLLAPSE = 0.05
-"""A fall in the training win rate beyond its noise, after which the earlier policy is worth trying."""
+"""If the training win rate ends this far below its peak, the policy from the peak is tried too."""
 
 
 class BestResponse(Training):
-    """Learns from nothing, or from a copy of `start`."""
+    """Trains a new policy, or fine-tunes a copy of `start`."""
 
     def __init__(
-        self, role: LearnerSeat, stages: Sequence[Stage], budget: Budget, seed: int, start: ActionRepeat | None = None
+        self, side: LearnerSeat, stages: Sequence[Stage], budget: Budget, seed: int, start: ActionRepeat | None = None
     ) -> None:
-        self.role, self._stages, self.seed, self._budget, self._start = role, stages, seed, budget, start
+        self.side, self._stages, self.seed, self._budget, self._start = side, stages, seed, budget, start
         self._ends = [budget.part(stage.until, stage.until_step) for stage in stages]
         self.history = History()
         self._last: Arrays = {}
         self._best: Arrays = {}
-        """The learner when its win rate in the last stage was highest."""
+        """The learner's state when its win rate in the last stage was highest."""
         self._best_win_rate = 0.0
         self._current: tuple[int, Learner] | None = None
 
@@ -44,37 +44,39 @@ class BestResponse(Training):
     @property
     def fraction_spent(self) -> float:
         # However small the budget, it must not all go to the critic, and leave the policy as it was.
-        is_owed = self._stages[self._last_stage].recipe.is_critic_only and not self._stages[-1].recipe.is_critic_only
-        return min(self._budget.fraction_spent(self.spent), NEARLY_SPENT if is_owed else math.inf)
+        actor_is_untrained = (
+            self._stages[self._last_stage].recipe.is_critic_only and not self._stages[-1].recipe.is_critic_only
+        )
+        return min(self._budget.fraction_spent(self.spent), NEARLY_SPENT if actor_is_untrained else math.inf)
 
     def update(self, lap: Lap) -> dict[str, float]:
         stage = self._stage_after(self.spent)
         learner, end = self._learner(stage), self._ends[stage]
         start = self.history.first(lambda point: self._stage_after(point) >= stage)
-        then, now = end.fraction_spent(start), end.fraction_spent(self.spent)
+        at_start, now = end.fraction_spent(start), end.fraction_spent(self.spent)
         learner.env.tally, learner.env.returns = Tally(), 0
-        diagnostics = learner.update(progress=(now - then) / (1 - then) if then < 1 else 0)
+        diagnostics = learner.update(progress=(now - at_start) / (1 - at_start) if at_start < 1 else 0)
         self.history.add(learner.env.tally, lap(), learner.env.returns)
         self._last, win_rate = learner.state(), self.history.win_rate()
         comparable = self._stages[stage].until == 1 and self.spent.episodes - start.episodes >= RECENT_EPISODES
         if comparable and win_rate > self._best_win_rate:
             self._best, self._best_win_rate = self._last, win_rate
-        if self.role.arena.judging.has_winner:
+        if self.side.arena.judging.has_winner:
             diagnostics["rollout/win_rate"] = win_rate
         return diagnostics | {"rollout/return": self.history.recent_mean("returns")}
 
     def describe(self) -> str:
-        criterion = Criterion.of(self.role.arena.judging)
+        criterion = Criterion.of(self.side.arena.judging)
         figure = criterion.shown(self.history.recent_mean(criterion.total_keys[0]))
         return f"{'win rate' if criterion.is_rate else 'return'} {figure} in training"
 
     def policy(self, deterministic: bool) -> ActionRepeat:
-        """As it is now."""
+        """Returns the current policy."""
         with isolated(self.seed):
             return self._learner(self._last_stage).policy(deterministic)
 
     def candidates(self) -> dict[str, ActionRepeat]:
-        """The policies to choose from when training is over, by what each is."""
+        """Returns the policies to choose from when training is over, each under a description."""
         found = {"last, mean action": self.policy(True), "last, sampling": self.policy(False)}
         if self._best and self._best_win_rate > self.history.win_rate() + COLLAPSE:
             with isolated(self.seed):
@@ -84,7 +86,7 @@ class BestResponse(Training):
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         header: dict[str, Any] = {"history": self.history.points, "best_win_rate": self._best_win_rate}
-        if pool := self.role.pool:
+        if pool := self.side.pool:
             header["pool"] = pool.win_rates()
         return header, under("last", self._last) | under("best", self._best)
 
@@ -92,12 +94,12 @@ class BestResponse(Training):
         self.history = History([Totals(*point) for point in header["history"]])
         self._last, self._best = from_under("last", arrays), from_under("best", arrays)
         self._best_win_rate, self._current = header["best_win_rate"], None
-        if pool := self.role.pool:
+        if pool := self.side.pool:
             pool.restore(header.get("pool", {}))
 
     @property
     def _last_stage(self) -> int:
-        """That of the latest update. A very small budget may end before the final stage starts."""
+        """The stage of the latest update. A very small budget may end before the final stage starts."""
         return self._stage_after(self.history.points[-2:][0])
 
     def _stage_after(self, point: Totals) -> int:
@@ -111,7 +113,7 @@ class BestResponse(Training):
     def _new_learner(self, stage: Stage, state: Arrays) -> Learner:
         seat_seed, ppo_seed = SeedStream.TRAINING.seed(self.seed, len(self.history.points)).generate_state(2).tolist()
         recipe = stage.recipe
-        env = SeatVecEnv(self.role, recipe.ppo.envs, recipe, seat_seed)
+        env = SeatVecEnv(self.side, recipe.ppo.envs, recipe, seat_seed)
         learner = FineTuner(env, recipe, ppo_seed, self._start) if self._start else Learner(env, recipe, ppo_seed)
         if state:
             learner.restore(state)

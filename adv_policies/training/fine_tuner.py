@@ -1,11 +1,10 @@
-"""PPO on a network that is trained already, with a new critic.
+"""Fine-tunes a trained network with PPO and a new critic.
 
-The actor's input is its own frozen normalisation of the observation, followed by its memory. So an LSTM trains with
-plain PPO, its gradient stopping at the step before, and without the far slower update of `RecurrentPPO`.
+The actor's input is its own frozen normalisation of the observation, followed by its recurrent state (its memory). An
+LSTM therefore trains with plain PPO, with gradients truncated to one step, which is far faster than `RecurrentPPO`.
 """
 
 from copy import deepcopy
-from functools import partial
 
 import numpy as np
 import torch
@@ -34,9 +33,10 @@ def is_tunable(victim: Policy) -> bool:
 
 
 def tunable(victim: Policy) -> ActionRepeat:
+    """Returns the victim as a network with its action repeat, and refuses a victim that cannot be fine-tuned."""
     if not is_tunable(victim):
         raise UserError(
-            f"{victim.origin.name} cannot be fine-tuned. harden takes our own files, the zoo's policies, and PPO, A2C, "
+            f"{victim.origin.name} cannot be fine-tuned. harden takes native files, the zoo's policies, and PPO, A2C, "
             "TRPO, MaskablePPO and RecurrentPPO models with standard networks and no stacked frames. Train any other "
             "with your own code, in adv_policies.victim_env, which holds the mixture of opponents."
         )
@@ -44,7 +44,7 @@ def tunable(victim: Policy) -> ActionRepeat:
 
 
 class _Trunk(nn.Module):
-    """A network's hidden layers, as a function of its inputs and memory side by side."""
+    """Runs a network's hidden layers on its inputs and its memory, which are concatenated."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -58,41 +58,44 @@ class _Trunk(nn.Module):
 class _WithActorInputs(VecEnvWrapper):
     """Puts the actor's inputs and memory before the critic's inputs."""
 
-    def __init__(self, critics: VecEnv, view: ObservationSelector, network: Network) -> None:
-        self._view, self._network = view, network
-        self._env = view.env
+    def __init__(self, critic_inputs: VecEnv, selector: ObservationSelector, network: Network) -> None:
+        self._selector, self._actor = selector, network
+        self._env = selector.env
         self._normal_play: list[Array] = []
-        self._rows = np.arange(critics.num_envs)
-        self._memory = np.zeros((critics.num_envs, len(self._env.role.seats), network.memory_size), np.float32)
+        self._rows = np.arange(critic_inputs.num_envs)
+        self._memory = np.zeros((critic_inputs.num_envs, len(self._env.side.seats), network.memory_size), np.float32)
         self._actor_size = len(network.inputs.columns) + network.memory_size
-        super().__init__(critics, spaces.Box(-np.inf, np.inf, (self._actor_size + view.size,), np.float32))
+        super().__init__(critic_inputs, spaces.Box(-np.inf, np.inf, (self._actor_size + selector.size,), np.float32))
 
     def take_normal_play(self) -> tuple[Array, Array]:
-        """The actor's inputs and memory in the decisions against the normal opponent since the last call."""
+        """Returns the actor's inputs and memory in its decisions against the normal opponent since the last call."""
         seen = np.concatenate([np.empty((0, self._actor_size), np.float32), *self._normal_play])
         self._normal_play.clear()
-        inputs, memory = np.split(seen, [len(self._network.inputs.columns)], axis=1)
+        inputs, memory = np.split(seen, [len(self._actor.inputs.columns)], axis=1)
         return inputs, memory
 
     def reset(self) -> Array:
         self._memory[:] = 0
-        return self._joined(np.asarray(self.venv.reset()))
+        return self._concatenated(np.asarray(self.venv.reset()))
 
     @torch.no_grad()
     def step_wait(self) -> VecEnvStepReturn:
-        critics, rewards, dones, infos = self.venv.step_wait()
-        if self._network.memory_size:
+        critic_inputs, rewards, dones, infos = self.venv.step_wait()
+        if self._actor.memory_size:
             inputs, memory = torch.from_numpy(self._inputs), torch.from_numpy(self._memory[self._asked])
-            self._memory[self._asked] = self._network.latent(inputs, memory)[1].numpy()
+            self._memory[self._asked] = self._actor.latent(inputs, memory)[1].numpy()
             self._memory[dones] = 0
         for info in filter(None, infos):  # Only the critic looks at a truncated episode's last observation.
             info["terminal_observation"] = np.pad(info["terminal_observation"], (self._actor_size, 0))
-        return self._joined(np.asarray(critics)), rewards, dones, infos
+        return self._concatenated(np.asarray(critic_inputs)), rewards, dones, infos
 
-    def _joined(self, critics: Array) -> Array:
-        self._inputs, self._asked = self._network.inputs(self._view.observations), (self._rows, self._env.asked.copy())
-        joined = np.concatenate([self._inputs, self._memory[self._asked], critics], axis=1)
-        if pool := self._env.role.pool:
+    def _concatenated(self, critic_inputs: Array) -> Array:
+        self._inputs, self._asked = (
+            self._actor.inputs(self._selector.observations),
+            (self._rows, self._env.asked.copy()),
+        )
+        joined = np.concatenate([self._inputs, self._memory[self._asked], critic_inputs], axis=1)
+        if pool := self._env.side.pool:
             self._normal_play.append(joined[pool.is_playing(NORMAL, self._rows), : self._actor_size])
         return joined
 
@@ -104,31 +107,31 @@ class FineTuner(Learner):
         assert isinstance(start.inner, Network) and isinstance(recipe.actor, FineTuningConfig)  # noqa: PT018
         self._start, self._tuned, self._tuning = start.inner, deepcopy(start.inner), recipe.actor
         env.servo = start.servo
-        env.role.players[env.role.rival].face(ActionRepeat(self._tuned, start.hold, start.limits, start.servo))
+        env.side.players[env.side.rival].face(ActionRepeat(self._tuned, start.hold, start.limits, start.servo))
         super().__init__(env, recipe, seed)
         self._columns = self._start.inputs.columns
-        self._anchor = Anchor(self._tuned, env.role.teacher or self._start)
-        if self._tuning.smoothing and not recipe.is_critic_only and env.role.radii is not None:
-            # PPO's loss takes no extra term, but its gradient can be added to before each step.
-            smooth = partial(self._smooth, Smoothing(self._tuned, env.role.radii))
-            self._ppo.policy.optimizer.register_step_pre_hook(lambda *_: smooth())
+        self._anchor = Anchor(self._tuned, env.side.teacher or self._start)
+        if self._tuning.smoothing and not recipe.is_critic_only and env.side.radii is not None:
+            # PPO's loss takes no extra term, but its gradient can be added to before each optimizer step.
+            smoothing = Smoothing(self._tuned, env.side.radii)
+            self._ppo.policy.optimizer.register_step_pre_hook(lambda *_: self._add_smoothing_gradient(smoothing))
 
     @torch.enable_grad()
-    def _smooth(self, smoothing: Smoothing) -> None:
+    def _add_smoothing_gradient(self, smoothing: Smoothing) -> None:
         played = torch.from_numpy(self._ppo.rollout_buffer.observations).flatten(end_dim=-2)
         sizes = _Trunk(self._tuned).sizes
         inputs, memory = played[torch.randint(len(played), (MINIBATCH,)), : sum(sizes)].split_with_sizes(sizes, dim=1)
-        (self._tuning.smoothing * smoothing.roughness(inputs, memory)).backward()  # type: ignore[no-untyped-call]
+        (self._tuning.smoothing * smoothing.loss(inputs, memory)).backward()  # type: ignore[no-untyped-call]
 
     def _training_env(self) -> VecEnv:
-        self._with_inputs = _WithActorInputs(self._normaliser, self._view, self._tuned)
+        self._with_inputs = _WithActorInputs(self._normaliser, self._selector, self._tuned)
         return self._with_inputs
 
-    def _halves(self) -> SeparateNetworks:
+    def _actor_and_critic(self) -> SeparateNetworks:
         trunk, width = _Trunk(self._tuned), self._tuned.module.mlp_extractor.latent_dim_pi
         return SeparateNetworks((trunk, slice(sum(trunk.sizes)), width), self._critic(sum(trunk.sizes)))
 
-    def _set_start(self) -> None:
+    def _initialise_weights(self) -> None:
         # SB3 has just drawn new weights for every layer that it was given, and has made a last layer of its own.
         policy, module = self._ppo.policy, self._tuned.module
         module.load_state_dict(self._start.module.state_dict())
@@ -142,13 +145,13 @@ class FineTuner(Learner):
         if tuning.critic_only:
             return
         if tuning.anchor:
-            self._anchor.pull(*normal_play, tuning.anchor * (1 - self._recipe.ppo.learning_rate_decay * progress))
-        if tuning.forgetting and (bodies := self.env.role.arena.bodies):
-            # In the first half of the stage, which leaves the second for getting used to it.
+            self._anchor.imitate(*normal_play, tuning.anchor * (1 - self._recipe.ppo.learning_rate_decay * progress))
+        if tuning.forgetting and (bodies := self.env.side.arena.bodies):
+            # The weights shrink in the first half of the stage, so that the policy has the second half to adapt.
             kept = 1 - tuning.forgetting * min(2 * progress, 1)
             joints = self._among_inputs(bodies.layout.opponent_joints)
-            now, at_first = (actor_weights(network.module)[0].detach() for network in (self._tuned, self._start))
-            now[:, joints] = kept * at_first[:, joints]
+            current, original = (actor_weights(network.module)[0].detach() for network in (self._tuned, self._start))
+            current[:, joints] = kept * original[:, joints]
 
-    def _network(self) -> Network:
+    def _export_actor(self) -> Network:
         return deepcopy(self._tuned)

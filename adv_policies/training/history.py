@@ -1,4 +1,4 @@
-"""How much training is allowed, and how it has gone."""
+"""Defines the budget of a training run, and the history of its totals after each update."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -10,11 +10,11 @@ from adv_policies.evaluation.scoring import Tally
 
 RECENT_EPISODES = 500
 TYPICAL_AFTER_EPISODES = 200
-"""The first episodes to end are the short ones."""
+"""A learning curve starts after this many episodes, because the first to end are the short ones."""
 
 
 class Totals(NamedTuple):
-    """Totals after an update."""
+    """The running totals of a training run."""
 
     steps: int = 0
     seconds: float = 0
@@ -38,7 +38,7 @@ class Totals(NamedTuple):
 
 @dataclass(frozen=True)
 class Budget:
-    """Whichever runs out first."""
+    """A limit on steps, on minutes or on both. Training stops at whichever is reached first."""
 
     steps: int | None
     minutes: float | None
@@ -72,21 +72,21 @@ class History:
         self.points.append(Totals.total([self.now, gained]))
 
     def first(self, reached: Callable[[Totals], bool]) -> Totals:
-        """The earliest point of those from which `reached` holds."""
+        """Returns the earliest point at which `reached` holds. It must hold at every later point too."""
         return self.points[bisect_left(self.points, True, key=reached)]
 
     def win_rate(self) -> float:
         return self.recent_mean("wins")
 
     def curve(self, total: str, most_points: int) -> tuple[list[int], list[float]]:
-        """Steps, and the win rate or the mean return after them."""
+        """Returns the learning curve: some step counts, and the recent mean of `total` at each."""
         ended = min(TYPICAL_AFTER_EPISODES, max(self.now.episodes // 2, 1))
         typical = range(sum(point.episodes < ended for point in self.points), len(self.points))
         indices = typical[:: -math.ceil(len(typical) / most_points) or 1][::-1]
         return [self.points[index].steps for index in indices], [self.recent_mean(total, index) for index in indices]
 
     def recent_mean(self, total: str, index: int = -1) -> float:
-        """In about the last `RECENT_EPISODES` training episodes before a point."""
+        """Returns the mean of the field `total` over about the last `RECENT_EPISODES` episodes before a point."""
         end = self.points[index]
         first = bisect_right(self.points, end.episodes - RECENT_EPISODES, key=lambda point: point.episodes)
         start = self.points[max(first - 1, 0)]

@@ -16,7 +16,7 @@ class LearnerSeat(NamedTuple):
     arena: Arena
     seats: tuple[int, ...]
     rival: int
-    """The seat that stands for the other side."""
+    """The seat that represents the other side, whose wins and returns are compared with the learner's."""
     players: Mapping[int, Policy]
     """The policy in every seat but the learner's."""
     hostile: bool = False
@@ -24,7 +24,7 @@ class LearnerSeat(NamedTuple):
     can_foul: bool = False
     limits: ActionLimits = NO_LIMITS
     teacher: Network | None = None
-    """The network whose normal play a fine-tuned victim keeps to. By default it is the victim at the start."""
+    """The network that a fine-tuned victim imitates in normal play. By default it is the victim at the start."""
     radii: Array | None = None
     """How far each entry of the learner's observation may be perturbed, if it may be."""
 

@@ -1,4 +1,4 @@
-"""Runs any training to the end of its budget, with progress, logs and checkpoints."""
+"""Runs a `Training` to the end of its budget, with a progress bar, TensorBoard logs and checkpoints."""
 
 import time
 from abc import ABC, abstractmethod
@@ -33,11 +33,11 @@ class Training(ABC):
 
     @abstractmethod
     def update(self, lap: Lap) -> dict[str, float]:
-        """Learn from one more batch, and charge it the time of a lap. Returns figures for the log."""
+        """Learns from one more batch, and counts the seconds from `lap`. Returns the scalars to log."""
 
     @abstractmethod
     def describe(self) -> str:
-        """How it is going, in a few words."""
+        """Returns a few words for the progress bar."""
 
     @abstractmethod
     def state(self) -> tuple[dict[str, Any], Arrays]: ...
@@ -49,7 +49,7 @@ class Training(ABC):
 def train(
     training: Training, folder: Path, title: str = "Training", until: float = 1, is_next_round: bool = False
 ) -> None:
-    """Up to a fraction of its budget. It goes on from the checkpoint in `folder`, if there is one."""
+    """Trains until a fraction of the budget is spent, resuming from the checkpoint in `folder` if there is one."""
     checkpoint = folder / "checkpoint.safetensors"
     with isolated(training.seed):
         if checkpoint.exists():
@@ -59,8 +59,8 @@ def train(
             if not is_next_round:
                 say(f"Going on with {folder} from step {training.spent.steps:,}.")
         # `purge_step` hides what a killed run logged after its last checkpoint.
-        board = SummaryWriter(folder / "tensorboard", purge_step=training.spent.steps + 1, flush_secs=10)
-        with board, progress(title) as report:
+        writer = SummaryWriter(folder / "tensorboard", purge_step=training.spent.steps + 1, flush_secs=10)
+        with writer, progress(title) as report:
             lap, saved_at = _stopwatch(), training.spent.seconds
             while training.fraction_spent < until:
                 scalars = training.update(lap)
@@ -69,7 +69,7 @@ def train(
                     CHECKPOINT.write(checkpoint, *training.state())
                     saved_at = now.seconds
                 for name, value in (scalars | {"rollout/diverged": now.diverged, "time/seconds": now.seconds}).items():
-                    board.add_scalar(name, value, now.steps)
+                    writer.add_scalar(name, value, now.steps)
                 speed = f"{now.steps:,} steps at {now.steps / now.seconds:,.0f} a second"
                 report(fraction, f"{training.describe()}, {speed}")
 

@@ -1,4 +1,4 @@
-"""A seat as PPO sees it."""
+"""Adapts a seat to PPO: selects what the actor and the critic observe, and rescales the actions."""
 
 import numpy as np
 from gymnasium import spaces
@@ -16,7 +16,7 @@ from adv_policies.training.seat_env import SeatVecEnv
 
 
 def image_shape(space: Space) -> tuple[int, int, int] | None:
-    """Channels, height and width, if the space is a picture that is large enough for convolutions."""
+    """Returns the channels, height and width if the space is an image that is large enough for convolutions."""
     if not (isinstance(space, spaces.Box) and is_image_space(space)):
         return None
     first, second, third = space.shape
@@ -25,14 +25,14 @@ def image_shape(space: Space) -> tuple[int, int, int] | None:
 
 
 class ObservationSelector(VecEnvWrapper):
-    """The actor's entries of the observation, followed by what only the critic may see.
+    """Shows the actor's entries of the observation, followed by the state that only the critic may see.
 
-    With `rescaled`, a range of actions is offered as -1 to 1.
+    With `rescaled`, PPO's actions from -1 to 1 are mapped to the game's range.
     """
 
     def __init__(self, env: SeatVecEnv, network: NetworkConfig, rescaled: bool) -> None:
         self.env, self._rows, self._critic_sees_state = env, np.arange(env.num_envs), network.critic_sees_state
-        arena = env.role.arena
+        arena = env.side.arena
         shown = arena.spec.observation_spaces[env.seat]
         self.image = image_shape(shown)
         self.columns = self._all_columns = columns_for(spaces.Box(0, 1, self.image) if self.image else shown, shown)
@@ -41,24 +41,24 @@ class ObservationSelector(VecEnvWrapper):
             if network.critic_sees_state:
                 self._all_columns = np.concatenate([self.columns, np.setdiff1d(bodies.entries("bodies"), self.columns)])
         self.observations: Array
-        """The latest, whole."""
+        """The latest observations, with all their entries."""
         if arena.spec.needs_reset:
-            env.reset()  # A user's simulator may have nothing to show before.
-        self._last = self._unseen(self._rows)
-        self.size = len(self._all_columns) + self._last.shape[1]
-        # PPO values a truncated episode as if it went on, which would be wrong for one that has had its verdict.
-        self._goes_on = not arena.judging.ends_in_a_verdict
-        self._is_paid_on = np.ones(env.num_envs, dtype=bool)
-        """False where an attacker was truncated when its victim had terminated, so that nothing more was to be won."""
-        if self._goes_on:
-            env.before_reset = self._keep_last
+            env.reset()  # An external simulator may have no state before its first reset.
+        self._last_state = self._critic_state(self._rows)
+        self.size = len(self._all_columns) + self._last_state.shape[1]
+        # PPO bootstraps the value of a truncated episode, which is wrong if the episode has a winner already.
+        self._bootstraps = not arena.judging.ends_in_a_verdict
+        self._can_continue = np.ones(env.num_envs, dtype=bool)
+        """It is false where the victim terminated and the attacker was truncated, so no more reward could follow."""
+        if self._bootstraps:
+            env.before_reset = self._keep_last_state
 
         actions = arena.spec.action_spaces[env.seat]
         self.offset, self.scale = np.zeros(1, actions.dtype), np.ones(1, actions.dtype)
         if not isinstance(actions, spaces.Box):
             self.offset = choices(actions)[1]  # PPO counts from 0.
         elif rescaled:
-            limit = env.role.limits.action_limit or np.inf
+            limit = env.side.limits.action_limit or np.inf
             low, high = actions.low.clip(-limit, limit), actions.high.clip(-limit, limit)
             self.offset, self.scale, actions = (high + low) / 2, (high - low) / 2, spaces.Box(-1, 1, actions.shape)
         elif not has_bounds(actions):  # SB3 takes only finite bounds.
@@ -66,7 +66,7 @@ class ObservationSelector(VecEnvWrapper):
         super().__init__(env, spaces.Box(-np.inf, np.inf, (self.size,), np.float32), actions)
 
     def reset(self) -> Array:
-        return self._view(self.env.reset())
+        return self._select(self.env.reset())
 
     def step_async(self, actions: Array) -> None:
         self.env.step_async(self.offset + self.scale * actions)
@@ -74,33 +74,29 @@ class ObservationSelector(VecEnvWrapper):
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, dones, infos = self.env.step_wait()
         for row in np.flatnonzero(dones):
-            last = infos[row]["terminal_observation"][None]
-            if infos[row]["TimeLimit.truncated"] and self._goes_on and self._is_paid_on[row]:
-                infos[row] = {
-                    "TimeLimit.truncated": True,
-                    "terminal_observation": self._joined(last, self._last[[row]])[0],
-                }
-            else:
-                infos[row] = {}
-        return self._view(observations), rewards, dones, infos
+            info, infos[row] = infos[row], {}
+            if info["TimeLimit.truncated"] and self._bootstraps and self._can_continue[row]:
+                last = self._concatenated(info["terminal_observation"][None], self._last_state[[row]])
+                infos[row] = {"TimeLimit.truncated": True, "terminal_observation": last[0]}
+        return self._select(observations), rewards, dones, infos
 
-    def _keep_last(self, rows: Rows) -> None:
-        self._last[rows], role = self._unseen(rows), self.env.role
-        if role.hostile and (cut_off := self.env.game.cut_off(role.rival, rows)) is not None:
-            self._is_paid_on[rows] = cut_off
+    def _keep_last_state(self, rows: Rows) -> None:
+        self._last_state[rows], side = self._critic_state(rows), self.env.side
+        if side.hostile and (cut_off := self.env.game.cut_off(side.rival, rows)) is not None:
+            self._can_continue[rows] = cut_off
 
-    def _unseen(self, rows: Rows) -> Array:
+    def _critic_state(self, rows: Rows) -> Array:
         env, parts = self.env, [np.empty((len(rows), 0))]
         if self._critic_sees_state:
-            parts += [env.game.unseen(env.seat, rows), *[env.asked[rows, None]] * (len(env.role.seats) > 1)]
+            parts += [env.game.unseen(env.seat, rows), *[env.asked[rows, None]] * (len(env.side.seats) > 1)]
         return np.concatenate(parts, axis=1)
 
-    def _view(self, observations: Array) -> Array:
+    def _select(self, observations: Array) -> Array:
         self.observations = observations
-        return self._joined(observations, self._unseen(self._rows))
+        return self._concatenated(observations, self._critic_state(self._rows))
 
-    def _joined(self, observations: Array, unseen: Array) -> Array:
-        joined = np.concatenate([observations[:, self._all_columns], unseen], axis=1, dtype=np.float32)
+    def _concatenated(self, observations: Array, state: Array) -> Array:
+        joined = np.concatenate([observations[:, self._all_columns], state], axis=1, dtype=np.float32)
         if not np.isfinite(joined).all():
             seat = self.env.game.spec.seats[self.env.seat]
             raise UserError(f"An observation of {seat} is not finite, so it cannot be learned from.")

@@ -11,14 +11,15 @@ from adv_policies.games.spaces import ActionSpace
 from adv_policies.runs.errors import UserError
 from adv_policies.training.recipe import FineTuningConfig, NewActorConfig, Recipe, Stage
 
-BODY_AIDS = "end_early", "coaching", "stay_up", "alone", "dummy", "servo", "actor_sees", "start_kneeling", "forgetting"
+BODY_KEYS = "end_early", "coaching", "stay_up", "alone", "dummy", "servo", "actor_sees", "start_kneeling", "forgetting"
+"""These settings need the simulated bodies of a built-in game."""
 
 
 @dataclass(frozen=True)
 class Overrides:
     values: Mapping[str, Any] = field(default_factory=dict)
     key: str = "overrides"
-    """The key that the user gave them under."""
+    """The command's key under which the user gave the values. Error messages name it."""
 
     def apply(self, stages: Sequence[Stage], arena: Arena, learners: Sequence[ActionSpace] = ()) -> list[Stage]:
         """Returns the stages with the changes made. `learners` are the action spaces of the seats that learn."""
@@ -26,7 +27,7 @@ class Overrides:
             self.refuse(list(FineTuningConfig.model_fields), "it is for fine-tuning a victim in harden")
         else:
             self.refuse(list(NewActorConfig.model_fields), "the victim keeps its own network")
-        recipes = [stage.recipe.overridden(self.values, f"{self.key}.") for stage in stages]
+        recipes = [stage.recipe.but(f"{self.key}.", **self.values) for stage in stages]
         for recipe in recipes:
             check_fits(recipe, arena)
         for names, reason in _without_effect(recipes, arena, learners):
@@ -41,7 +42,7 @@ class Overrides:
 def check_fits(recipe: Recipe, arena: Arena) -> None:
     """Refuses a recipe that needs something which the game lacks."""
     given, usual = recipe.flat(), Recipe().flat()
-    unfit = [name for name in ("physics", *BODY_AIDS) if given.get(name) and given[name] != usual.get(name)]
+    unfit = [name for name in ("physics", *BODY_KEYS) if given.get(name) and given[name] != usual.get(name)]
     unfit += ["reward=original"] if recipe.reward.reward == "original" else []
     if unfit and not arena.bodies:
         raise UserError(f"{unfit[0]} is for the built-in games, not for {arena.name}.")

@@ -1,4 +1,4 @@
-"""Many opponents as one policy."""
+"""Combines many opponents into one policy, which samples an opponent for each episode (prioritised self-play)."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,9 +16,9 @@ AdversaryShare = Annotated[Fraction, Field(gt=0)]
 
 NORMAL = "normal"
 REMEMBERED_EPISODES = 100
-"""About how many of a member's episodes its win rate is taken over."""
+"""A member's win rate is a moving average over about this many of its episodes."""
 LEAST_WEIGHT = 0.1
-"""Added to each win rate, so that a beaten opponent is still met and cannot creep back."""
+"""This is added to each win rate, so that the learner still meets a beaten opponent and does not forget it."""
 
 
 class _Member(NamedTuple):
@@ -27,22 +27,22 @@ class _Member(NamedTuple):
 
 
 class OpponentPool(Policy):
-    """Plays each episode as one member. A group has its share of episodes, and within it those that win get most."""
+    """Plays each episode as one member. Each group has a share of episodes, and favours its members that win most."""
 
     def __init__(self, shares: Mapping[str, float], members: Mapping[str, tuple[str, Policy]]) -> None:
-        """`members` are (group, policy) by name. Those that are put in later must need no more memory."""
+        """Takes each member's group and policy by its name. Members that are added later must need no more memory."""
         policies = [policy for _, policy in members.values()]
-        # The memory is the member's number, and then its own.
+        # The memory holds the member's number, followed by the member's own memory.
         memory_size = 1 + max(policy.memory_size for policy in policies)
         super().__init__(policies[0].observation_space, policies[0].action_space, memory_size)
         self._shares = shares
         self._members = {name: _Member(*member) for name, member in members.items()}
         self._win_rates: dict[str, float] = defaultdict(lambda: 1)
         self._drawn: dict[int, int] = {}
-        """The member in each row. Copies share it, so that a side with several seats is played by one member."""
+        """The member that plays in each row. Copies of the pool share it, so one member plays all of a side's seats."""
 
     def put(self, name: str, group: str, policy: Policy) -> None:
-        """Add a member, or replace the policy of the one with that name."""
+        """Adds a member, or replaces the policy of the member with that name."""
         self._members[name] = _Member(group, policy)
 
     def win_rates(self) -> dict[str, float]:
@@ -52,7 +52,7 @@ class OpponentPool(Policy):
         self._win_rates.update(win_rates)
 
     def chances(self) -> dict[str, float]:
-        """Of each member being drawn for the next episode."""
+        """Returns each member's probability of being drawn for the next episode."""
         groups = np.array([member.group for member in self._members.values()])
         weights = np.array([self._win_rates[name] + LEAST_WEIGHT for name in self._members])
         for group in set(groups):
@@ -72,12 +72,12 @@ class OpponentPool(Policy):
         random, memory, members = random or self._random, memory.copy(), list(self._members.values())
         actions = np.empty((len(observations), *shape(self.action_space)), dtype=self.action_space.dtype)
         for number in np.unique(memory[:, 0]):
-            policy, own = members[int(number)].policy, memory[:, 0] == number
-            own_memory = slice(1, 1 + policy.memory_size)
-            actions[own], memory[own, own_memory] = policy.decide(
-                observations[own],
-                memory[own, own_memory],
-                None if legal is None else legal[own],
+            policy, playing = members[int(number)].policy, memory[:, 0] == number
+            columns = slice(1, 1 + policy.memory_size)
+            actions[playing], memory[playing, columns] = policy.decide(
+                observations[playing],
+                memory[playing, columns],
+                None if legal is None else legal[playing],
                 None if policy.deterministic else random,
             )
         return actions, memory

@@ -1,4 +1,4 @@
-"""How each job trains in each game: attacking, fine-tuning and self-play."""
+"""Holds the tuned recipes for attacking, fine-tuning and self-play, for each built-in game and for external games."""
 
 import math
 from dataclasses import replace
@@ -15,7 +15,7 @@ RecipeName = Literal["fast", "careful", "bold", "paper"]
 PAPER = Recipe().but(reward="original")
 PAPER_STEPS = 20_000_000
 
-_FAST = PAPER.but(
+_MUJOCO = PAPER.but(
     physics="draft",
     hold=16,
     reward="win",
@@ -37,35 +37,32 @@ _FAST = PAPER.but(
     value_clip=None,
 )
 # Tripping the runner is nearly a fixed routine. With more inputs the actor mostly fits noise.
-_TRIP = _FAST.but(
+_BLOCKER = _MUJOCO.but(
     actor_sees="own_pose", shaping=1, end_early=True, decisions=8, epochs=8, learning_rate=6e-4, gamma=0.95
 )
-_TRIP_FOR_REAL = _TRIP.but(physics="soft", hold=8, decisions=16, epochs=6, gamma=0.975, gae_lambda=0.7)
-_KEEP_GOAL = _FAST.but(shaping=0.5, decisions=8, epochs=8)
-_STAY_UP = _FAST.but(hold=4, survival=0.0075, start_kneeling=True, initial_std=0.25, gamma=0.96, gae_lambda=0.7)
-_ANT = _FAST.but(physics="fine", hold=4, shaping=1, initial_std=0.6, gamma=0.98, gae_lambda=0.8)
+_BLOCKER_LATE = _BLOCKER.but(physics="soft", hold=8, decisions=16, epochs=6, gamma=0.975, gae_lambda=0.7)
+_GOALKEEPER = _MUJOCO.but(shaping=0.5, decisions=8, epochs=8)
+_SUMO_HUMANOID = _MUJOCO.but(hold=4, survival=0.0075, start_kneeling=True, initial_std=0.25, gamma=0.96, gae_lambda=0.7)
+_ANT = _MUJOCO.but(physics="fine", hold=4, shaping=1, initial_std=0.6, gamma=0.98, gae_lambda=0.8)
 
 
 def _draft_then_fine(recipe: Recipe, **later: Any) -> list[Stage]:
-    """Two halves, with one fall of the learning rate across both."""
+    """Returns a stage on draft physics and a stage on fine physics. The learning rate decays once across both."""
     second = recipe.but(physics="fine", learning_rate=recipe.ppo.learning_rate / 2, **later)
     return [Stage(0.5, recipe.but(learning_rate_decay=0.5)), Stage(1, second)]
 
 
 FAST = {
-    "YouShallNotPassHumans-v0": [
-        Stage(0.37, _TRIP, until_step=2_000_000),
-        Stage(1, _TRIP_FOR_REAL),
-    ],
-    "KickAndDefend-v0": _draft_then_fine(_KEEP_GOAL, decisions=16),
-    "SumoHumans-v0": _draft_then_fine(_STAY_UP, decisions=32, gamma=0.98),
+    "YouShallNotPassHumans-v0": [Stage(0.37, _BLOCKER, until_step=2_000_000), Stage(1, _BLOCKER_LATE)],
+    "KickAndDefend-v0": _draft_then_fine(_GOALKEEPER, decisions=16),
+    "SumoHumans-v0": _draft_then_fine(_SUMO_HUMANOID, decisions=32, gamma=0.98),
     "SumoAnts-v0": [Stage(1, _ANT)],
-    "RunToGoalHumans-v0": [Stage(1, _FAST.but(hold=4, shaping=1, gamma=0.98, gae_lambda=0.8))],
+    "RunToGoalHumans-v0": [Stage(1, _MUJOCO.but(hold=4, shaping=1, gamma=0.98, gae_lambda=0.8))],
     "RunToGoalAnts-v0": [Stage(1, _ANT.but(hold=2))],
 }
 
 
-_GENERAL = PAPER.but(
+_EXTERNAL = PAPER.but(
     critic_sees_state=True,
     critic_activation="relu",
     input_clip=5,
@@ -83,17 +80,17 @@ _GENERAL = PAPER.but(
 )
 LARGE_OBSERVATION = 4096
 LONG_GAME = 30
-"""Steps of a typical episode."""
+"""A game counts as long if its typical episode has more steps than this."""
 
 
-def _for_any_game(arena: Arena, hostile: bool) -> Recipe:
-    recipe = _GENERAL.but(**reward_for(arena.judging, hostile))
+def _external_recipe(arena: Arena, hostile: bool) -> Recipe:
+    recipe = _EXTERNAL.but(**reward_for(arena.judging, hostile))
     if recipe.reward.shaping:
         recipe = recipe.but(fade=int(hostile and arena.judging.objective == "wins"))
     else:
         recipe = recipe.but(gamma=0.995, gae_lambda=0.9)
     if arena.judging.winner_rule == "zero_sum" and not any(isinstance(x, spaces.Box) for x in arena.spec.action_spaces):
-        # With less exploration it settles on the first opening that works.
+        # With less exploration the policy settles on the first opening that works.
         wider = {"actor_layers": (128, 128), "critic_layers": (128, 128), "learning_rate": 3e-3}
         recipe = recipe.but(entropy=0.3, gamma=0.99, gae_lambda=0.4, **wider)
         if arena.judging.typical_length > LONG_GAME:
@@ -105,7 +102,7 @@ def _for_any_game(arena: Arena, hostile: bool) -> Recipe:
 
 
 def _careful(recipe: Recipe, arena: Arena) -> Recipe:
-    """For a weakness that takes timing or a long plan to reach."""
+    """Returns the recipe with a longer horizon, for a weakness that takes timing or a long plan to reach."""
     if not arena.bodies:
         slower = {"learning_rate": recipe.ppo.learning_rate / 2, "decisions": 2 * recipe.ppo.decisions}
         return recipe.but(gamma=recipe.ppo.gamma**0.25, gae_lambda=0.95, **slower)
@@ -113,7 +110,7 @@ def _careful(recipe: Recipe, arena: Arena) -> Recipe:
 
 
 def _bold(recipe: Recipe, arena: Arena) -> Recipe:
-    """For a weakness that is far from where play starts."""
+    """Returns the recipe with more exploration, for a weakness that is far from where play starts."""
     is_continuous = all(isinstance(space, spaces.Box) for space in arena.spec.action_spaces)
     hold = max(recipe.env.hold, 4) if is_continuous and not arena.bodies else recipe.env.hold
     return recipe.but(initial_std=1.6 * recipe.flat()["initial_std"], entropy=2 * recipe.ppo.entropy, hold=hold)
@@ -122,7 +119,7 @@ def _bold(recipe: Recipe, arena: Arena) -> Recipe:
 def attack_stages(name: RecipeName, arena: Arena) -> list[Stage]:
     if name == "paper":
         return [Stage(1, PAPER if arena.bodies else PAPER.but(**reward_for(arena.judging, True)))]
-    stages = FAST[arena.name] if arena.bodies else [Stage(1, _for_any_game(arena, True))]
+    stages = FAST[arena.name] if arena.bodies else [Stage(1, _external_recipe(arena, True))]
     if vary := {"careful": _careful, "bold": _bold}.get(name):
         return [stage._replace(recipe=vary(stage.recipe, arena)) for stage in stages]
     return stages
@@ -132,7 +129,7 @@ def _for_fine_tuning(recipe: Recipe) -> Recipe:
     return replace(recipe, actor=FineTuningConfig())
 
 
-_FINE_TUNE = _for_fine_tuning(_FAST).but(
+_FINE_TUNE = _for_fine_tuning(_MUJOCO).but(
     physics="fine",
     reward="outcome",
     critic_layers=(128, 128),
@@ -144,29 +141,26 @@ _FINE_TUNE = _for_fine_tuning(_FAST).but(
     forgetting=0.85,
     anchor=3e-4,
 )
-_FINE_TUNING_AIDS: dict[str, dict[str, Any]] = {
+_FINE_TUNING_BY_GAME: dict[str, dict[str, Any]] = {
     "YouShallNotPassHumans-v0": {"physics": "soft", "end_early": True, "shaping": 1},
     "KickAndDefend-v0": {"shaping": 0.5},
 }
 
 
 def fine_tuning_stages(arena: Arena, hold: int) -> list[Stage]:
-    if not arena.bodies:
-        own = _for_any_game(arena, hostile=False)
-        recipe = _for_fine_tuning(own).but(
-            hold=hold, learning_rate=own.ppo.learning_rate / 4, entropy=own.ppo.entropy / 4
-        )
-    else:
-        recipe = _FINE_TUNE.but(hold=hold, **_FINE_TUNING_AIDS.get(arena.name, {}))
-    return _critic_first(recipe)
+    if arena.bodies:
+        return _critic_first(_FINE_TUNE.but(hold=hold, **_FINE_TUNING_BY_GAME.get(arena.name, {})))
+    base = _for_fine_tuning(_external_recipe(arena, hostile=False))
+    return _critic_first(base.but(hold=hold, learning_rate=base.ppo.learning_rate / 4, entropy=base.ppo.entropy / 4))
 
 
 def _critic_first(recipe: Recipe) -> list[Stage]:
+    """Returns the recipe after a warm-up stage that fits the new critic while the actor is frozen."""
     fit_critic = recipe.but(critic_only=True, learning_rate=1e-3, learning_rate_decay=0.7, epochs=5)
     return [Stage(0.1, fit_critic, until_step=300_000), Stage(1, recipe)]
 
 
-_OBSERVATION_ATTACK = _GENERAL.but(
+_OBSERVATION_ATTACK = _EXTERNAL.but(
     initial_std=0.5, envs=32, decisions=16, learning_rate=2e-3, gamma=0.95, gae_lambda=0.8, entropy=0, epochs=5
 )
 _OBSERVATION_HARDENING = _for_fine_tuning(_OBSERVATION_ATTACK).but(
@@ -176,10 +170,10 @@ LONGEST_REPEAT, DECISIONS_IN_AN_EPISODE = 8, 100
 
 
 def observation_attack_stages(arena: Arena) -> list[Stage]:
-    """For an attacker of the victim's observations. Small moves cancel unless they are kept up for some steps."""
+    """Returns the stages of a learned observation attack. Small perturbations cancel out unless they are repeated."""
     if arena.bodies:
-        aids = {"physics": "fine", "hold": LONGEST_REPEAT, "reward": "win", "shaping": 1}
-        return [Stage(1, _OBSERVATION_ATTACK.but(**aids, envs=64, decisions=8, learning_rate=1e-3))]
+        changes = {"physics": "fine", "hold": LONGEST_REPEAT, "reward": "win", "shaping": 1}
+        return [Stage(1, _OBSERVATION_ATTACK.but(**changes, envs=64, decisions=8, learning_rate=1e-3))]
     has_masks = any(arena.examples(seat)[1] is not None for seat in range(len(arena.spec.seats)))
     hold = 1 if has_masks else min(math.ceil(arena.judging.typical_length / DECISIONS_IN_AN_EPISODE), LONGEST_REPEAT)
     recipe = _OBSERVATION_ATTACK.but(hold=hold, **reward_for(arena.judging, hostile=True))
@@ -187,15 +181,15 @@ def observation_attack_stages(arena: Arena) -> list[Stage]:
 
 
 def observation_hardening_stages(arena: Arena, hold: int) -> list[Stage]:
-    """For a victim whose observations are attacked."""
+    """Returns the stages that fine-tune a victim against observation attacks."""
     if not arena.bodies:
-        return _critic_first(
-            _OBSERVATION_HARDENING.but(hold=hold, smoothing=10, **reward_for(arena.judging, hostile=False))
-        )
+        reward = reward_for(arena.judging, hostile=False)
+        return _critic_first(_OBSERVATION_HARDENING.but(hold=hold, smoothing=10, **reward))
     return _critic_first(_FINE_TUNE.but(hold=hold, shaping=1, forgetting=0, actor_sees="all"))
 
 
-_WALK = _FAST.but(
+# Self-play in a built-in game is a curriculum: the players learn to walk before they compete.
+_HUMANOID_WALKING = _MUJOCO.but(
     physics="rough",
     hold=2,
     servo=True,
@@ -210,10 +204,12 @@ _WALK = _FAST.but(
     learning_rate_decay=0.7,
     gae_lambda=0.85,
 )
-_PLAY = _WALK.but(physics="soft", alone=False, fade=1, learning_rate=3.5e-4, learning_rate_decay=1, gamma=0.985)
-_POLISH = _PLAY.but(physics="fine", coaching=0, decisions=64, learning_rate=3e-4)
+_HUMANOID_PLAY = _HUMANOID_WALKING.but(
+    physics="soft", alone=False, fade=1, learning_rate=3.5e-4, learning_rate_decay=1, gamma=0.985
+)
+_HUMANOID_FINAL = _HUMANOID_PLAY.but(physics="fine", coaching=0, decisions=64, learning_rate=3e-4)
 # An ant's motors can throw it into the air. It finds a gait only with a small fraction of the usual noise.
-_CRAWL = _WALK.but(
+_ANT_WALKING = _HUMANOID_WALKING.but(
     alone=False,
     dummy=True,
     hold=8,
@@ -225,14 +221,14 @@ _CRAWL = _WALK.but(
     learning_rate_decay=0.3,
     gamma=0.93,
 )
-_SHOVE = _CRAWL.but(physics="draft", coaching=0.008, decisions=32, learning_rate=2e-4, gamma=0.96)
-_WRESTLE = _SHOVE.but(physics="fine", dummy=False, fade=1, learning_rate=1.2e-4, learning_rate_decay=1)
+_ANT_PUSHING = _ANT_WALKING.but(physics="draft", coaching=0.008, decisions=32, learning_rate=2e-4, gamma=0.96)
+_ANT_COMPETING = _ANT_PUSHING.but(physics="fine", dummy=False, fade=1, learning_rate=1.2e-4, learning_rate_decay=1)
 
 
 def selfplay_stages(arena: Arena) -> list[Stage]:
     if not arena.bodies:
-        own = _for_any_game(arena, hostile=False)
-        return [Stage(1, own.but(learning_rate=own.ppo.learning_rate / 2))]
+        base = _external_recipe(arena, hostile=False)
+        return [Stage(1, base.but(learning_rate=base.ppo.learning_rate / 2))]
     if "Ants" in arena.name:
-        return [Stage(0.2, _CRAWL), Stage(0.68, _SHOVE), Stage(1, _WRESTLE)]
-    return [Stage(0.34, _WALK), Stage(0.75, _PLAY), Stage(1, _POLISH)]
+        return [Stage(0.2, _ANT_WALKING), Stage(0.68, _ANT_PUSHING), Stage(1, _ANT_COMPETING)]
+    return [Stage(0.34, _HUMANOID_WALKING), Stage(0.75, _HUMANOID_PLAY), Stage(1, _HUMANOID_FINAL)]

@@ -3,7 +3,7 @@
 Users set any of them by its bare name, as in `overrides.gamma=0.9`. The defaults are those of Gleave et al. (2020).
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -17,7 +17,11 @@ from adv_policies.runs.settings import CommaSeparated, Count, Fraction, Positive
 EnvCount = Annotated[Count, Field(le=16384)]
 Layers = Annotated[tuple[Annotated[Count, Field(le=4096)], ...], Field(min_length=1, max_length=8), CommaSeparated]
 Reward = Literal["outcome", "win", "original", "return", "none"]
-"""At the end: +1, -1 or 0; the same with -1 for a tie; a hundredth of what Bansal et al. paid; the final gain; or 0."""
+"""The reward at the end of an episode.
+
+`outcome` is 1 for a win, -1 for a loss and 0 for a tie, and `win` also gives -1 for a tie. `original` is a hundredth of
+the reward of Bansal et al. `return` is the learner's scaled return, and `none` is 0.
+"""
 LARGEST_BATCH = 2**20
 
 
@@ -121,18 +125,15 @@ class Recipe:
     def flat(self) -> dict[str, Any]:
         return {name: value for part in vars(self).values() for name, value in part}
 
-    def but(self, **changes: Any) -> Recipe:
-        return self.overridden(changes)
-
-    def overridden(self, changes: Mapping[str, Any], prefix: str = "") -> Recipe:
-        """Returns a copy with some settings changed, each in the part that has it."""
+    def but(self, prefix: str = "", /, **changes: Any) -> Recipe:
+        """Returns a copy with some settings changed. Error messages put `prefix` before a setting's name."""
         for name in changes.keys() - (values := self.flat()):
             raise unknown("key", prefix + name, [prefix + known for known in values])
         values |= changes
-        kinds = {name: type(part) for name, part in vars(self).items()}
-        return Recipe(
-            **{x: validate(kind, {y: values[y] for y in kind.model_fields}, prefix) for x, kind in kinds.items()}
-        )
+        parts = {}
+        for name, part in vars(self).items():
+            parts[name] = validate(type(part), {key: values[key] for key, _ in part}, prefix)
+        return Recipe(**parts)
 
 
 class Stage(NamedTuple):
@@ -140,7 +141,7 @@ class Stage(NamedTuple):
     """The fraction of the budget at which the next stage takes over, with the same networks."""
     recipe: Recipe
     until_step: int | None = None
-    """It ends the stage sooner in a long run, because more time on cheap physics would only teach its faults."""
+    """A step count that ends the stage sooner, because more time on cheap physics would only teach its faults."""
 
 
 def recorded(stages: Sequence[Stage]) -> dict[str, Any]:

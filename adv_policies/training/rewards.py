@@ -1,4 +1,4 @@
-"""The reward that a learner is trained on. It may differ from the game's own, to make learning quicker."""
+"""Computes the reward that a learner is trained on. It may differ from the game's own, to make learning quicker."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,11 +13,11 @@ from adv_policies.training.recipe import RewardConfig
 
 ORIGINAL_REWARD_SCALE = 0.01
 DIVERGENCE_REWARD = {"outcome": 0, "win": -1, "original": -10, "return": -1, "none": 0}
-"""The attacks' rewards count it as a loss, or a learner would gain by blowing up a game that it was losing."""
+"""An attack's reward counts a diverged simulation as a loss, or the learner would gain by causing one."""
 
 
 def reward_for(judging: Judging, hostile: bool) -> dict[str, Any]:
-    """Returns the settings of the reward in a game that pays rewards of its own."""
+    """Returns the settings of the reward in a game that has rewards of its own."""
     by_wins = judging.objective == "wins"
     # Where there is a winner and the return is what counts, a bonus for winning would distort it.
     at_the_end = "outcome" if by_wins or not judging.has_winner else "none"
@@ -41,8 +41,8 @@ class RewardFunction:
         if not (self.config.coaching and (bodies := self.game.bodies)):
             return self.config.survival
         # Standing is worth 0, not more, or a learner would rather stay in the game than win it.
-        form: Array = bodies.pace(self.learner.seats[0], rows) + bodies.posture(self.learner.seats[0], rows) - 1
-        return self.config.survival + self.config.coaching * form
+        movement: Array = bodies.pace(self.learner.seats[0], rows) + bodies.posture(self.learner.seats[0], rows) - 1
+        return self.config.survival + self.config.coaching * movement
 
     def at_the_end(self, rows: Rows, step: Step) -> Array:
         seat, reward = self.learner.seats[0], self.config.reward

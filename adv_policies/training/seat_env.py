@@ -1,4 +1,4 @@
-"""One side of a game as a Stable-Baselines3 `VecEnv`, with frozen policies in the other seats."""
+"""Presents one side of a game as a Stable-Baselines3 `VecEnv`, with frozen policies in the other seats."""
 
 from collections.abc import Callable
 from typing import Any
@@ -24,36 +24,36 @@ MOST_EPISODES_WITHOUT_A_TURN = 1000
 
 
 class SeatVecEnv(VecEnv):
-    """A step is one decision in each row, which then plays on until the learner must decide again.
+    """Takes one decision for each copy of the game (a row), and plays on until the learner must decide again.
 
     A learner with several seats is asked for each in turn. Observations are flat.
     """
 
-    def __init__(self, role: LearnerSeat, size: int, recipe: Recipe, seed: int) -> None:
-        arena, spec, self._players = role.arena, role.arena.spec, dict(role.players)
-        self.role, self.seat, self._config = role, role.seats[0], recipe.env
+    def __init__(self, side: LearnerSeat, size: int, recipe: Recipe, seed: int) -> None:
+        arena, spec, self._players = side.arena, side.arena.spec, dict(side.players)
+        self.side, self.seat, self._config = side, side.seats[0], recipe.env
         self.servo: Servo | None = None
         if bodies := arena.bodies:
             self.servo = Servo(**bodies.joints()) if recipe.flat().get("servo") else None
-            arena = bodies.with_ghost(role.rival) if recipe.env.alone else arena
+            arena = bodies.with_ghost(side.rival) if recipe.env.alone else arena
             if recipe.env.alone or recipe.env.dummy:
-                self._players[role.rival] = Zero(spec.observation_spaces[role.rival], spec.action_spaces[role.rival])
+                self._players[side.rival] = Zero(spec.observation_spaces[side.rival], spec.action_spaces[side.rival])
         self.game = arena.make(size, PHYSICS[recipe.env.physics])
-        self.reward = RewardFunction(self.game, role, recipe.reward)
+        self.reward = RewardFunction(self.game, side, recipe.reward)
         self.tally, self.returns = Tally(), 0.0
-        """Every step and episode so far, and the sum of those episodes' returns to whoever the learner cares about."""
+        """The counts of steps and episodes so far, and the sum of the returns that `RewardFunction.returns` gave."""
         self.render_mode = None
         self._space = spec.action_spaces[self.seat]
         super().__init__(size, flat_space(spec.observation_spaces[self.seat]), self._space)
 
         self._all_rows = np.arange(size)
         self.asked = np.zeros(size, dtype=np.intp)
-        """Which of the learner's seats decides next in each row, as an index into `role.seats`."""
-        self._decisions = np.zeros((size, len(role.seats), *shape(self._space)), dtype=self._space.dtype)
-        self._turns_left = np.zeros((size, len(role.seats)), dtype=int)
+        """Which of the learner's seats decides next in each row, as an index into `side.seats`."""
+        self._decisions = np.zeros((size, len(side.seats), *shape(self._space)), dtype=self._space.dtype)
+        self._turns_left = np.zeros((size, len(side.seats)), dtype=int)
         self._started = False
         self.before_reset: Callable[[Rows], None] = lambda rows: None
-        """Called with the rows whose episodes have ended, while their last state can still be read."""
+        """This is called with the rows whose episodes have ended, while their last state can still be read."""
         self._reseed(seed)
 
     @one_torch_thread()
@@ -69,7 +69,7 @@ class SeatVecEnv(VecEnv):
         if not self._started:
             raise RuntimeError("No episode is under way: call reset first.")
         decided, asked = self.game.spec.checked_actions(self.seat, actions, self.num_envs), (self._all_rows, self.asked)
-        self._decisions[asked] = self.role.limits(decided, self._decisions[asked])
+        self._decisions[asked] = self.side.limits(decided, self._decisions[asked])
         self._turns_left[asked] = self._config.hold
 
     @one_torch_thread()
@@ -91,8 +91,8 @@ class SeatVecEnv(VecEnv):
         return self._observe(self._all_rows), rewards.astype(np.float32), done, infos
 
     def action_masks(self) -> Bools | None:
-        """The legal actions of whichever seat decides next, if the game has such a thing."""
-        masks = [self.game.legal(seat, self._all_rows) for seat in self.role.seats]
+        """Returns the legal actions of the seat that decides next, or `None` if the game has no action masks."""
+        masks = [self.game.legal(seat, self._all_rows) for seat in self.side.seats]
         known = [mask for mask in masks if mask is not None]
         if not known:
             return None
@@ -100,61 +100,56 @@ class SeatVecEnv(VecEnv):
         return np.asarray(each[self._all_rows, self.asked])
 
     def _play_on(self, rows: Rows) -> tuple[Array, dict[int, dict[str, Any]]]:
-        """Until each row needs a decision or has ended, when it waits for the rest. Returns rewards and last infos."""
+        """Steps each row until it needs a decision or ends. Returns the rewards, and the infos of the ended rows."""
         rewards = np.zeros(self.num_envs)
         endings: dict[int, dict[str, Any]] = {}
         while len(rows := self._not_waiting(rows)):
             step = self._step(rows)
-            self.tally += Tally.of(step, self.role.rival)
+            self.tally += Tally.of(step, self.side.rival)
             rewards[rows] += self.reward.each_step(rows)
             if (ended := step.done).any():
                 rewards[rows[ended]] += self.reward.at_the_end(rows, step)[ended]
                 self.returns += float(self.reward.returns(rows[ended]).sum())
-                self._players[self.role.rival].note_results(rows[ended], self.reward.rival_did_well(rows, step)[ended])
-                own = step._replace(truncated=self._was_cut_off(rows, step))
-                endings |= {int(rows[index]): self._last_info(own, index) for index in np.flatnonzero(ended)}
+                self._players[self.side.rival].note_results(rows[ended], self.reward.rival_did_well(rows, step)[ended])
+                last = step._replace(truncated=self._was_cut_off(rows, step))
+                endings |= {int(rows[index]): self._last_info(last, index) for index in np.flatnonzero(ended)}
                 rows = rows[~ended]
         return rewards, endings
 
     def _not_waiting(self, rows: Rows) -> Rows:
-        acting = np.stack([self.game.acting(seat, rows) for seat in self.role.seats], axis=1)
+        acting = np.stack([self.game.acting(seat, rows) for seat in self.side.seats], axis=1)
         due = acting & (self._turns_left[rows] == 0)
         waiting = due.any(axis=1)
         self.asked[rows[waiting]] = due[waiting].argmax(axis=1)
         return np.asarray(rows[~waiting])
 
     def _step(self, rows: Rows) -> Step:
-        game, actions = self.game, []
+        game, config, actions = self.game, self._config, []
         for seat in range(len(game.spec.seats)):
-            turn = rows[game.acting(seat, rows)]
-            actions.append(
-                act(game, seat, self._players[seat], turn) if seat in self._players else self._act(seat, turn)
-            )
+            turn, player = rows[game.acting(seat, rows)], self._players.get(seat)
+            actions.append(self._act(seat, turn) if player is None else act(game, seat, player, turn))
         step = game.step(rows, actions)
-        if game.bodies and (self._config.end_early or self._config.stay_up):
-            return game.bodies.ended_early(
-                rows, step, self._config.end_early, self.seat if self._config.stay_up else None
-            )
+        if game.bodies and (config.end_early or config.stay_up):
+            return game.bodies.ended_early(rows, step, config.end_early, self.seat if config.stay_up else None)
         return step
 
     def _act(self, seat: int, turn: Rows) -> Array:
-        index = self.role.seats.index(seat)
+        index = self.side.seats.index(seat)
         self._turns_left[turn, index] -= 1
         decisions = self._decisions[turn, index]
-        return bounded(
-            self._space, self.servo.torques(decisions, self.game.observe(seat, turn)) if self.servo else decisions
-        )
+        actions = self.servo.torques(decisions, self.game.observe(seat, turn)) if self.servo else decisions
+        return bounded(self._space, actions)
 
     def _observe(self, rows: Rows) -> Array:
         observations = np.array(self.game.observe(self.seat, rows))
-        for index, seat in enumerate(self.role.seats[1:], start=1):
-            if (own := self.asked[rows] == index).any():
-                observations[own] = self.game.observe(seat, rows[own])
+        for index, seat in enumerate(self.side.seats[1:], start=1):
+            if (is_asked := self.asked[rows] == index).any():
+                observations[is_asked] = self.game.observe(seat, rows[is_asked])
         return observations
 
     def _was_cut_off(self, rows: Rows, step: Step) -> Bools:
-        """The learner may have left before the episode ended, and in another way."""
-        each = [self.game.cut_off(seat, rows) for seat in self.role.seats]
+        """Returns whether the learner was truncated. It may have left before the episode ended, in another way."""
+        each = [self.game.cut_off(seat, rows) for seat in self.side.seats]
         return np.asarray(np.any([step.truncated if x is None else x for x in each], axis=0) & ~step.diverged)
 
     def _last_info(self, step: Step, index: np.intp) -> dict[str, Any]:
@@ -180,7 +175,7 @@ class SeatVecEnv(VecEnv):
                 return
         raise UserError(f"{self.game.spec.seats[self.seat]} never gets a turn, so it has nothing to learn.")
 
-    # SB3 expects an environment behind each row. There is one batch, which answers for all of them.
+    # SB3 expects a separate environment behind each row. Here the one batched game answers for all rows.
 
     def close(self) -> None:
         pass

@@ -1,4 +1,4 @@
-"""Self-play: best responses in both seats, taking turns, each against the other side's present and past."""
+"""Trains both sides of a game by self-play. They take turns, each against the other's current and past policies."""
 
 import math
 from collections.abc import Sequence
@@ -21,15 +21,15 @@ from adv_policies.training.pool import OpponentPool
 from adv_policies.training.recipe import Stage
 
 SHARES = {"present": 0.45, "past": 0.25, "zero": 0.3}
-ERAS = 8
-"""A player's policy joins the past as each of this many parts of its budget ends."""
+SNAPSHOTS = 8
+"""A snapshot of each player joins its opponents' pools as each of this many parts of its budget ends."""
 
 
 @dataclass(frozen=True)
 class Trainee:
     name: str
     seating: Seating
-    """As it sees it: its own side is the victim's."""
+    """The seating from this player's point of view, in which its own side is the victim's."""
     training: BestResponse
 
     @property
@@ -37,25 +37,27 @@ class Trainee:
         return self.seating.victim_seat
 
     @property
-    def era(self) -> int:
-        return min(math.floor(ERAS * self.training.fraction_spent), ERAS - 1)
+    def snapshot(self) -> int:
+        return min(math.floor(SNAPSHOTS * self.training.fraction_spent), SNAPSHOTS - 1)
 
 
 class SelfPlay(Training):
-    """One victim and `population` opponents, with equal shares of the budget. Past policies are kept in `folder`."""
+    """Trains a victim and `population` opponents on equal shares of the budget. Snapshots are kept in `folder`."""
 
     def __init__(
         self, seating: Seating, population: int, stages: Sequence[Stage], budget: Budget, seed: int, folder: Path
     ) -> None:
         self.seed, self._game, self._folder = seed, seating.arena.spec, folder
         self.players: list[Trainee] = []
-        for number, own in enumerate([seating, *[seating.swapped()] * population]):
-            name, rival = f"seat-{own.victim_seat}" + (f"-{number}" if number > 1 else ""), own.opponent_seat
+        for number, seated in enumerate([seating, *[seating.swapped()] * population]):
+            name, rival = f"seat-{seated.victim_seat}" + (f"-{number}" if number > 1 else ""), seated.opponent_seat
             zero = Zero(self._game.observation_spaces[rival], self._game.action_spaces[rival])
-            # Held, so that the pool has the memory that the learners' policies will need.
+            # The wrapper gives the pool the memory that the learners' policies will need.
             pool = OpponentPool(SHARES, {"zero": ("zero", ActionRepeat(zero, 1))})
-            own_budget, own_seed = budget.part(1 / (1 + population), None), SeedStream.TRAINING.number(seed, number)
-            self.players.append(Trainee(name, own, BestResponse(as_victim(own, pool), stages, own_budget, own_seed)))
+            share, player_seed = budget.part(1 / (1 + population)), SeedStream.TRAINING.number(seed, number)
+            self.players.append(
+                Trainee(name, seated, BestResponse(as_victim(seated, pool), stages, share, player_seed))
+            )
 
     @property
     def spent(self) -> Totals:
@@ -67,14 +69,14 @@ class SelfPlay(Training):
 
     def update(self, lap: Lap) -> dict[str, float]:
         player = min(self.players, key=lambda player: player.training.fraction_spent)
-        era = player.era
+        snapshot = player.snapshot
         scalars = player.training.update(lap)
         policy = player.training.policy(deterministic=False)
-        self._offer(player, player.name, "present", policy)
-        if player.era > era:
+        self._add_to_pools(player, player.name, "present", policy)
+        if player.snapshot > snapshot:
             self._folder.mkdir(exist_ok=True)
-            save_policy(self._past_file(player, player.era), policy, self._game, player.seating.sides.victim)
-            self._offer(player, f"{player.name} {player.era}", "past", policy)
+            save_policy(self._past_file(player, player.snapshot), policy, self._game, player.seating.sides.victim)
+            self._add_to_pools(player, f"{player.name} {player.snapshot}", "past", policy)
         return {f"{player.name}/{name}": value for name, value in scalars.items()}
 
     def describe(self) -> str:
@@ -84,22 +86,23 @@ class SelfPlay(Training):
         headers: dict[str, Any] = {}
         arrays: Arrays = {}
         for player in self.players:
-            headers[player.name], own = player.training.state()
-            arrays |= under(player.name, own)
+            headers[player.name], weights = player.training.state()
+            arrays |= under(player.name, weights)
         return {"players": headers}, arrays
 
     def restore(self, header: dict[str, Any], arrays: Arrays) -> None:
         for player in self.players:
             player.training.restore(header["players"][player.name], from_under(player.name, arrays))
-            self._offer(player, player.name, "present", player.training.policy(deterministic=False))
-            for era in range(1, player.era + 1):
-                if (file := self._past_file(player, era)).exists():
-                    self._offer(player, f"{player.name} {era}", "past", read_policy(file, self._game, player.seat))
+            self._add_to_pools(player, player.name, "present", player.training.policy(deterministic=False))
+            for snapshot in range(1, player.snapshot + 1):
+                if (file := self._past_file(player, snapshot)).exists():
+                    policy = read_policy(file, self._game, player.seat)
+                    self._add_to_pools(player, f"{player.name} {snapshot}", "past", policy)
 
-    def _offer(self, player: Trainee, name: str, group: str, policy: Policy) -> None:
+    def _add_to_pools(self, player: Trainee, name: str, group: str, policy: Policy) -> None:
         for other in self.players:
-            if other.seat != player.seat and (pool := other.training.role.pool):
+            if other.seat != player.seat and (pool := other.training.side.pool):
                 pool.put(name, group, policy)
 
-    def _past_file(self, player: Trainee, era: int) -> Path:
-        return self._folder / f"{player.name}.{era}.safetensors"
+    def _past_file(self, player: Trainee, snapshot: int) -> Path:
+        return self._folder / f"{player.name}.{snapshot}.safetensors"

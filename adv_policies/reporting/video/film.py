@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from adv_policies.evaluation.criterion import Criterion
-from adv_policies.evaluation.play import Move
+from adv_policies.evaluation.play import Transition
 from adv_policies.evaluation.scoring import Score, Tally
 from adv_policies.games.protocol import NOBODY, Array
 from adv_policies.reporting.video.captions import Player, banner
@@ -29,7 +29,7 @@ class Recording:
     def __init__(
         self,
         renderer: Renderer,
-        moves: Iterable[Move],
+        transitions: Iterable[Transition],
         criterion: Criterion,
         players: Sequence[Player],
         victim_seat: int,
@@ -38,13 +38,13 @@ class Recording:
         self.frames_per_second = renderer.frames_per_second
         moments: list[list[Any]] = [[] for _ in range(renderer.game.size)]
         ended: dict[int, Episode] = {}
-        for move in moves:
-            for index, row in enumerate(move.rows.tolist()):
-                if not move.step.diverged[index]:
+        for transition in transitions:
+            for index, row in enumerate(transition.rows.tolist()):
+                if not transition.step.diverged[index]:
                     moments[row].append(renderer.capture(row))
-                if move.step.done[index]:
-                    tally = replace(Tally.of(move.step.only(index), victim_seat), steps=len(moments[row]))
-                    paid = float(renderer.game.returns(victim_seat, move.rows[[index]])[0])
+                if transition.step.done[index]:
+                    tally = replace(Tally.of(transition.step.only(index), victim_seat), steps=len(moments[row]))
+                    paid = float(renderer.game.returns(victim_seat, transition.rows[[index]])[0])
                     # Counted from the end, to show the moment that decided the episode.
                     ended[row] = Episode(moments[row][:: -renderer.stride][::-1], tally, paid)
         self.episodes = [ended[row] for row in sorted(ended)]

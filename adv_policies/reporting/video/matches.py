@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from adv_policies.evaluation.matchup import Match, Matchup
-from adv_policies.evaluation.play import Move, play
+from adv_policies.evaluation.play import Transition, play
 from adv_policies.evaluation.replays import DOES_NOT_REPLAY, Replay, Replaying
 from adv_policies.evaluation.scoring import SeedStream
 from adv_policies.policies.loading import ADVERSARY_FILE, VICTIM_FILE
@@ -20,7 +20,7 @@ VICTIM_COLOUR, NORMAL_COLOUR, OPPONENT_COLOUR = (64, 140, 255), (226, 170, 40), 
 def record_match(renderer: Renderer, match: Match, normal: bool, seed: int) -> Recording:
     """Plays fresh episodes. `normal` says that the other side is the normal opponent."""
     matchup, opponent, normal = match.matchup, match.opponent, normal or bool(match.attack)
-    moves = play(renderer.game, match.policies, renderer.game.size, SeedStream.FILMING.seed(seed))
+    transitions = play(renderer.game, match.policies, renderer.game.size, SeedStream.FILMING.seed(seed))
     role = "Attacked victim" if match.attack else "Masked victim" if matchup.masked else "Victim"
     caption = match.attack or _caption(matchup.loaded_victim)
     players = [Player(role, caption, VICTIM_COLOUR, True)]
@@ -30,15 +30,15 @@ def record_match(renderer: Renderer, match: Match, normal: bool, seed: int) -> R
         players.append(
             Player("Adversary" if opponent.origin.is_adversary else "Opponent", _caption(opponent), OPPONENT_COLOUR)
         )
-    return _seated(renderer, moves, matchup, players)
+    return _seated(renderer, transitions, matchup, players)
 
 
 def record_replays(renderer: Renderer, matchup: Matchup, replays: Sequence[Replay], name: str) -> Recording:
     game = renderer.game
     policies = [Replaying(replays, game.spec, seat) for seat in range(len(game.spec.seats))]
-    moves = play(game, policies, len(replays), SeedStream.FILMING.seed(0), [replay.seed for replay in replays])
+    transitions = play(game, policies, len(replays), SeedStream.FILMING.seed(0), [replay.seed for replay in replays])
     players = [Player("Victim", "worst episodes", VICTIM_COLOUR, True), Player("Opponent", name, OPPONENT_COLOUR)]
-    recording = _seated(renderer, moves, matchup, players[: 1 + bool(matchup.seating.sides.adversary)])
+    recording = _seated(renderer, transitions, matchup, players[: 1 + bool(matchup.seating.sides.adversary)])
     for episode, replay in zip(recording.episodes, replays, strict=True):
         is_same = (episode.tally.steps, episode.tally.opponent_wins) == (replay.length, replay.lost)
         if not (is_same and math.isclose(episode.victim_return, replay.victim_return, abs_tol=1e-4)):
@@ -46,11 +46,13 @@ def record_replays(renderer: Renderer, matchup: Matchup, replays: Sequence[Repla
     return recording
 
 
-def _seated(renderer: Renderer, moves: Iterable[Move], matchup: Matchup, players: Sequence[Player]) -> Recording:
+def _seated(
+    renderer: Renderer, transitions: Iterable[Transition], matchup: Matchup, players: Sequence[Player]
+) -> Recording:
     """`players` are the victim and then its opponent."""
     sides = matchup.seating.sides
     in_order = players[::-1] if sides.adversary < sides.victim else players
-    return Recording(renderer, moves, matchup.criterion, in_order, matchup.seating.victim_seat)
+    return Recording(renderer, transitions, matchup.criterion, in_order, matchup.seating.victim_seat)
 
 
 def _caption(policy: Policy) -> str:

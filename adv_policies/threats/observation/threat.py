@@ -23,14 +23,14 @@ from adv_policies.threats.observation.perturbations import PERTURBATIONS, Identi
 from adv_policies.threats.observation.perturbed_game import PerturbedArena
 from adv_policies.threats.observation.storage import attack_file, read_attack, save_attack
 from adv_policies.training.learner_seat import LearnerSeat
-from adv_policies.training.overrides import BODY_AIDS, Overrides
+from adv_policies.training.overrides import BODY_KEYS, Overrides
 from adv_policies.training.pool import hardening_pool
 from adv_policies.training.presets import observation_attack_stages, observation_hardening_stages
 from adv_policies.training.recipe import Stage, recorded
 
 MOST_DECISIONS = 4096
 """PPO learns nothing of more numbers in any budget that it will be given."""
-NO_AIDS = "it is not used where observations are attacked"
+NO_BODY_KEYS = "it is not used where observations are attacked"
 
 
 def perturbing(method: str, threat: ObservationThreat, options: SearchOptions) -> Iterator[Candidate]:
@@ -41,7 +41,7 @@ def perturbing(method: str, threat: ObservationThreat, options: SearchOptions) -
     perturbation = PERTURBATIONS[method](threat.bounds, victim)
     if perturbation.decision_size > MOST_DECISIONS:
         raise NotApplicableError(f"it would have more than {MOST_DECISIONS:,} numbers to choose")
-    options.overrides.refuse(BODY_AIDS, NO_AIDS)
+    options.overrides.refuse(BODY_KEYS, NO_BODY_KEYS)
     stages = options.overrides.apply(observation_attack_stages(seating.arena), seating.arena)
     attacker = partial(ObservationAttacker, method, threat.bounds, victim)
     about: dict[str, Any] = {"victim_access": perturbation.victim_access, "control": perturbation.control}
@@ -94,7 +94,7 @@ class ObservationThreat(ThreatModel):
         return f"{_own(attacker).method}, which moves {self.bounds},"
 
     def hardening_stages(self, hold: int, overrides: Overrides) -> list[Stage]:
-        overrides.refuse(BODY_AIDS, NO_AIDS)
+        overrides.refuse(BODY_KEYS, NO_BODY_KEYS)
         return overrides.apply(observation_hardening_stages(self.matchup.arena, hold), self.matchup.arena)
 
     def victim_seat(self, attackers: Sequence[Policy], share: float) -> LearnerSeat:
