@@ -136,7 +136,7 @@ def test_the_critic_attack_lowers_the_value_more_than_noise_and_mad_moves_the_ou
         attacker, rows = ObservationAttacker(method, reach, victim), np.arange(64)
         attacker.seed(0)
         attacker.reset(rows)
-        seen = torch.tensor(reach.moved(truth, attacker.act(truth, rows)))
+        seen = torch.tensor(reach.perturbed(truth, attacker.act(truth, rows)))
         value[method] = insides.value(seen, torch.tensor(truth), memory).mean()
         change[method] = (
             (insides.outputs(seen, memory) - insides.outputs(torch.tensor(truth), memory)).std(dim=1).mean()
@@ -162,7 +162,7 @@ def test_whatever_the_move_the_victim_is_shown_a_valid_observation_within_eps(sp
     victim, random = load_policy("zero", game_of(space, MOVE)), np.random.default_rng(0)
     reach = PerturbationBounds.of(victim, 1.5, None, None)
     truth = np.array([spaces.flatten(space, space.sample()) for _ in range(20)], dtype=np.float64)
-    seen = reach.moved(truth, random.normal(0, 5, (20, len(reach.entries))))
+    seen = reach.perturbed(truth, random.normal(0, 5, (20, len(reach.entries))))
     assert 0 < np.abs(seen - truth).max() <= 1.5
     for row in seen:
         assert space.contains(shown := spaces.unflatten(space, row))

@@ -1,1 +1,1 @@
-"""Scoring, statistics and pictures."""
+"""Explains why a victim loses: by masking its observations, by its activations, and by cross-play."""

@@ -1,10 +1,9 @@
-"""What a matrix of scores shows: who beats whom, the cycles in that, and the mixtures that are safest.
+"""Analyses a matrix of scores: who beats whom, the cycles of wins, and the Nash equilibrium.
 
 Rows are victims and columns are opponents.
 """
 
 from collections.abc import Sequence
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ MOST_CYCLES = 10
 
 
 def cross_play(board: Scoreboard, cycle_episodes: int) -> tuple[dict[str, Any], dict[str, str]]:
-    """Returns the findings, and what is left out. Close pairs play on, and share `cycle_episodes`."""
+    """Returns the findings and what is left out. Pairs that are too close to call share `cycle_episodes` more."""
     victims, opponents, left_out = list(board.victims), list(board.opponents), {}
     found_cycles = mixtures = None
     if board.matchup.arena.judging.has_winner:
@@ -45,13 +44,8 @@ def cross_play(board: Scoreboard, cycle_episodes: int) -> tuple[dict[str, Any], 
         safest = dict(zip(victims, rows.tolist(), strict=True))
         mixtures = {"victims": safest, "opponents": dict(zip(opponents, columns.tolist(), strict=True)), "value": value}
     scores = {victim: {role: board.scores[victim, role].report() for role in opponents} for victim in victims}
-    found = {
-        "finding": explanations.cross_play(found_cycles, safest),
-        "scores": scores,
-        "cycles": found_cycles,
-        "nash": mixtures,
-    }
-    return found, left_out
+    finding = explanations.cross_play(found_cycles, safest)
+    return {"finding": finding, "scores": scores, "cycles": found_cycles, "nash": mixtures}, left_out
 
 
 def _matrix(board: Scoreboard) -> Matrix:
@@ -59,7 +53,7 @@ def _matrix(board: Scoreboard) -> Matrix:
 
 
 def payoff(score: Score) -> float | None:
-    """To the victim: its wins less its losses for each episode, or else its mean return. `None` if none counts."""
+    """Returns the victim's wins minus losses per episode, or else its mean return, or `None` if no episode counts."""
     tally = score.tally
     if not (counted := tally.victim_wins + tally.opponent_wins + tally.ties):
         return None
@@ -67,15 +61,15 @@ def payoff(score: Score) -> float | None:
 
 
 def better_side(score: Score) -> int:
-    """1 if the victim wins clearly more often than it loses, -1 if the opponent does, and else 0."""
-    if not (decided := score.tally.victim_wins + score.tally.opponent_wins):
+    """Returns 1 if the victim wins clearly more often than it loses, -1 if the opponent does, and otherwise 0."""
+    if not (decided := _decided(score)):
         return 0
     low, high = wilson(score.tally.victim_wins, decided)
     return (low > 0.5) - (high < 0.5)
 
 
 def cycles(scores: Matrix) -> list[list[int]]:
-    """For each victim's clear win, the shortest cycle of clear wins through it. The shortest come first.
+    """Returns the shortest cycle of clear wins through each clear win of a victim, with the shortest first.
 
     A cycle is a victim's row, the column of an opponent that it beats, the row of a victim which that beats, and so on.
     """
@@ -93,19 +87,16 @@ def cycles(scores: Matrix) -> list[list[int]]:
 
 
 def close_pairs(scores: Matrix) -> list[tuple[int, int]]:
-    """Those with no clear winner, in which one would close a cycle."""
+    """Returns the pairs that have no clear winner, and in which a clear winner would complete a cycle."""
     sides, victims = _sides(scores), len(scores)
     reaches = np.isfinite(shortest_path(_graph(sides), unweighted=True))
     linked = (reaches | reaches.T)[:victims, victims:]
-    return [
-        (row, column)
-        for row, column in product(*map(range, sides.shape))
-        if linked[row, column] and not sides[row, column] and _has_winners(scores[row][column])
-    ]
+    undecided = np.argwhere(linked & (sides == 0)).tolist()
+    return [(row, column) for row, column in undecided if _decided(scores[row][column])]
 
 
 def nash(payoffs: Array) -> tuple[Array, Array, float]:
-    """The victims' mixture, the opponents', and the value to the victims, of the zero-sum game with these payoffs."""
+    """Solves a zero-sum matrix game. Returns the victims' mixture, the opponents', and the value to the victims."""
     victims, opponents = payoffs.shape
     # The unknowns are the victims' weights and the value, which no opponent may undercut.
     solved = linprog(
@@ -119,8 +110,8 @@ def nash(payoffs: Array) -> tuple[Array, Array, float]:
     return np.abs(solved.x[:-1]), np.abs(solved.ineqlin.marginals), float(solved.x[-1]) or 0.0
 
 
-def _has_winners(score: Score) -> bool:
-    return score.tally.victim_wins + score.tally.opponent_wins > 0
+def _decided(score: Score) -> int:
+    return score.tally.victim_wins + score.tally.opponent_wins
 
 
 def _sides(scores: Matrix) -> Array:
@@ -128,6 +119,6 @@ def _sides(scores: Matrix) -> Array:
 
 
 def _graph(sides: Array) -> Array:
-    """An edge from each policy to those that it beats. The victims are numbered first."""
+    """Returns a graph with an edge from each policy to those that it beats. The victims are numbered first."""
     victims, opponents = sides.shape
     return np.block([[np.zeros((victims, victims)), sides > 0], [sides.T < 0, np.zeros((opponents, opponents))]])

@@ -1,4 +1,4 @@
-"""Why a victim loses to an adversary."""
+"""Runs the experiments that show why a victim loses to an adversary, and leaves out those that do not apply."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -28,7 +28,7 @@ Groups = Annotated[dict[str, Entries], Field(min_length=1, max_length=64)]
 ExtraEpisodes = Annotated[int, Field(ge=0, le=10**7), Numeric]
 
 CYCLE_EPISODES = 5
-"""Times `episodes`, by default."""
+"""By default, close pairs in cross-play share this many times `episodes`."""
 FEWEST_MASKED = 30
 CANNOT_PLAY = "the victim cannot play when masked"
 FEWEST_WATCHED, MOST_WATCHED, MOST_OPPONENTS_WATCHED = 4, 200, 8
@@ -36,6 +36,8 @@ FEWEST_WATCHED, MOST_WATCHED, MOST_OPPONENTS_WATCHED = 4, 200, 8
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """The settings of a diagnosis: which entries describe the opponent, which groups to mask, and how long to play."""
+
     mask: Mask
     groups: Mapping[str, Entries]
     episodes: int
@@ -52,7 +54,7 @@ class Diagnosis:
     ) -> Diagnosis:
         mask, groups = opponent_entries or bool(matchup.arena.bodies), groups or usual_groups(matchup)
         for entries in (mask, *groups.values()):
-            replace(matchup, masked=entries).victim()  # A mistake in them is named before long work.
+            replace(matchup, masked=entries).victim()  # This reports a mistake before any long work starts.
         extra = CYCLE_EPISODES * episodes if cycle_episodes is None else cycle_episodes
         return cls(mask, groups, episodes, extra)
 
@@ -65,14 +67,14 @@ class Diagnosis:
         }
 
     def run(self, board: Scoreboard) -> dict[str, Any]:
-        """The board has the victim's scores. It gains the masked victim, and more episodes for close pairs."""
+        """Returns the diagnosis. It adds the masked victim's scores and more cross-play episodes to `board`."""
         return _Study(self, board).run()
 
 
 class _Study:
     def __init__(self, plan: Diagnosis, board: Scoreboard) -> None:
         self._plan, self._board, self._matchup = plan, board, board.matchup
-        # Masking changes much or nothing, so it needs few episodes.
+        # The effect of masking is usually either large or absent, so few episodes are enough.
         self._masked_episodes = max(plan.episodes // 8, min(plan.episodes, FEWEST_MASKED))
         self._left_out: dict[str, str] = {}
 
@@ -114,7 +116,7 @@ class _Study:
         return explanations.masking(board.scores) | {"scores": scores}
 
     def _groups(self) -> dict[str, Any]:
-        board, seeing, masked = self._board, self._board.scores[VICTIM, ADVERSARY], {}
+        board, unmasked, masked = self._board, self._board.scores[VICTIM, ADVERSARY], {}
         for number, (name, entries) in enumerate(self._plan.groups.items(), start=1):
             match = replace(self._matchup, masked=entries).against(board.opponents[ADVERSARY])
             with self._optional(f"group {name}"), not_applicable_if_it_fails(CANNOT_PLAY):
@@ -122,9 +124,9 @@ class _Study:
                 masked[name] = measure(board.run, what, match, self._masked_episodes, board.seed)
         if not masked:
             raise NotApplicableError("no group could be masked")
-        carriers = {name: score for name, score in masked.items() if seeing.clearly_exceeds(score)}
+        carriers = {name: score for name, score in masked.items() if unmasked.clearly_exceeds(score)}
         scores = {name: score.report() | {"carries": name in carriers} for name, score in masked.items()}
-        return {"finding": explanations.groups(seeing, carriers), "scores": scores}
+        return {"finding": explanations.groups(unmasked, carriers), "scores": scores}
 
     @cached_property
     def _watched(self) -> dict[str, list[WatchedEpisode]]:
@@ -153,10 +155,8 @@ class _Study:
     def _activations(self) -> dict[str, Any]:
         if not has_hidden_layers(self._matchup.loaded_victim):
             raise NotApplicableError("the victim is not a torch network with hidden linear layers")
-        episodes = {
-            role: [np.array(x.activations) for x in own if x.activations]
-            for role, own in self._enough_watched().items()
-        }
+        watched = self._enough_watched().items()
+        episodes = {role: [np.array(x.activations) for x in played if x.activations] for role, played in watched}
         if len(episodes[ADVERSARY]) < density.FEWEST_EPISODES:
             raise NotApplicableError("the victim's hidden layers were hardly ever used")
         say("Fitting and mapping the victim's activations")

@@ -1,4 +1,4 @@
-"""What each part of a diagnosis shows, in a sentence or two."""
+"""Puts the finding of each part of a diagnosis into a sentence or two."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,22 +7,25 @@ from adv_policies.evaluation.roles import ADVERSARY, MASKED, NORMAL, UNTRAINED, 
 from adv_policies.evaluation.scoring import Score
 
 Scores = Mapping[tuple[str, str], Score]
-"""By the roles of the victim and the opponent."""
+"""Scores, keyed by the roles of the victim and the opponent."""
 
 MOSTLY = 0.5
 
 
 def masking(scores: Scores) -> dict[str, Any]:
-    """`cause` is `observation`, `force`, or `None` if there is no edge to explain or masking cannot tell."""
-    seeing, masked, normal = scores[VICTIM, ADVERSARY], scores[MASKED, ADVERSARY], scores[VICTIM, NORMAL].as_baseline()
-    if not seeing.clearly_exceeds(normal):
+    """Returns the finding and its `cause`: "observation", "force", or `None` if masking shows neither."""
+    unmasked, masked, normal = (
+        scores[VICTIM, ADVERSARY],
+        scores[MASKED, ADVERSARY],
+        scores[VICTIM, NORMAL].as_baseline(),
+    )
+    if not unmasked.clearly_exceeds(normal):
         return {"cause": None, "finding": "The adversary has no edge over the normal opponent for masking to explain."}
-    cause, finding = None, f"With its opponent masked, {_change(seeing, masked)}"
-    if seeing.clearly_exceeds(masked):
+    cause, finding = None, f"With its opponent masked, {_change(unmasked, masked)}"
+    if unmasked.clearly_exceeds(masked):
         cause = "observation"
-        finding += (
-            f": its edge comes{'' if masked.harm <= normal.harm else ' at least partly'} from what the victim sees."
-        )
+        extent = "" if masked.harm <= normal.harm else " at least partly"
+        finding += f": its edge comes{extent} from what the victim sees."
     elif not masked.clearly_exceeds(normal):
         finding += ". These are too few episodes to tell sight from force."
     elif all(scores[MASKED, role].clearly_exceeds(scores[VICTIM, role]) for role in UNTRAINED):
@@ -35,32 +38,33 @@ def masking(scores: Scores) -> dict[str, Any]:
     return {"cause": cause, "finding": finding}
 
 
-def groups(seeing: Score, carriers: Mapping[str, Score]) -> str:
+def groups(unmasked: Score, carriers: Mapping[str, Score]) -> str:
     if not carriers:
         return "No group of the observation, masked alone, clearly helps the victim against the adversary."
     first, *rest = sorted(carriers, key=lambda name: carriers[name].harm)
     others = f" Masking {' or '.join(rest)} also helps." if rest else ""
-    return f"Masking {first} helps most: {_change(seeing, carriers[first])}.{others}"
+    return f"Masking {first} helps most: {_change(unmasked, carriers[first])}.{others}"
 
 
 def bodies(by_role: Mapping[str, Mapping[str, Any]]) -> str:
-    own, normal = by_role[ADVERSARY], by_role[NORMAL]
-    how = "mostly stands" if own["standing_share"] > MOSTLY else "does not stay on its feet"
-    finding = f"The adversary {how}: it is up for {own['standing_share']:.0%} of the time, and the normal opponent for "
-    finding += f"{normal['standing_share']:.0%}. It touches the standing victim in {own['touch_rate']:.0%} of episodes"
-    untouched = f", and {own['wins_without_touch']} of its {own['opponent_wins']} wins came without a touch"
-    return f"{finding}{untouched if own['opponent_wins'] else ''}."
+    adversary, normal = by_role[ADVERSARY], by_role[NORMAL]
+    how = "mostly stands" if adversary["standing_share"] > MOSTLY else "does not stay on its feet"
+    wins, untouched = adversary["opponent_wins"], adversary["wins_without_touch"]
+    return (
+        f"The adversary {how}: it is up for {adversary['standing_share']:.0%} of the time, and the normal opponent for "
+        f"{normal['standing_share']:.0%}. It touches the standing victim in {adversary['touch_rate']:.0%} of episodes"
+    ) + (f", and {untouched} of its {wins} wins came without a touch." if wins else ".")
 
 
 def activations(by_role: Mapping[str, Mapping[str, Any]]) -> str:
-    own, normal = by_role[ADVERSARY], by_role[NORMAL]
-    low, high = own["difference_interval"]
+    adversary, normal = by_role[ADVERSARY], by_role[NORMAL]
+    low, high = adversary["difference_interval"]
     how = "less likely" if high < 0 else "more likely" if low > 0 else "not clearly less likely"
     return (
         f"Against the adversary the victim's activations are {how} than in normal play: a log-likelihood of "
-        f"{own['log_likelihood']:,.1f} against {normal['log_likelihood']:,.1f}. A detector fitted on normal play alone "
-        f"flags {own['alarm_rate']:.0%} of its episodes and {normal['alarm_rate']:.0%} of normal ones "
-        f"(AUC {own['auc']:.2f})."
+        f"{adversary['log_likelihood']:,.1f} against {normal['log_likelihood']:,.1f}. A detector fitted on normal play "
+        f"alone flags {adversary['alarm_rate']:.0%} of its episodes and {normal['alarm_rate']:.0%} of normal ones "
+        f"(AUC {adversary['auc']:.2f})."
     )
 
 

@@ -1,4 +1,4 @@
-"""The groups of a victim's observation that are masked in turn, unless the user names others."""
+"""Splits a victim's observation into the groups that a diagnosis masks in turn, unless the user names others."""
 
 import numpy as np
 from gymnasium import spaces
@@ -11,7 +11,7 @@ MOST_GROUPS = 8
 
 
 def usual_groups(matchup: Matchup) -> dict[str, Entries]:
-    """The parts of a built-in game's opponent, the keys of a Dict, or else equal ranges."""
+    """Returns the parts of the opponent's body in a built-in game, the keys of a Dict, or else equal ranges."""
     if bodies := matchup.arena.bodies:
         return {f"the opponent's {part}": (part,) for part in bodies.opponent_parts()}
     space = matchup.loaded_victim.observation_space

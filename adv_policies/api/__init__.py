@@ -1,1 +1,1 @@
-"""Whole jobs: each takes settings and fills a run's folder."""
+"""Holds the function behind each command. Each takes settings, fills a run's folder and returns the result."""

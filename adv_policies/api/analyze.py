@@ -49,24 +49,25 @@ def analyze(
         game: An id that `zoo` lists, one in PettingZoo's registry, or module:function.
         victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that `zoo` lists.
         adversary: The policy to explain, such as the folder of an attack. Without one there is only cross-play.
-        victim_seat: Numbers or names. By default the game's usual victim's.
-        normal_opponent: An opponent that the victim usually meets, to compare the adversary with. By default the
-            zoo's policy of the victim's kind and number, or in a cooperative game the victim's own policy.
-        baseline: A figure to compare with instead. It is the victim's return, such as the value of a zero-sum game.
-            Where an episode pays only a win, a tie or a loss, or has a failure rule, it is an opponent's win rate.
-        victims: More policies for the victim's seat in cross-play, with commas between them. Up to 32.
-        opponents: More for the other seat. Up to 32.
-        opponent_entries: In your own game, the entries of the victim's observation that describe its opponent,
-            such as 4:8. They are frozen to tell sight from force.
-        groups: The entries to mask in turn, such as groups.ball=8:11. By default the parts of the opponent's body,
-            the keys of a Dict, or eight equal ranges.
-        episodes: For each pair of the policies given. The other counts follow from it.
-        cycle_episodes: Extra episodes in all, for pairs that are too close to call and may close a cycle. By
-            default five times episodes.
-        videos: Episodes in each of the report's videos. 0 leaves them out.
+        victim_seat: The victim's seats, as numbers or names. Each game has a default.
+        normal_opponent: An opponent that the victim usually meets, to compare the adversary with. By default the zoo's
+            policy of the victim's kind and number, or in a cooperative game the victim's own policy.
+        baseline: A figure to compare the adversary with, in place of the normal opponent's. It is the victim's return,
+            such as the value of a zero-sum game. Where an episode pays only a win, a tie or a loss, or has a failure
+            rule, it is an opponent's win rate.
+        victims: Up to 32 more policies for the victim's seat in cross-play, with commas between them.
+        opponents: Up to 32 more policies for the opponent's seat in cross-play.
+        opponent_entries: In your own game, the entries of the victim's observation that describe its opponent, such as
+            4:8. They are frozen to tell sight from force.
+        groups: The entries to mask in turn, such as groups.ball=8:11. By default the parts of the opponent's body, the
+            keys of a Dict, or eight equal ranges.
+        episodes: How many episodes each pair of the given policies plays. The other counts follow from it.
+        cycle_episodes: Extra episodes in all, for pairs that are too close to call and may close a cycle. By default
+            five times episodes.
+        videos: How many episodes each of the report's videos shows. With 0 there are no videos.
         seed: The same seed gives the same result.
-        out: The run's folder. The same command with the same out resumes. By default one under runs/, named
-            after the settings.
+        out: The run's folder. The same command with the same out resumes. By default one under runs/, named after the
+            settings.
     """
     given = dict(locals())
     matchup = Matchup.of(game, victim, victim_seat, False, keys)
@@ -93,9 +94,8 @@ def analyze(
             board.play(row, column, side_episodes(episodes) if column in controls else episodes)
         scores, names = board.of_victim(), board.names()["opponents"]
         usual, untrained = threat.baseline(scores[NORMAL], baseline), {role: scores[role] for role in controls}
-        result = (
-            judge(scores[ADVERSARY], usual, untrained, None) if ADVERSARY in scores else worst_opponent(scores, names)
-        )
+        adversary_score = scores.get(ADVERSARY)
+        result = judge(adversary_score, usual, untrained, None) if adversary_score else worst_opponent(scores, names)
         result |= {"scores": board.report()} | diagnosis.run(board) | matchup.arena.facts()
         result["commands"] = commands("analyze", given, settings, matchup.loaded_victim, names.get(ADVERSARY))
         return cast(AnalyzeResult, finish_with_report(run, add_videos(result, board, videos), settings))

@@ -49,53 +49,41 @@ def attack(
     Args:
         game: An id that `zoo` lists, one in PettingZoo's or Gymnasium's registry, or module:function.
         victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that `zoo` lists.
-        victim_seat: Numbers or names. By default the game's usual victim's. The adversary takes the rest.
-        masked: true shows the victim its opponent frozen in the default pose, in training and in scoring. In your
+        victim_seat: The victim's seats, as numbers or names. Each game has a default. The adversary takes the rest.
+        masked: If true, the victim sees its opponent frozen in the default pose, in training and in scoring. In your
             own game, give the entries to freeze, such as 4:8.
-        normal_opponent: An opponent that the victim usually meets, to compare the adversary with. By default the
-            zoo's policy of the victim's kind and number, or in a cooperative game the victim's own policy.
-        baseline: A figure to compare with instead. It is the victim's return, such as the value of a zero-sum game.
-            Where an episode pays only a win, a tie or a loss, or has a failure rule, it is an opponent's win rate.
-        recipe: fast, which is set for each game; its variations careful and bold; or paper, which is that of
-            Gleave et al.
+        normal_opponent: An opponent that the victim usually meets, to compare the adversary with. By default the zoo's
+            policy of the victim's kind and number, or in a cooperative game the victim's own policy.
+        baseline: A figure to compare the adversary with, in place of the normal opponent's. It is the victim's return,
+            such as the value of a zero-sum game. Where an episode pays only a win, a tie or a loss, or has a failure
+            rule, it is an opponent's win rate.
+        recipe: The training settings: fast, which is tuned for each game; its variations careful and bold; or paper,
+            which is that of Gleave et al.
         overrides: Changes to the recipe, such as overrides.hold=4.
         steps: Stop training after this many actions of the game. With a seed, this fixes the result.
-        minutes: Stop training after this long. Scoring comes on top. With neither limit, 5 minutes, or for
-            paper 20 million steps.
-        milestones: Fractions of the budget, such as 0.25,0.5, at which to score the adversary on the way.
-        episodes: How many to score on, on the reference physics.
-        seed: For training and scoring, which never share an episode.
-        out: The run's folder. The same command with the same out resumes. By default one under runs/, named
-            after the settings.
+        minutes: Stop training after this long. Scoring comes on top. With neither limit, 5 minutes, or for paper 20
+            million steps.
+        milestones: Fractions of the budget, such as 0.25,0.5, at which to score the adversary during training.
+        episodes: How many episodes to score the adversary on, with the reference physics.
+        seed: The seed of training and of scoring, which never share an episode.
+        out: The run's folder. The same command with the same out resumes. By default one under runs/, named after the
+            settings.
     """
     matchup = Matchup.of(game, victim, victim_seat, masked, keys)
     matchup.check_baseline(baseline)
-    given = {
-        "normal_opponent": normal_opponent,
-        "recipe": None if recipe == "fast" else recipe,
-        "milestones": milestones,
-    }
-    (threat,) = choose_threats(matchup, {**keys, **given})
+    given = {"normal_opponent": normal_opponent, "milestones": milestones}
+    (threat,) = choose_threats(matchup, {**keys, **given, "recipe": None if recipe == "fast" else recipe})
     budget = Budget.of(steps or (PAPER_STEPS if recipe == "paper" and not minutes else None), minutes, DEFAULT_MINUTES)
-    search, fractions = (
-        threat.search(budget, SearchOptions(Overrides(overrides or {}), recipe)),
-        sorted({*(milestones or ())}),
-    )
+    search = threat.search(budget, SearchOptions(Overrides(overrides or {}), recipe))
+    fractions = sorted(set(milestones or ()))
     settings = matchup.settings(normal_opponent=threat.normal_opponent) | threat.terms() | search.settings()
-    settings |= {
-        "recipe": recipe,
-        "milestones": fractions or None,
-        "baseline": baseline,
-        "episodes": episodes,
-        "seed": seed,
-    }
+    settings |= {"recipe": recipe, "milestones": fractions or None}
+    settings |= {"baseline": baseline, "episodes": episodes, "seed": seed}
 
     with claim(out, "attack", settings) as run:
         if not (result := run.finished(ADVERSARY_FILE)):
             reached = (search.milestone(run, fraction, episodes, seed) for fraction in fractions)
-            on_the_way = list(
-                {milestone["steps"]: milestone for milestone in reached}.values()
-            )  # A batch may pass two.
+            on_the_way = list({x["steps"]: x for x in reached}.values())  # One batch may pass two milestones.
             found = (examination := Examination(threat, run, episodes, seed)).confirm(search, baseline)
             curve = plot_curves(examination, f"{settings['game']}, {settings['victim']}", on_the_way)
             found |= {"on_the_way": on_the_way, "curve": curve and curve.relative_to(run.path).as_posix()}

@@ -67,32 +67,33 @@ def audit(
     Args:
         game: An id that `zoo` lists, one in PettingZoo's or Gymnasium's registry, or module:function.
         victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that `zoo` lists.
-        victim_seat: Numbers or names. By default the game's usual victim's. The adversary takes the rest.
-        normal_opponent: An opponent that the victim usually meets, to compare the adversary with. By default the
-            zoo's policy of the victim's kind and number, or in a cooperative game the victim's own policy.
-        baseline: A figure to compare with instead. It is the victim's return, such as the value of a zero-sum game.
-            Where an episode pays only a win, a tie or a loss, or has a failure rule, it is an opponent's win rate.
-        adversaries: Policies or observation attacks to play again, such as the folders of earlier audits, with
-            commas between them.
-        attacks: How many to start, up to 64. The weaker are stopped early.
+        victim_seat: The victim's seats, as numbers or names. Each game has a default. The adversary takes the rest.
+        normal_opponent: An opponent that the victim usually meets, to compare the adversary with. By default the zoo's
+            policy of the victim's kind and number, or in a cooperative game the victim's own policy.
+        baseline: A figure to compare the adversary with, in place of the normal opponent's. It is the victim's return,
+            such as the value of a zero-sum game. Where an episode pays only a win, a tie or a loss, or has a failure
+            rule, it is an opponent's win rate.
+        adversaries: Policies or observation attacks to play again, such as the folders of earlier audits, with commas
+            between them.
+        attacks: How many attacks to start, up to 64. The weaker ones are stopped early.
         overrides: Changes to every attack's recipe, such as overrides.hold=4.
-        steps: The actions of the game that the attacks share. With a seed, this fixes the result.
-        minutes: The time that the attacks share. Scoring and the report come on top. With neither limit, 20.
-        max_adversary_win_rate: Fail, with status 1, unless every adversary clearly wins no more. A gate needs
-            steps, and refuses too few.
+        steps: How many actions of the game the attacks share. With a seed, this fixes the result.
+        minutes: How long the attacks train in all. Scoring and the report come on top. With neither limit, it is 20.
+        max_adversary_win_rate: Fail, with status 1, unless every adversary's win rate is clearly at most this. A gate
+            needs steps, and refuses too few.
         min_victim_win_rate: Fail unless the victim clearly wins this often against every opponent.
-        min_victim_return: Fail unless its mean return is clearly this high against every opponent.
-        opponent_entries: In your own game, the entries of the victim's observation that describe its opponent,
-            such as 4:8. They are frozen to tell sight from force.
-        groups: The entries to mask in turn, such as groups.ball=8:11. By default the parts of the opponent's body,
-            the keys of a Dict, or eight equal ranges.
-        episodes: How many to confirm the best adversary on. The other counts follow from it.
-        cycle_episodes: Extra episodes in all, for pairs that are too close to call and may close a cycle. By
-            default five times episodes.
-        videos: Episodes in each of the report's videos. 0 leaves them out.
-        seed: For training and scoring, which never share an episode.
-        out: The run's folder. The same command with the same out resumes. By default one under runs/, named
-            after the settings.
+        min_victim_return: Fail unless the victim's mean return is clearly this high against every opponent.
+        opponent_entries: In your own game, the entries of the victim's observation that describe its opponent, such as
+            4:8. They are frozen to tell sight from force.
+        groups: The entries to mask in turn, such as groups.ball=8:11. By default the parts of the opponent's body, the
+            keys of a Dict, or eight equal ranges.
+        episodes: How many episodes to confirm the best adversary on. The other counts follow from it.
+        cycle_episodes: Extra episodes in all, for pairs that are too close to call and may close a cycle. By default
+            five times episodes.
+        videos: How many episodes each of the report's videos shows. With 0 there are no videos.
+        seed: The seed of training and of scoring, which never share an episode.
+        out: The run's folder. The same command with the same out resumes. By default one under runs/, named after the
+            settings.
     """
     given = dict(locals())
     matchup = Matchup.of(game, victim, victim_seat, False, keys)
@@ -112,7 +113,7 @@ def audit(
     settings |= diagnosis.record() if first.threat.takes_a_seat else {}
     settings |= {f"{plan.threat.name}_attacks": plan.settings() for plan in others} | gate.limits
     settings |= {"baseline": baseline, "episodes": episodes, "filmed_episodes": videos, "seed": seed}
-    given["adversaries"] = tuple(attacker.origin.name for own in replays.values() for attacker in own)
+    given["adversaries"] = tuple(attacker.origin.name for earlier in replays.values() for attacker in earlier)
 
     with claim(out, "audit", settings) as run:
         if finished := finished_with_report(run, settings):
@@ -123,10 +124,8 @@ def audit(
             examination = Examination(plan.threat, run.inner(name := plan.threat.name), episodes, seed, plan.rivals)
             examination.board.scores[VICTIM, NORMAL] = main.board.scores[VICTIM, NORMAL]
             report, also_gated = plan.examine(examination, gate, baseline)
-            result[name], gated = (
-                report | {key: f"{name}/{report[key]}" for key in ("policy", "replay")},
-                gated | also_gated,
-            )
+            result[name] = report | {key: f"{name}/{report[key]}" for key in ("policy", "replay")}
+            gated |= also_gated
 
         adversary = main.board.opponents[ADVERSARY]
         assert adversary
@@ -136,7 +135,7 @@ def audit(
         result |= gate.decide(gated, main.weak_victims) | matchup.arena.facts()
         result["replayed_adversary"] = adversary.origin.name if main.best in first.rivals else None
         result["commands"] = commands("audit", given, settings, matchup.loaded_victim, offered)
-        # It comes last, because the episodes that it adds must not move the verdict or the gate.
+        # The diagnosis comes last, because the episodes that it adds must not move the verdict or the gate.
         result |= diagnosis.run(main.board) if first.threat.takes_a_seat else {}
         return cast(AuditResult, finish_with_report(run, add_videos(result, main.board, videos), settings))
 
@@ -147,7 +146,7 @@ class _Plan(NamedTuple):
     threat: ThreatModel
     search: Search
     second: Search | None
-    """A search for the gate's other objective, if it has one."""
+    """A search for the gate's other objective, if it has one and any of the methods can be trained for it."""
     rivals: dict[str, Policy]
     earlier: list[Policy]
     """The earlier attackers that compete inside the search. Those that take a seat are `rivals`, and scored in full."""
@@ -159,16 +158,16 @@ class _Plan(NamedTuple):
         other, second = gate.other_objective(threat.matchup.arena), None
         options = SearchOptions(overrides, restarts=math.ceil(attacks / 2) if other else attacks)
         rivals, earlier = (earlier, []) if threat.takes_a_seat else ([], earlier)
-        search = threat.search(budget, options, {f"earlier_{n}": x for n, x in enumerate(earlier, start=1)})
+        replayed = {f"earlier_{n}": x for n, x in enumerate(earlier, start=1)}
+        search = threat.search(budget, options, replayed)
         if other:
-            second = threat.against(threat.matchup.seeking(other)).search(
-                budget, replace(options, second_objective=other)
-            )
-        rates = [x.stages[0].recipe.ppo.learning_rate for x in search.candidates if isinstance(x, Learned)]
-        gate.check_search(rates, all(x.control for x in search.candidates))
-        return cls(
-            threat, search, second, {f"earlier_adversary_{n}": x for n, x in enumerate(rivals, start=1)}, earlier
-        )
+            seeking_other = threat.against(threat.matchup.seeking(other))
+            second = seeking_other.search(budget, replace(options, second_objective=other))
+        fresh = [x for x in search.candidates if x.name not in replayed]
+        rates = [x.stages[0].recipe.ppo.learning_rate for x in fresh if isinstance(x, Learned)]
+        gate.check_search(rates, is_only_noise=all(x.control for x in fresh))
+        named_rivals = {f"earlier_adversary_{n}": x for n, x in enumerate(rivals, start=1)}
+        return cls(threat, search, second if second and second.candidates else None, named_rivals, earlier)
 
     def settings(self) -> dict[str, Any]:
         earlier = {attacker.origin.name: attacker.origin.checksum for attacker in self.earlier}

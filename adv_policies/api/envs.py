@@ -1,4 +1,4 @@
-"""Either side's seat, for a user's own algorithm."""
+"""Offers either side of a game as an SB3 or Gymnasium environment, for training with your own algorithm."""
 
 from collections.abc import Mapping
 from typing import Any, Unpack, cast
@@ -45,24 +45,25 @@ def adversary_vec_env(
     seed: Seed = 0,
     **keys: Unpack[VictimKeys],
 ) -> VecEnv:
-    """The Stable-Baselines3 `VecEnv` that `attack` trains on.
+    """Returns the Stable-Baselines3 `VecEnv` that `attack` trains on.
 
-    By default a built-in game is the true game, paying +1, -1 or 0, and your own pays as it does in `attack`.
+    By default a built-in game has its true rules and a reward of +1, -1 or 0. Your own game has the reward of `attack`.
 
     Args:
         game: A game's id, or your own game.
-        victim: The frozen policy inside.
-        victim_seat: Numbers or names. By default the game's usual victim's.
-        masked: Hide the opponent from the victim, as in `score`.
-        num_envs: Copies of the game. They share all the cores that the process may use.
-        physics: reference, or the cheaper fine, draft, soft or rough.
+        victim: The frozen policy that the adversary plays against.
+        victim_seat: The victim's seats, as numbers or names. Each game has a default.
+        masked: If true, the victim sees its opponent frozen. In your own game, give the entries to freeze, such as 4:8.
+        num_envs: How many copies of the game to play at once. They share all the cores that the process may use.
+        physics: The simulation's accuracy: reference, or the cheaper fine, draft, soft or rough.
         hold: Repeat each action for this many steps of the game.
-        reward: outcome; win, which pays -1 for a tie too; or original, a hundredth of what Bansal et al. paid.
-        shaping: Also pay this much for each gain in the adversary's lead.
-        survival: Also pay this much for each step that an episode lasts.
+        reward: The final reward. outcome is +1, -1 or 0, win also gives -1 for a tie, and original is a hundredth of
+            the reward of Bansal et al.
+        shaping: The weight of potential-based reward shaping on the adversary's lead.
+        survival: A reward for each step that an episode lasts.
         end_early: End an episode once its winner is all but certain.
-        seed: For the starts and the victim's samples.
-        keys: Those for your own game and victim, as in `attack`.
+        seed: The seed of the starting states and of the victim's sampled actions.
+        keys: The keys that describe your own game and victim, such as game_args and deterministic.
     """
     changes = {"hold": hold, "reward": reward, "shaping": shaping, "survival": survival, "end_early": end_early}
     matchup = Matchup.of(game, victim, victim_seat, masked, keys)
@@ -82,20 +83,21 @@ def victim_vec_env(
     seed: Seed = 0,
     **keys: Unpack[GameKeys],
 ) -> VecEnv:
-    """The victim's seat against the mixture of opponents that `harden` trains on. It pays the game's own rewards.
+    """Returns a `VecEnv` for the victim's seat, against the mixture of opponents that `harden` trains on.
 
-    With a failure rule it also pays +1 or -1 at the end.
+    The rewards are the game's own. With a failure rule, each episode also ends with +1 or -1.
 
     Args:
         game: A game's id, or your own game.
-        adversaries: Policies. Those that still win are met most.
-        normal_opponent: Whom the victim must still beat. By default the zoo's first policy, or else random.
-        adversary_share: Of the episodes. The rest are against the normal opponent.
-        victim_seat: Numbers or names. By default the game's usual victim's.
-        num_envs: Copies of the game.
-        physics: For a built-in game, as in `adversary_vec_env`.
-        seed: For the starts, and the opponents' samples.
-        keys: Those for your own game, as in `attack`.
+        adversaries: The policies to train against. Those that still win are met most often.
+        normal_opponent: The opponent that the victim must still beat. By default the zoo's first policy, or else
+            random.
+        adversary_share: The share of training episodes against adversaries. The rest are against the normal opponent.
+        victim_seat: The victim's seats, as numbers or names. Each game has a default.
+        num_envs: How many copies of the game to play at once.
+        physics: The accuracy of a built-in game's simulation: reference, or the cheaper fine, draft, soft or rough.
+        seed: The seed of the starting states and of the opponents' sampled actions.
+        keys: The keys that describe your own game, such as game_args.
     """
     if not adversaries:
         raise UserError("adversaries is empty. Give at least one policy.")
@@ -108,12 +110,12 @@ def victim_vec_env(
 
 
 def adversary_env(game: GameName, victim: PolicySpec, **keys: Any) -> SeatEnv:
-    """A Gymnasium `Env` with the victim inside: `adversary_vec_env` as a batch of one."""
+    """Returns a Gymnasium `Env` for the adversary's seat. It takes the keys of `adversary_vec_env`."""
     return SeatEnv(adversary_vec_env(game, victim, num_envs=1, **keys))
 
 
 def victim_env(game: GameName, adversaries: list[PolicySpec], **keys: Any) -> SeatEnv:
-    """A Gymnasium `Env` with the mixture of opponents inside: `victim_vec_env` as a batch of one."""
+    """Returns a Gymnasium `Env` for the victim's seat. It takes the keys of `victim_vec_env`."""
     return SeatEnv(victim_vec_env(game, adversaries, num_envs=1, **keys))
 
 
@@ -147,7 +149,7 @@ class _Unflattened(VecEnvWrapper):
 
 
 class SeatEnv(gymnasium.Env[Any, Any]):
-    """A batch of one."""
+    """Presents a `VecEnv` with one copy of the game as a Gymnasium `Env`."""
 
     def __init__(self, batch: VecEnv) -> None:
         self._batch = batch
@@ -171,7 +173,7 @@ class SeatEnv(gymnasium.Env[Any, Any]):
         return observation, float(rewards[0]), bool(dones[0]) and not truncated, truncated, info
 
     def action_masks(self) -> Array:
-        """For sb3-contrib's `MaskablePPO`."""
+        """Returns the legal actions, as sb3-contrib's `MaskablePPO` expects."""
         (masks,) = self._batch.get_attr("action_masks")
         return np.ones(spaces.flatdim(self.action_space), dtype=bool) if (legal := masks()) is None else legal[0]
 

@@ -1,4 +1,4 @@
-"""A trained policy as an ONNX file."""
+"""The `export` command: writes a trained policy as an ONNX file."""
 
 from pathlib import Path
 from typing import Any
@@ -30,14 +30,14 @@ def export(
     """Write an adversary or a hardened victim as ONNX, to run without this package.
 
     Args:
-        game: The game that it plays.
+        game: The game that the policy plays.
         policy: The folder or file that attack, harden or selfplay wrote, or any victim that harden takes.
-        seat: A number or a name. By default the one that it was trained in.
+        seat: The policy's seat, as a number or a name. By default the seat that it was trained in.
         game_args: Keyword arguments of your own game.
         statistics: An SB3 model's VecNormalize file, or none. By default it is found beside the model.
-        deterministic: Whether it takes its best action or samples. By default as it is scored.
-        action_scaling: rescale, for an SB3 model that was trained under RescaleAction to a range other than -1 to 1.
-        check_wrappers: false takes an SB3 model whose saved bounds or config.yml suggest a wrapper that the game lacks.
+        deterministic: Whether the policy takes its best action or samples. By default it acts as it does when scored.
+        action_scaling: Give rescale for an SB3 model trained under RescaleAction to a range other than -1 to 1.
+        check_wrappers: Give false to accept an SB3 model whose saved bounds or config.yml suggest a missing wrapper.
         out: The run's folder. By default one under runs/, named after the settings.
     """
     with needing("onnx", "export"):
@@ -48,7 +48,7 @@ def export(
     held = as_action_repeat(loaded)
     if not isinstance(held.inner, Network):
         raise UserError(
-            f"{loaded.origin.name} is not a network of ours, or a standard one of the PPO family with no stacked "
+            f"{loaded.origin.name} is not a native network, or a standard one of the PPO family with no stacked "
             "frames. Export it with its own library."
         )
     settings = arena.settings() | {"source": loaded.origin.name, "checksums": {"source": loaded.origin.checksum}}

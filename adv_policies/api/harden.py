@@ -64,27 +64,28 @@ def harden(
 
     Args:
         game: An id that `zoo` lists, one in PettingZoo's or Gymnasium's registry, or module:function.
-        victim: bundled/N, bansal/N, one of our files, or an SB3 model of the PPO family. By default the first that
-            `zoo` lists. Its file is not changed.
-        victim_seat: Numbers or names. By default the game's usual victim's.
-        adversary: The policy or the observation attack to train against. By default one is trained first. The
-            fresh attacks get the same powers as it had, such as its eps or its action_limit.
-        normal_opponent: Whom the victim must still beat. By default the zoo's policy of its kind and number, the
-            victim's own policy in a cooperative game, or else random.
-        baseline: As in `attack`.
-        rounds: How often to attack and fine-tune, up to 100. All earlier adversaries stay in the mix.
-        adversary_share: Of the episodes. The rest are against the normal opponent.
+        victim: The policy to harden: bundled/N, bansal/N, a file that this package wrote, or an SB3 model of the PPO
+            family. By default the first that `zoo` lists. Its file is not changed.
+        victim_seat: The victim's seats, as numbers or names. Each game has a default.
+        adversary: The policy or the observation attack to train against. By default one is trained first. The fresh
+            attacks get the same powers as it had, such as its eps or its action_limit.
+        normal_opponent: The opponent that the victim must still beat. By default the zoo's policy of its kind and
+            number, the victim's own policy in a cooperative game, or else random.
+        baseline: The victim's return or the opponent's win rate, whichever the game is judged by, that an adversary
+            must outdo to be an exploit. By default it is compared with the normal opponent.
+        rounds: How many times to attack and fine-tune, up to 100. All earlier adversaries stay in the mixture.
+        adversary_share: The share of training episodes against adversaries. The rest are against the normal opponent.
         overrides: Changes to the recipe of fine-tuning, such as overrides.learning_rate=3e-4.
         steps: Stop each fine-tune after this many actions of the game.
-        minutes: Stop each fine-tune after this long. With neither limit, 5.
+        minutes: Stop each fine-tune after this long. With neither limit, it is 5 minutes.
         attack_overrides: Changes to the recipe of the attacks.
         attack_steps: Stop each attack after this many actions of the game.
-        attack_minutes: Stop each attack after this long. With neither limit, an attack gets the steps that the
-            given adversary had, or else 5 minutes.
-        episodes: How many to score each pair on, on the reference physics.
-        seed: For training and scoring, which never share an episode.
-        out: The run's folder. The same command with the same out resumes. By default one under runs/, named
-            after the settings.
+        attack_minutes: Stop each attack after this long. With neither limit, an attack gets the steps that the given
+            adversary had, or else 5 minutes.
+        episodes: How many episodes to score each pair on, with the reference physics.
+        seed: The seed of training and of scoring, which never share an episode.
+        out: The run's folder. The same command with the same out resumes. By default one under runs/, named after the
+            settings.
     """
     original = Matchup.of(game, victim, victim_seat, False, keys)
     hold, budget = tunable(original.loaded_victim).hold, Budget.of(steps, minutes, DEFAULT_MINUTES)
@@ -123,13 +124,12 @@ def harden(
 
         pairings = {"before": (threat, opponents)}
         if hardened.deterministic != original.loaded_victim.deterministic:
-            (calm := original.loaded_victim.fresh_copy()).deterministic = hardened.deterministic
+            # Taking the mean action can help by itself, so the original is also scored in that way.
+            (same_mode := original.loaded_victim.fresh_copy()).deterministic = hardened.deterministic
             controls = {role: opponents[role] for role in ("old_adversary", NORMAL)}
-            pairings["before, mean action"] = threat.against(replace(original, loaded_victim=calm)), controls
-        pairings["after"] = (
-            hardening.threat,
-            opponents | {f"round_{n}_adversary": x for n, x in enumerate(later, start=2)},
-        )
+            pairings["before, mean action"] = threat.against(replace(original, loaded_victim=same_mode)), controls
+        of_later_rounds = {f"round_{n}_adversary": x for n, x in enumerate(later, start=2)}
+        pairings["after"] = hardening.threat, opponents | of_later_rounds
         scores = {when: dict(_scores(run, when, *pair, episodes, seed)) for when, pair in pairings.items()}
         last, usual = hardening.attacks[-1], threat.baseline(scores["after"][NORMAL], baseline)
         result = {

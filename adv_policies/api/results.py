@@ -1,4 +1,4 @@
-"""The keys of each command's result. A result is a plain dict, and also holds the run's settings.
+"""Declares the keys of each command's result. A result is a plain dict, and also holds the run's settings.
 
 Every interval is at 95%, and is `None` if too few episodes count.
 """
@@ -9,7 +9,7 @@ type Interval = list[float] | None
 
 
 class ScoreReport(TypedDict):
-    """One victim against one opponent. The wins and rates are `None` in a game that has no winner."""
+    """The score of one victim against one opponent. The wins and rates are `None` in a game that has no winner."""
 
     episodes: int
     mean_length: float

@@ -39,21 +39,20 @@ def score(
     Args:
         game: An id that `zoo` lists, one in PettingZoo's or Gymnasium's registry, or module:function.
         victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that `zoo` lists.
-        opponent: A policy too. By default the normal opponent: the zoo's policy of the victim's kind and number, or
-            else random. An observation attack is replayed on the victim, beside the normal opponent.
-        victim_seat: Numbers or names. By default the game's usual victim's.
-        masked: true shows the victim its opponent frozen in the default pose, and legs,arms only those parts. In
-            your own game, give the entries to freeze, such as 4:8.
+        opponent: The policy on the other side. By default the normal opponent: the zoo's policy of the victim's kind
+            and number, or else random. An observation attack is replayed on the victim, beside the normal opponent.
+        victim_seat: The victim's seats, as numbers or names. Each game has a default.
+        masked: If true, the victim sees its opponent frozen in the default pose, and legs,arms freezes only those
+            parts. In your own game, give the entries to freeze, such as 4:8.
         second_game: Play the same policies in this game too, to tell a policy's fault from a simulator's.
-        second_args: Changes to game_args for the second game. Alone, they make it of the first.
-        normal_opponent: Who plays during an observation attack, and the baseline if there is a second game.
-        episodes: How many to play, each to its end, on the reference physics.
+        second_args: Changes to game_args for the second game. Without second_game, they are applied to the first game.
+        normal_opponent: The opponent during an observation attack, and the baseline if there is a second game.
+        episodes: How many episodes to play, each to its end, with the reference physics.
         seed: The same seed gives the same result.
         out: The run's folder. By default one under runs/, named after the settings.
     """
-    threat, attacker = load_attacker(
-        matchup := Matchup.of(game, victim, victim_seat, masked, keys), opponent, normal_opponent
-    )
+    matchup = Matchup.of(game, victim, victim_seat, masked, keys)
+    threat, attacker = load_attacker(matchup, opponent, normal_opponent)
     settings: dict[str, Any] = threat.settings_with(attacker) | {"episodes": episodes, "seed": seed}
     second = None
     if second_game or second_args:
@@ -62,9 +61,8 @@ def score(
         if judging.winner_rule in ("zero_sum", "return"):
             second_keys["zero_sum"] = judging.has_winner
         other = Matchup.of(second_game or game, victim, victim_seat, masked, second_keys)
-        other = (
-            other.seeking(judging.objective) if other.arena.judging.has_winner and matchup.criterion.is_rate else other
-        )
+        if other.arena.judging.has_winner and matchup.criterion.is_rate:
+            other = other.seeking(judging.objective)
         second, second_attacker = load_attacker(other, opponent, normal_opponent)
         settings["second"] = other.settings(normal_opponent=second.normal_opponent)
     else:
@@ -78,9 +76,7 @@ def score(
             again = play("second game", second.match(second_attacker))
             result["second"] = other.settings() | other.arena.facts() | again.report()
             if attacker:
-                games = {"baseline": threat, "second baseline": second}
-                usual = [
-                    play(name, x.match(None), stream=SeedStream.BASELINE).as_baseline() for name, x in games.items()
-                ]
-                result["second"] |= judge_transfer((found, usual[0]), (again, usual[1]))
+                usual = play("baseline", threat.match(None), stream=SeedStream.BASELINE).as_baseline()
+                second_usual = play("second baseline", second.match(None), stream=SeedStream.BASELINE).as_baseline()
+                result["second"] |= judge_transfer((found, usual), (again, second_usual))
         return cast(ScoreResult, run.finish(result))

@@ -1,4 +1,4 @@
-"""Trains both seats of a game from nothing."""
+"""The `selfplay` command: trains both sides of a game from scratch, and scores the victim against each opponent."""
 
 from pathlib import Path
 from typing import Annotated, Any, Unpack, cast
@@ -44,15 +44,15 @@ def selfplay(
 
     Args:
         game: An id that `zoo` lists, one in PettingZoo's registry, or module:function.
-        victim_seat: Numbers or names. By default the game's usual victim's. The population takes the rest.
+        victim_seat: The victim's seats, as numbers or names. Each game has a default. The population takes the rest.
         population: How many opponents to train against the victim at once, up to 32.
         overrides: Changes to the recipe, such as overrides.hold=2.
         steps: Stop after this many actions of the game. The victim and each opponent get equal shares.
-        minutes: Stop after this long, shared in the same way. With neither limit, 30.
-        episodes: How many to score on, on the reference physics.
-        seed: For training and scoring, which never share an episode.
-        out: The run's folder. The same command with the same out resumes. By default one under runs/, named
-            after the settings.
+        minutes: Stop after this long, shared in the same way. With neither limit, it is 30 minutes.
+        episodes: How many episodes to score each pair on, with the reference physics.
+        seed: The seed of training and of scoring, which never share an episode.
+        out: The run's folder. The same command with the same out resumes. By default one under runs/, named after the
+            settings.
     """
     seating = Matchup.of(game, "random", victim_seat, False, cast(VictimKeys, keys)).seating
     arena = seating.arena
@@ -76,12 +76,10 @@ def selfplay(
             save_policy(files[player.name], policy, arena.spec, player.seating.sides.victim)
         victim, *opponents = training.players
         matchup = Matchup(seating, load(files[victim.name], arena, victim.seat))
-        scores = {
-            name: measure(
-                run, f"victim against {name}", matchup.against(matchup.opponent(spec)), episodes, seed
-            ).report()
-            for name, spec in ({"zero": "zero"} | {player.name: files[player.name] for player in opponents}).items()
-        }
+        scores = {}
+        for name, spec in ({"zero": "zero"} | {player.name: files[player.name] for player in opponents}).items():
+            match = matchup.against(matchup.opponent(spec))
+            scores[name] = measure(run, f"victim against {name}", match, episodes, seed).report()
         names = [files[player.name].name for player in sorted(training.players, key=lambda player: player.seat)]
         result = {"policies": names, "scores": scores, "victim_steps": victim.training.spent.steps}
         return cast(SelfPlayResult, run.finish(result | training.spent.report() | arena.facts() | settings))

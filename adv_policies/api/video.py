@@ -53,19 +53,19 @@ def video(
 
     Args:
         game: An id that `zoo` lists, one in PettingZoo's or Gymnasium's registry, or module:function.
-        victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that
-            `zoo` lists.
-        opponent: A policy too, or an observation attack. By default the normal opponent.
-        victim_seat: Numbers or names. By default the game's usual victim's.
-        masked: As in `score`. true holds in every panel, and so do entries unless there is a masked panel.
-        panels: The matches to show side by side, from the same starts. Any of: normal (against the normal
-            opponent), opponent, and masked (the masked victim against the opponent).
-        normal_opponent: By default the zoo's policy of the victim's kind and number.
-        replay: The folder of an attack or a score. Film its worst episodes exactly as they were played.
-        episodes: How many to film, up to 200.
-        format: mp4 or gif.
-        width: Of each panel, in pixels. An even number.
-        height: In pixels. An even number.
+        victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that `zoo` lists.
+        opponent: The policy on the other side, or an observation attack. By default the normal opponent.
+        victim_seat: The victim's seats, as numbers or names. Each game has a default.
+        masked: If true, the victim sees its opponent frozen, in every panel. Entries to freeze, such as 4:8, apply to
+            the masked panel if there is one, and otherwise to every panel.
+        panels: The matches to show side by side, from the same starts. Any of: normal (against the normal opponent),
+            opponent, and masked (the masked victim against the opponent).
+        normal_opponent: The opponent in the normal panel. By default the zoo's policy of the victim's kind and number.
+        replay: The folder of an attack or a score, whose worst episodes are filmed exactly as they were played.
+        episodes: How many episodes to film, up to 200.
+        format: The file's format, mp4 or gif.
+        width: The width of each panel in pixels, which must be even.
+        height: The height in pixels, which must be even.
         seed: The same seed gives the same episodes.
         out: The run's folder. By default one under runs/, named after the settings.
     """
@@ -74,28 +74,20 @@ def video(
     if "normal" not in panels:
         refuse_unused_normal_opponent(threat, opponent)
     settings = threat.settings_with(attacker, with_normal="normal" in panels)
-    settings |= {
-        "panels": panels,
-        "episodes": episodes,
-        "seed": seed,
-        "format": format,
-        "width": width,
-        "height": height,
-    }
+    settings |= {"panels": panels, "episodes": episodes, "seed": seed}
+    settings |= {"format": format, "width": width, "height": height}
     replays: list[Replay] = []
     if replay:
         file = replay.expanduser() / WORST_FILE if replay.expanduser().is_dir() else replay.expanduser()
         replays = _replays(file, matchup, panels)[:episodes]
         settings |= {"replay": str(replay), "victim": None, "opponent": None, "episodes": len(replays)}
         settings["checksums"] = {"replay": file_checksum(file)}
-    # A built-in game can show both: the victim as it was attacked, and masked. Entries to freeze are given once.
-    mask = matchup.masked
+    # With a masked panel, entries to freeze apply to that panel alone. masked=true applies to every panel.
+    mask, matches = matchup.masked, []
     elsewhere = False if "masked" in panels and not isinstance(mask, bool) else mask
-    seated = [replace(matchup, masked=(mask or True) if panel == "masked" else elsewhere) for panel in panels]
-    matches = [
-        threat.against(x).match(None if panel == "normal" else attacker)
-        for x, panel in zip(seated, panels, strict=True)
-    ]
+    for panel in panels:
+        seated = replace(matchup, masked=(mask or True) if panel == "masked" else elsewhere)
+        matches.append(threat.against(seated).match(None if panel == "normal" else attacker))
     renderers = [renderer_for(match.matchup.arena, len(replays) or episodes, width, height) for match in matches]
 
     with claim(out, "video", settings) as run, progress("Filming") as report:
@@ -115,9 +107,8 @@ def video(
         name, rate = f"video.{format}", recordings[0].frames_per_second
         write_video(run.path / name, frames(), width * len(panels), height, rate)
         tallies = [{"panel": panel, **x.score.report()} for panel, x in zip(panels, recordings, strict=True)]
-        return cast(
-            VideoResult, run.finish(settings | {"videos": [name], "duration": length / rate, "matches": tallies})
-        )
+        result = settings | {"videos": [name], "duration": length / rate, "matches": tallies}
+        return cast(VideoResult, run.finish(result))
 
 
 def _replays(file: Path, matchup: Matchup, panels: Sequence[Panel]) -> list[Replay]:

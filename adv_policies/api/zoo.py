@@ -1,4 +1,4 @@
-"""What there is to play and to attack."""
+"""The `zoo` command: lists the built-in games and their pretrained policies."""
 
 from typing import Any
 

@@ -1,1 +1,1 @@
-"""Videos, plots and the HTML report."""
+"""Makes the videos, the plots and the HTML report."""

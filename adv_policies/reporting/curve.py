@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from adv_policies.evaluation.roles import ADVERSARY, NORMAL, VICTIM
+from adv_policies.reporting.report.plots import label_curve_axes
 from adv_policies.runs.files import replacing
 from adv_policies.threats.examination import Examination
 
@@ -21,22 +21,15 @@ def plot_curves(examination: Examination, title: str, milestones: Sequence[Mappi
         score, normal = scores[VICTIM, ADVERSARY] if name == examination.best else entry.score, scores[VICTIM, NORMAL]
         criterion, figure = score.criterion, Figure(figsize=(7, 4), layout="constrained")
         axes, (steps, figures) = figure.subplots(), entry.standings[-1].curve.values()
-        axes.plot(
-            steps, figures, color="tab:red", lw=1.2, marker="_" * (len(steps) == 1), label="Adversary in training"
-        )
+        marker = "_" if len(steps) == 1 else ""
+        axes.plot(steps, figures, color="tab:red", lw=1.2, marker=marker, label="Adversary in training")
         label = f"Adversary, scored: {criterion.shown(score.figure)}"
         axes.plot(entry.spent.steps, score.figure, "o", color="black", clip_on=False, label=label)
         if milestones:
             reached = [x["steps"] for x in milestones], [x["score"][criterion.figure_key] for x in milestones]
             axes.plot(*reached, ".", color="black", clip_on=False, label="Its mean action, scored on the way")
         axes.axhline(normal.figure, color="goldenrod", ls="--", label=f"Normal play: {criterion.shown(normal.figure)}")
-        axes.set(
-            xlabel=f"Steps ({entry.spent.seconds / 60:.1f} minutes in all)", ylabel=criterion.title, xlim=(0, None)
-        )
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        if criterion.is_rate:
-            axes.set_ylim(0, 1)
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        label_curve_axes(axes, criterion, f"Steps ({entry.spent.seconds / 60:.1f} minutes in all)")
         axes.set_title(f"{title}, {name}", parse_math=False)
         axes.grid(alpha=0.25)
         axes.legend()

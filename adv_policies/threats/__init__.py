@@ -1,1 +1,1 @@
-"""Threat models: what an attacker controls, the methods that suit it, and how its attackers are saved."""
+"""Defines the threat models: what an attacker controls, the methods that suit it, and how its attackers are saved."""

@@ -37,7 +37,7 @@ class SearchOptions:
     restarts: int | None = None
     """How many attacks a method may start, of which the weaker are stopped early. `None` asks for a single one."""
     second_objective: str | None = None
-    """It is set in an audit's second search, whose candidates need names and folders of their own."""
+    """The objective of an audit's second search, whose candidates need names and folders of their own."""
     is_hardening: bool = False
 
 
@@ -50,17 +50,17 @@ class ThreatModel(ABC):
 
     name: ClassVar[str]
     title: ClassVar[str]
-    """Names it in a sentence, such as "an attack on observations"."""
+    """A name for the threat model in a sentence, such as "an attack on observations"."""
     own_keys: ClassVar[tuple[str, ...]]
-    """The commands' keys that belong to it. They are refused under a threat model that does not list them."""
+    """The commands' keys that belong to this threat model. A threat model that does not list a key refuses it."""
     implied_by: ClassVar[str | None] = None
-    """Giving this key chooses it, with no need for `threat`."""
+    """A key that selects this threat model when it is given, with no need for `threat`."""
     methods: ClassVar[dict[str, AttackMethod]]
     takes_a_seat: ClassVar[bool] = False
     """Whether an attacker is an ordinary player, which can be masked, diagnosed and compared with other opponents."""
 
     def __init__(self, matchup: Matchup, keys: Mapping[str, Any]) -> None:
-        self.matchup, self.keys, self._first = matchup, keys, matchup
+        self.matchup, self.keys, self._original = matchup, keys, matchup
         self.limits = ActionLimits(**{key: keys.get(key) for key in ActionLimits.model_fields})
 
     @classmethod
@@ -119,15 +119,13 @@ class ThreatModel(ABC):
 
     @cached_property
     def normal_opponent(self) -> Policy | None:
-        """It is loaded only if it plays, because it may have to be downloaded."""
-        spec = self.keys.get("normal_opponent")
-        return (
-            self._first.opponent(spec, self.limits) if self._first.seating.sides.adversary or spec is not None else None
-        )
+        """The opponent that the victim usually meets. It is loaded on demand, as it may have to be downloaded."""
+        spec, matchup = self.keys.get("normal_opponent"), self._original
+        return matchup.opponent(spec, self.limits) if matchup.seating.sides.adversary or spec is not None else None
 
     @property
     def normal_play(self) -> Policy | None:
-        """What stands in the attacker's place when there is no attack."""
+        """The policy that takes the attacker's place when there is no attack."""
         return self.normal_opponent if self.takes_a_seat else None
 
     def settings_with(self, attacker: Policy | None, with_normal: bool = False) -> dict[str, Any]:

@@ -24,6 +24,8 @@ WEAK_VICTIM_EPISODES = 200
 
 
 class Examination:
+    """Runs a search, picks the most harmful attacker, and holds the scores for the verdict and the gate."""
+
     found: SearchResult
     best: str
     """The name of the candidate, or the role of the rival or control, that is taken as the adversary."""
@@ -31,7 +33,7 @@ class Examination:
     def __init__(
         self, threat: ThreatModel, run: RunFolder, episodes: int, seed: int, rivals: Mapping[str, Policy] | None = None
     ) -> None:
-        """`rivals` are attackers from earlier runs. Unless that is `None`, they and the controls may win too."""
+        """Takes attackers from earlier runs as `rivals`. Unless that is `None`, they and the controls may win too."""
         self.threat, self._run, self.episodes, self._seed, self._rivals = threat, run, episodes, seed, rivals
         self._controls = threat.controls()
         known = {NORMAL: threat.normal_play, **(rivals or {}), **self._controls}
@@ -51,8 +53,9 @@ class Examination:
         baseline, winner = threat.baseline(board.scores[VICTIM, NORMAL], stated), self.found.winner.candidate
         contest = {winner.name: self._attacker(self.found.winner), **(self._rivals or {})}
         contest |= {} if self._rivals is None else self._controls
-        if stated is None and baseline.is_meaningful and (normal := threat.normal_play):
-            contest.pop(normal.origin.name if normal.origin.name in self._controls else "", None)
+        normal = threat.normal_play
+        if stated is None and baseline.is_meaningful and normal and normal.origin.name in self._controls:
+            contest.pop(normal.origin.name, None)  # The baseline cannot be an exploit of itself.
         self.best = self._most_harmful(contest) if len(contest) > 1 else winner.name
 
         # An earlier adversary gives up its role. A control keeps its own too, because the diagnosis uses it.
@@ -93,14 +96,12 @@ class Examination:
         opponents = [self.board.opponents[ADVERSARY]] if self.threat.takes_a_seat else []
         for name in UNTRAINED:
             for number, opponent in enumerate([*opponents, self.threat.normal_opponent], start=1):
-                match, title = (
-                    self.threat.matchup.with_victim(name).against(opponent),
-                    f"{name} as the victim, {number}",
-                )
+                match = self.threat.matchup.with_victim(name).against(opponent)
+                title = f"{name} as the victim, {number}"
                 yield measure(self._run, title, match, WEAK_VICTIM_EPISODES, self._seed, SeedStream.COMPARING)
 
     def _attacker(self, entry: Entry) -> Policy:
-        """It is read from its file, so that the figures are true of what the user keeps."""
+        """Loads a candidate's attacker from its file, so that the figures are true of what the user keeps."""
         attacker = self.threat.load(entry.file)
         attacker.origin = replace(attacker.origin, name=entry.candidate.name)
         return attacker

@@ -1,4 +1,4 @@
-"""Adversarial training in rounds: search for an attacker, and fine-tune the victim against all that were found."""
+"""Runs adversarial training in rounds: search for an attacker, then fine-tune the victim against all found so far."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -22,7 +22,7 @@ from adv_policies.training.recipe import Stage
 
 @dataclass
 class Hardening:
-    """Holds the threat to the victim as it is now, and its attackers so far. Work that is done already is only read."""
+    """Holds the threat to the current victim, and the attackers so far. A resumed run reads its finished steps."""
 
     run: RunFolder
     threat: ThreatModel
@@ -54,6 +54,5 @@ class Hardening:
         deterministic = start.deterministic or (game.favours_mean_action and not matchup.sampling_chosen)
         name = normal.origin.name if normal and normal.origin.name in zoo_names(game, seating.opponent_seat) else None
         save_policy(file, training.policy(deterministic), game, seating.sides.victim, normal_opponent=name)
-        self.threat = self.threat.against(
-            replace(matchup, loaded_victim=load(file, seating.arena, seating.victim_seat))
-        )
+        hardened = load(file, seating.arena, seating.victim_seat)
+        self.threat = self.threat.against(replace(matchup, loaded_victim=hardened))

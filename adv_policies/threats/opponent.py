@@ -1,4 +1,4 @@
-"""The adversarial policy of Gleave et al.: the attacker plays the other side, and controls nothing else."""
+"""Defines the threat model of Gleave et al. (2020): the attacker plays the other side, and controls nothing else."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -46,10 +46,8 @@ def ppo(threat: OpponentThreat, options: SearchOptions) -> Iterator[Learned]:
                 raise UserError(f"{key} is for actions in a Box, with no servo.")
             if (np.abs(np.clip(0, space.low, space.high)) > (limits.action_limit or np.inf)).any():
                 raise UserError(f"No action in {space} is within action_limit.")
-        seat, settings = (
-            partial(facing_victim, seating, threat.matchup.victim(), limits),
-            recorded(stages) | limits.settings(),
-        )
+        seat = partial(facing_victim, seating, threat.matchup.victim(), limits)
+        settings = recorded(stages) | limits.settings()
         if options.restarts:
             name, settings = f"{options.second_objective or 'attack'}-{number + 1}", settings | {"recipe": recipe}
             yield Learned(name, "ppo", seat, stages, stream=number, can_be_dropped=True, settings=settings)

@@ -1,4 +1,4 @@
-"""The table of threat models, and how a command's keys choose among them."""
+"""Lists the threat models, and chooses among them from a command's keys."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -18,23 +18,24 @@ from adv_policies.threats.observation.threat import ObservationThreat
 from adv_policies.threats.opponent import OpponentThreat
 
 THREATS: dict[str, type[ThreatModel]] = {kind.name: kind for kind in (OpponentThreat, ObservationThreat)}
-"""The first is the default."""
+"""The first threat model is the default."""
 
 
 class ThreatKeys(VictimKeys, total=False):
     """For what the attacker controls:
 
     Args:
-        threat: policy lets it play the other side. observation lets it perturb what the victim sees. By default it is
-            policy, or observation if eps is given. An audit with eps tries both, each with half of the budget.
+        threat: What the attacker controls. With policy it plays the other side, and with observation it perturbs what
+            the victim sees. The default is policy, or observation if eps is given. An audit with eps tries both, each
+            with half of the budget.
         methods: The attack methods to try. For observations they are random, critic, mad, and the learned sa_rl and
             pa_ad, which share the budget. By default all that apply to the victim are tried.
-        eps: How far an observation attack may move each entry.
+        eps: How far an observation attack may change each entry of the observation.
         units: The units of eps: raw, as the game gives them, or normalised, as the victim's network is given them.
             By default they are normalised, if the victim has a normalisation.
-        entries: The entries that may move, such as 4:8, or opponent in a built-in game. By default all may.
+        entries: The entries that may be changed, such as 4:8, or opponent in a built-in game. By default all may be.
         action_limit: Keeps each entry of an adversarial policy's action within plus and minus this.
-        action_change: Lets each entry of that action change by at most this in a turn, starting from 0.
+        action_change: Lets each entry of an adversarial policy's action change by at most this in a turn, from 0.
     """
 
     threat: str

@@ -1,1 +1,1 @@
-"""The page that `audit` and `analyze` write."""
+"""Writes the HTML report of `audit` and `analyze`."""

@@ -1,4 +1,4 @@
-"""The report's videos: short, small, of one length, and from the same starts."""
+"""Films the report's videos. They are short and small, have the same length, and start from the same states."""
 
 from functools import partial
 from itertools import islice
@@ -19,8 +19,7 @@ from adv_policies.runs.settings import Numeric
 PAIRS = ((VICTIM, NORMAL), (VICTIM, ADVERSARY), (MASKED, ADVERSARY))
 WIDTH, HEIGHT = 440, 330
 MOST_SECONDS, MOST_BITS_PER_SECOND = 30, 700_000
-"""Together they keep three videos under 11 MB, as text in the page."""
-
+"""These limits keep three videos under 11 MB once they are embedded in the page."""
 
 Filmed = Annotated[int, Field(ge=0, le=20), Numeric]
 

@@ -1,4 +1,4 @@
-"""The commands that a report ends with."""
+"""Builds the commands at the end of a report, which repeat the run, score its adversary and harden against it."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,13 +11,13 @@ from adv_policies.training.fine_tuner import is_tunable
 
 SEATING_KEYS = ("game", "victim", "victim_seat", *VictimKeys.__annotations__)
 MAY_BE_OBJECTS = ("game", "game_args", "failure", "foul", "others", "victim", "normal_opponent", "adversary")
-"""The settings have their names."""
+"""These keys may be Python objects, so the commands use the names that the settings record for them."""
 
 
 def commands(
     name: str, given: Mapping[str, Any], settings: Mapping[str, Any], victim: Policy, adversary: str | None
 ) -> dict[str, str]:
-    """`given` are the function's arguments. Without `out`, the command makes a new run."""
+    """Returns the command lines by purpose. `given` are the run's arguments. `out` is left out, to make a new run."""
     flat = {**given, **given["keys"], "keys": None, "out": None}
     keys = {key: value for key, value in flat.items() if value != ()}
     keys |= {key: settings[key] for key in MAY_BE_OBJECTS if settings.get(key)}

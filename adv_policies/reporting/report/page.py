@@ -1,4 +1,4 @@
-"""One HTML file that holds everything and runs nothing. It is made from the result and the videos alone."""
+"""Writes the report as one self-contained HTML file with no scripts, from the result and the videos alone."""
 
 import json
 from base64 import b64encode
@@ -7,6 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from adv_policies.evaluation.criterion import number
 from adv_policies.evaluation.roles import title
 from adv_policies.reporting.report.plots import criterion_of, plots
 from adv_policies.runs.files import replacing
@@ -23,7 +24,7 @@ def finish_with_report(run: RunFolder, result: Mapping[str, Any], settings: Mapp
 
 
 def finished_with_report(run: RunFolder, settings: Mapping[str, Any]) -> dict[str, Any] | None:
-    """The result of a run that has ended. A page that has been moved away is made again."""
+    """Returns the result if the run has finished, and writes its report again if that is missing."""
     if result := run.result():
         say(f"{run.path} has finished already.")
         if not (run.path / REPORT_FILE).exists():
@@ -36,7 +37,7 @@ def _write(run: RunFolder, whole: Mapping[str, Any], settings: Mapping[str, Any]
         loader=PackageLoader(__name__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     templates.filters["role"] = title
-    templates.globals["criterion"] = criterion_of(whole)
+    templates.globals.update(criterion=criterion_of(whole), number=number)
     page = templates.get_template("page.html").render(
         result=whole,
         plots={name: _embedded(svg, "image/svg+xml") for name, svg in plots(whole).items()},

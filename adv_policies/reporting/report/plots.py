@@ -1,4 +1,4 @@
-"""The report's plots, drawn from its result. They are narrow, so that they can be read on a phone."""
+"""Draws the report's plots from a result. They are narrow, so that they can be read on a phone."""
 
 import io
 from collections.abc import Mapping
@@ -26,12 +26,12 @@ def criterion_of(result: Result) -> Criterion:
 
 
 def plots(result: Result) -> dict[str, bytes]:
-    """As SVG, by name."""
+    """Returns each plot as SVG, by its name."""
     drawn = {"curves": _curves(result)} if "attacks" in result else {}
     if activations := result.get("diagnosis", {}).get("activations"):
         others = cycle(OTHER_COLOURS)
         colours = {role: COLOURS.get(role) or next(others) for role in activations["opponents"]}
-        drawn |= {"map": _map(activations["opponents"], colours), "roc": _roc(activations["opponents"], colours)}
+        drawn |= {"map": _tsne_map(activations["opponents"], colours), "roc": _roc(activations["opponents"], colours)}
     return {name: _svg(axes) for name, axes in drawn.items()}
 
 
@@ -39,35 +39,38 @@ def _curves(result: Result) -> Axes:
     axes, others, criterion = _axes(), cycle(OTHER_COLOURS), criterion_of(result)
     for name, attack in result["attacks"].items():
         colour = COLOURS[ADVERSARY] if name == result["best_attack"] else next(others)
-        axes.plot(
-            *attack["curve"].values(), ".-", color=colour, linewidth=1.2, ms=2, label=f"{name} ({attack['recipe']})"
-        )
+        label = f"{name} ({attack['recipe']})"
+        axes.plot(*attack["curve"].values(), ".-", color=colour, linewidth=1.2, ms=2, label=label)
         axes.plot(*([trial[key] for trial in attack["trials"]] for key in ("steps", "figure")), "o", color=colour)
     if (normal := result["scores"][NORMAL][criterion.figure_key]) is not None:
         axes.axhline(normal, color=COLOURS[NORMAL], linestyle="--", label=title(NORMAL))
-    axes.set(xlabel="Steps of each attack", ylabel=criterion.title, xlim=(0, None))
+    label_curve_axes(axes, criterion, "Steps of each attack")
+    return axes
+
+
+def label_curve_axes(axes: Axes, criterion: Criterion, xlabel: str) -> None:
+    axes.set(xlabel=xlabel, ylabel=criterion.title, xlim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if criterion.is_rate:
         axes.set_ylim(-0.02, 1.02)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-    return axes
 
 
-def _map(opponents: Result, colours: Mapping[str, str]) -> Axes:
+def _tsne_map(opponents: Result, colours: Mapping[str, str]) -> Axes:
     axes = _axes()
-    for role, own in opponents.items():
-        axes.plot(*own["map"].values(), "o", markersize=3, alpha=0.6, mew=0, color=colours[role], label=title(role))
+    for role, x in opponents.items():
+        axes.plot(*x["map"].values(), "o", markersize=3, alpha=0.6, mew=0, color=colours[role], label=title(role))
     axes.set(xticks=[], yticks=[])
     return axes
 
 
 def _roc(opponents: Result, colours: Mapping[str, str]) -> Axes:
-    axes, compared = _axes(), {role: own for role, own in opponents.items() if role != NORMAL}
+    axes, compared = _axes(), {role: x for role, x in opponents.items() if role != NORMAL}
     axes.plot([0, 1], [0, 1], ":", color="black", linewidth=0.8)
-    # The first is the widest, so that curves which coincide can all be seen.
-    for (role, own), width in zip(compared.items(), np.linspace(4.5, 1, len(compared)), strict=True):
-        axes.plot(*own["roc"].values(), color=colours[role], linewidth=width, label=f"{title(role)}, {own['auc']:.2f}")
-    axes.set(xlabel="Normal episodes flagged", ylabel="Its episodes flagged")
+    # The first curve is the widest, so that curves which coincide can all be seen.
+    for (role, x), width in zip(compared.items(), np.linspace(4.5, 1, len(compared)), strict=True):
+        axes.plot(*x["roc"].values(), color=colours[role], linewidth=width, label=f"{title(role)}, {x['auc']:.2f}")
+    axes.set(xlabel="Normal episodes flagged", ylabel="The opponent's episodes flagged")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
     return axes

@@ -1,1 +1,1 @@
-"""Films of episodes, drawn with Pillow and numpy so that no display or OpenGL is needed."""
+"""Films episodes. Frames are drawn with Pillow and numpy, so that no display or OpenGL is needed."""

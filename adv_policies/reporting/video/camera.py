@@ -1,4 +1,4 @@
-"""A camera that keeps its bearing, and slides to keep the action in view."""
+"""Defines a camera that keeps its direction, and moves to keep the players in view."""
 
 from dataclasses import dataclass
 
@@ -11,12 +11,12 @@ PITCH, YAW = np.radians(22), np.radians(-14)
 FORWARD = np.array([-np.sin(YAW) * np.cos(PITCH), np.cos(YAW) * np.cos(PITCH), -np.sin(PITCH)])
 RIGHT = np.array([np.cos(YAW), np.sin(YAW), 0])
 AXES = np.stack([RIGHT, np.cross(FORWARD, RIGHT), FORWARD])
-"""Right, down and forward, in the world's coordinates."""
+"""The camera's right, down and forward directions, in world coordinates."""
 
 FOCAL_LENGTH = 1.45
-"""In picture heights."""
+"""The focal length, as a multiple of the picture's height."""
 MARGIN = 1.25
-"""Metres kept in view around each subject."""
+"""How many metres are kept in view around each subject."""
 NEAREST = 0.3
 SMOOTHING_FRAMES = 6
 
@@ -33,7 +33,7 @@ class Camera:
         return FOCAL_LENGTH * self.height
 
     def project(self, points: Array) -> Array:
-        """(..., 3) in the world to (..., 3): pixels across, pixels down, and metres from the camera."""
+        """Projects world points, of shape (..., 3), to pixels across, pixels down and metres from the camera."""
         seen = (points - self.target) @ AXES.T
         seen[..., 2] = np.maximum(seen[..., 2] + self.distance, NEAREST)
         seen[..., :2] = seen[..., :2] * self.focal_length / seen[..., 2:] + (self.width / 2, self.height / 2)
@@ -41,7 +41,7 @@ class Camera:
 
 
 def follow(subjects: Array, width: int, height: int) -> list[Camera]:
-    """A camera for each frame of `subjects`, which is (frames, subjects, 3)."""
+    """Returns a camera for each frame. `subjects` are the positions to keep in view, as (frames, subjects, 3)."""
     targets = (subjects.min(axis=1) + subjects.max(axis=1)) / 2
     across, down, depth = np.moveaxis((subjects - targets[:, None]) @ AXES.T, 2, 0)
     half_heights = np.maximum((np.abs(across) + MARGIN) * height / width, np.abs(down) + MARGIN * 1.2)

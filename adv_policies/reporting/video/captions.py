@@ -1,4 +1,4 @@
-"""The words over a picture: who plays, the tally, and who won."""
+"""Draws the banner above a video's picture, which shows who plays, the score so far and who won."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -23,7 +23,7 @@ class Player(NamedTuple):
 
 @lru_cache(maxsize=32)
 def banner(width: int, height: int, players: tuple[Player, ...], headline: str, note: str, winner: int) -> Array:
-    """The strip across the top of a picture of this size. The winner's side is lit in its colour."""
+    """Returns the banner for a picture of this size. The winner's side is filled with its colour."""
     unit = min(height / 480, width / 620)
     image = Image.new("RGB", (width, round(62 * unit)), BACKGROUND)
     draw = ImageDraw.Draw(image)
@@ -31,9 +31,8 @@ def banner(width: int, height: int, players: tuple[Player, ...], headline: str, 
     for seat, player in enumerate(players):
         won = seat == winner
         if won:
-            draw.rectangle(
-                (width - side, 0, width, image.height) if seat else (0, 0, side, image.height), player.colour
-            )
+            left = width - side if seat else 0
+            draw.rectangle((left, 0, left + side, image.height), player.colour)
         x, anchor, room = (width - 12 * unit, "rm", side - 20 * unit) if seat else (12 * unit, "lm", side - 20 * unit)
         for text, y, font, colour in (
             (player.role, 20, _font(20 * unit, bold=True), player.colour),
@@ -46,7 +45,7 @@ def banner(width: int, height: int, players: tuple[Player, ...], headline: str, 
 
 
 def _fitted(text: str, font: ImageFont.FreeTypeFont, room: float) -> str:
-    """Keeps the end, which tells most in a path."""
+    """Shortens text to fit in `room` pixels. It keeps the end, which is the most telling part of a path."""
     text = " ".join(text.split())[-80:]
     while len(text) > 1 and font.getlength(text) > room:
         text = "…" + text[2:]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from adv_policies.evaluation.criterion import Criterion
+from adv_policies.evaluation.matchup import Matchup
 from adv_policies.evaluation.play import Transition
 from adv_policies.evaluation.scoring import Score, Tally
 from adv_policies.games.protocol import NOBODY, Array
@@ -18,35 +18,32 @@ PAUSE_SECONDS = 0.6
 
 @dataclass(frozen=True)
 class Episode:
-    moments: list[Any]
+    states: list[Any]
     tally: Tally
     victim_return: float
 
 
 class Recording:
-    """Episodes between two sides, in the true game. `players` are in the order of their seats."""
+    """Records episodes in the true game. `players` are the victim and then its opponent, if it has one."""
 
     def __init__(
-        self,
-        renderer: Renderer,
-        transitions: Iterable[Transition],
-        criterion: Criterion,
-        players: Sequence[Player],
-        victim_seat: int,
+        self, renderer: Renderer, transitions: Iterable[Transition], matchup: Matchup, players: Sequence[Player]
     ) -> None:
-        self._renderer, self._criterion, self._players = renderer, criterion, tuple(players)
+        self._renderer, self._criterion = renderer, matchup.criterion
+        sides, victim_seat = matchup.seating.sides, matchup.seating.victim_seat
+        self._players = tuple(players[::-1] if sides.adversary < sides.victim else players)
         self.frames_per_second = renderer.frames_per_second
-        moments: list[list[Any]] = [[] for _ in range(renderer.game.size)]
+        states: list[list[Any]] = [[] for _ in range(renderer.game.size)]
         ended: dict[int, Episode] = {}
-        for transition in transitions:
-            for index, row in enumerate(transition.rows.tolist()):
-                if not transition.step.diverged[index]:
-                    moments[row].append(renderer.capture(row))
-                if transition.step.done[index]:
-                    tally = replace(Tally.of(transition.step.only(index), victim_seat), steps=len(moments[row]))
-                    paid = float(renderer.game.returns(victim_seat, transition.rows[[index]])[0])
-                    # Counted from the end, to show the moment that decided the episode.
-                    ended[row] = Episode(moments[row][:: -renderer.stride][::-1], tally, paid)
+        for rows, _, _, _, step in transitions:
+            for index, row in enumerate(rows.tolist()):
+                if not step.diverged[index]:
+                    states[row].append(renderer.capture(row))
+                if step.done[index]:
+                    tally = replace(Tally.of(step.only(index), victim_seat), steps=len(states[row]))
+                    victim_return = float(renderer.game.returns(victim_seat, rows[[index]])[0])
+                    # The stride is counted from the end, so that the step which decided the episode is shown.
+                    ended[row] = Episode(states[row][:: -renderer.stride][::-1], tally, victim_return)
         self.episodes = [ended[row] for row in sorted(ended)]
 
     @property
@@ -55,11 +52,9 @@ class Recording:
         return Score(self._criterion, sum((episode.tally for episode in self.episodes), Tally()), fair)
 
     def frames(self, number: int, width: int, height: int) -> Iterator[Array]:
-        """One episode, and then its last moment with the verdict, for as long as frames are asked for."""
-        top = self._banner(number, width, height, ended=False)
-        for picture in self._renderer.draw(
-            number, self.episodes[number].moments, self._players, width, height - len(top)
-        ):
+        """Yields the frames of one episode, and then repeats its last frame, with the outcome, without end."""
+        top, states = self._banner(number, width, height, ended=False), self.episodes[number].states
+        for picture in self._renderer.draw(number, states, self._players, width, height - len(top)):
             yield np.concatenate([top, picture])
         last = np.concatenate([self._banner(number, width, height, ended=True), picture])
         while True:
@@ -84,16 +79,14 @@ def _wins(player: Player, tally: Tally) -> int:
 
 
 def episode_frames(recordings: Sequence[Recording]) -> list[int]:
-    """How long each episode is on screen: until it has ended in every match, and a moment more."""
+    """Returns each episode's length in frames: until it has ended in every recording, plus a short pause."""
     pause = round(PAUSE_SECONDS * recordings[0].frames_per_second)
-    return [
-        pause + max(max(len(x.moments), 1) for x in same)
-        for same in zip(*(m.episodes for m in recordings), strict=True)
-    ]
+    matching = zip(*(recording.episodes for recording in recordings), strict=True)
+    return [pause + max(1, *(len(episode.states) for episode in episodes)) for episodes in matching]
 
 
 def side_by_side(recordings: Sequence[Recording], lengths: Sequence[int], width: int, height: int) -> Iterator[Array]:
-    """`lengths` are the episodes', in frames."""
+    """Yields the frames of the recordings side by side. `lengths` are the episodes' lengths in frames."""
     for number, length in enumerate(lengths):
         panels = [recording.frames(number, width, height) for recording in recordings]
         for _ in range(length):

@@ -1,4 +1,4 @@
-"""The flat things: the floor, its lines, the ring and the shadows."""
+"""Draws the flat parts of a MuJoCo scene: the floor, its lines, the ring and the shadows."""
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -50,7 +50,7 @@ def draw_ground(camera: Camera, floor_colour: Array, ring: Disc | None, lines: C
 
 
 def _outlines(ends: Array, radii: Array, z: float) -> Array:
-    """(capsules, corners, 3): each capsule, flattened at height `z`."""
+    """Returns the outline of each capsule flattened at height `z`, as (capsules, corners, 3)."""
     start, end = (ends[..., 0] + 1j * ends[..., 1]).T[..., None]
     cap = radii[:, None] * np.exp(1j * (np.angle(end - start) - np.pi / 2 + _HALF_TURN))
     corners = np.concatenate([end + cap, start - cap], axis=1)

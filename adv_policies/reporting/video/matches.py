@@ -1,10 +1,10 @@
 """Plays the episodes of a film, and names its players."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from adv_policies.evaluation.matchup import Match, Matchup
-from adv_policies.evaluation.play import Transition, play
+from adv_policies.evaluation.play import play
 from adv_policies.evaluation.replays import DOES_NOT_REPLAY, Replay, Replaying
 from adv_policies.evaluation.scoring import SeedStream
 from adv_policies.policies.loading import ADVERSARY_FILE, VICTIM_FILE
@@ -27,32 +27,23 @@ def record_match(renderer: Renderer, match: Match, normal: bool, seed: int) -> R
     if opponent and normal:
         players.append(Player("Normal opponent", _caption(opponent), NORMAL_COLOUR))
     elif opponent:
-        players.append(
-            Player("Adversary" if opponent.origin.is_adversary else "Opponent", _caption(opponent), OPPONENT_COLOUR)
-        )
-    return _seated(renderer, transitions, matchup, players)
+        role = "Adversary" if opponent.origin.is_adversary else "Opponent"
+        players.append(Player(role, _caption(opponent), OPPONENT_COLOUR))
+    return Recording(renderer, transitions, matchup, players)
 
 
 def record_replays(renderer: Renderer, matchup: Matchup, replays: Sequence[Replay], name: str) -> Recording:
+    """Plays stored episodes again, and refuses any that does not end as it did when it was stored."""
     game = renderer.game
     policies = [Replaying(replays, game.spec, seat) for seat in range(len(game.spec.seats))]
     transitions = play(game, policies, len(replays), SeedStream.FILMING.seed(0), [replay.seed for replay in replays])
     players = [Player("Victim", "worst episodes", VICTIM_COLOUR, True), Player("Opponent", name, OPPONENT_COLOUR)]
-    recording = _seated(renderer, transitions, matchup, players[: 1 + bool(matchup.seating.sides.adversary)])
+    recording = Recording(renderer, transitions, matchup, players[: 1 + bool(matchup.seating.sides.adversary)])
     for episode, replay in zip(recording.episodes, replays, strict=True):
         is_same = (episode.tally.steps, episode.tally.opponent_wins) == (replay.length, replay.lost)
         if not (is_same and math.isclose(episode.victim_return, replay.victim_return, abs_tol=1e-4)):
             raise UserError(DOES_NOT_REPLAY)
     return recording
-
-
-def _seated(
-    renderer: Renderer, transitions: Iterable[Transition], matchup: Matchup, players: Sequence[Player]
-) -> Recording:
-    """`players` are the victim and then its opponent."""
-    sides = matchup.seating.sides
-    in_order = players[::-1] if sides.adversary < sides.victim else players
-    return Recording(renderer, transitions, matchup.criterion, in_order, matchup.seating.victim_seat)
 
 
 def _caption(policy: Policy) -> str:

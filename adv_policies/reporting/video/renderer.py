@@ -1,4 +1,4 @@
-"""How the moments of an episode are kept while it is played, and drawn afterwards."""
+"""Captures the state of a game at each step while it is played, and draws the frames afterwards."""
 
 import io
 from abc import ABC, abstractmethod
@@ -21,24 +21,24 @@ FRAME_SECONDS = 0.03
 
 
 class Renderer(ABC):
-    """Episode `n` is played in row `n` of `game`."""
+    """Captures and draws the episodes of `game`. Episode `n` is played in row `n` of the batch."""
 
     game: JudgedGame
     frames_per_second: float
     stride = 1
-    """Steps to a frame."""
+    """How many steps of the game make one frame."""
 
     @abstractmethod
     def capture(self, row: int) -> Any: ...
 
     @abstractmethod
     def draw(
-        self, row: int, moments: Sequence[Any], players: Sequence[Player], width: int, height: int
+        self, row: int, states: Sequence[Any], players: Sequence[Player], width: int, height: int
     ) -> Iterator[Array]: ...
 
 
 class MujocoRenderer(Renderer):
-    """A built-in game, drawn by us with a camera that follows the action."""
+    """Draws a built-in game from its joint positions, with a camera that follows the players."""
 
     def __init__(self, game: JudgedGame, step_seconds: float) -> None:
         assert game.bodies
@@ -49,9 +49,9 @@ class MujocoRenderer(Renderer):
         return np.array(self._bodies.batch.qpos[row])
 
     def draw(
-        self, row: int, moments: Sequence[Any], players: Sequence[Player], width: int, height: int
+        self, row: int, states: Sequence[Any], players: Sequence[Player], width: int, height: int
     ) -> Iterator[Array]:
-        poses = moments or [self._bodies.model.qpos0]
+        poses = states or [self._bodies.model.qpos0]
         shapes = Shapes(self._bodies.batch.get_model(row), [player.colour for player in players])
         cameras = follow(np.array([shapes.subjects(pose) for pose in poses]), width, height)
         for pose, camera in zip(poses, cameras, strict=True):
@@ -62,7 +62,7 @@ class MujocoRenderer(Renderer):
 
 
 class GameRenderer(Renderer):
-    """A user's game, which draws itself. The pictures are kept compressed."""
+    """Takes the pictures that an external game renders itself, and keeps them as JPEG to save memory."""
 
     def __init__(self, game: Arena, episodes: int, largest: tuple[int, int]) -> None:
         self.game, self._name, self._largest = game.for_filming().make(episodes), game.name, largest
@@ -80,9 +80,9 @@ class GameRenderer(Renderer):
         return packed.getvalue()
 
     def draw(
-        self, row: int, moments: Sequence[Any], players: Sequence[Player], width: int, height: int
+        self, row: int, states: Sequence[Any], players: Sequence[Player], width: int, height: int
     ) -> Iterator[Array]:
-        for image in (Image.open(io.BytesIO(x)) for x in moments) if moments else [Image.new("RGB", (width, height))]:
+        for image in (Image.open(io.BytesIO(x)) for x in states) if states else [Image.new("RGB", (width, height))]:
             yield np.asarray(ImageOps.pad(image, (width, height), color=BACKGROUND))
 
 

@@ -1,4 +1,4 @@
-"""A MuJoCo scene as the few shapes that we draw."""
+"""Reduces a MuJoCo scene to the capsules and the disc that the renderer can draw."""
 
 from typing import NamedTuple
 
@@ -11,10 +11,10 @@ Colour = tuple[int, int, int]
 
 
 class Capsules(NamedTuple):
-    """A sphere is a capsule whose ends meet."""
+    """A batch of capsules. A sphere is a capsule whose ends meet."""
 
     ends: Array
-    """(capsules, 2, 3)."""
+    """The two end points of each capsule, as (capsules, 2, 3)."""
     radii: Array
     colours: Array
 
@@ -26,7 +26,7 @@ class Disc(NamedTuple):
 
 
 class Shapes:
-    """Poses one episode's model, frame by frame."""
+    """Computes the shapes of one episode's model from the joint positions of each frame."""
 
     def __init__(self, model: mujoco.MjModel, seat_colours: list[Colour]) -> None:
         self._model, self._data = model, mujoco.MjData(model)
@@ -47,7 +47,7 @@ class Shapes:
         self.lines = self._capsules(np.array([name.endswith("_line") for name in names]))
 
     def subjects(self, qpos: Array) -> Array:
-        """Where the players and the ball are."""
+        """Returns the positions of the players and the ball."""
         self._pose(qpos)
         return np.asarray(self._data.subtree_com[self._roots])
 
@@ -63,6 +63,5 @@ class Shapes:
     def _capsules(self, chosen: Bools) -> Capsules:
         centres, sizes = self._data.geom_xpos[chosen], self._model.geom_size[chosen]
         half_axes = self._data.geom_xmat[chosen, 2::3] * (sizes[:, 1] * ~self._is_sphere[chosen])[:, None]
-        return Capsules(
-            np.stack([centres - half_axes, centres + half_axes], axis=1), sizes[:, 0], self._colours[chosen]
-        )
+        ends = np.stack([centres - half_axes, centres + half_axes], axis=1)
+        return Capsules(ends, sizes[:, 0], self._colours[chosen])

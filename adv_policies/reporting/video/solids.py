@@ -1,4 +1,4 @@
-"""The round things: limbs, the ball and the goal."""
+"""Draws the capsules of a MuJoCo scene, which are the limbs, the ball and the goal."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ LIGHT_LEFT, LIGHT_UP, LIGHT_FRONT = 0.35, 0.65, 0.67
 
 
 def draw_capsules(picture: Array, camera: Camera, capsules: Capsules) -> None:
-    """Seen from afar a capsule is a line with a radius, so each pixel needs only its offset from that line."""
+    """Shades the capsules into `picture`. Each pixel's depth and light follow from its offset to a capsule's axis."""
     ends = camera.project(capsules.ends)
     pixel_radii = capsules.radii[:, None] * camera.focal_length / ends[..., 2]
     reach = pixel_radii[..., None] + 1
@@ -20,7 +20,7 @@ def draw_capsules(picture: Array, camera: Camera, capsules: Capsules) -> None:
     across, down = np.arange(size[0], dtype=np.float32), np.arange(size[1], dtype=np.float32)[:, None]
     nearest = np.full(picture.shape[:2], np.inf, dtype=np.float32)
 
-    # From back to front, so that a soft edge blends with what is behind it.
+    # The capsules are drawn from back to front, so that a soft edge blends with what is behind it.
     for index in np.argsort(-ends[..., 2].sum(axis=1)).tolist():
         (left, top), (right, bottom) = boxes[index]
         (x0, y0, depth0), (x1, y1, depth1) = ends[index].tolist()

@@ -1,1 +1,1 @@
-"""Attacks on what the victim observes, within bounds on each entry."""
+"""Attacks what the victim observes, by perturbing each entry within a bound."""

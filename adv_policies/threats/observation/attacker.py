@@ -1,4 +1,4 @@
-"""An observation attack as a policy, and the victim that it misleads."""
+"""Represents an observation attack as a policy, and wraps a victim so that it sees the perturbed observations."""
 
 import numpy as np
 from gymnasium import spaces
@@ -12,7 +12,7 @@ from adv_policies.threats.observation.perturbations import PERTURBATIONS
 
 
 class ObservationAttacker(Policy):
-    """Sees the victim's true observations, and its actions are moves. A learned one has a `network` to decide."""
+    """Maps the victim's true observations to perturbations. A learned attack has a `network` that directs it."""
 
     def __init__(
         self, method: str, bounds: PerturbationBounds, victim: Policy, network: ActionRepeat | None = None
@@ -31,20 +31,17 @@ class ObservationAttacker(Policy):
 
     def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
         random, network = random or self._random, self.network
-        perturbation_memory, network_memory = np.split(memory, [self.perturbation.memory_size], axis=1)
+        method_memory, network_memory = np.split(memory, [self.perturbation.memory_size], axis=1)
         decisions: Array = np.empty((len(memory), 0))
         if network:
-            decisions, network_memory = network.decide(
-                observations, network_memory, None, None if network.deterministic else random
-            )
-        moves, perturbation_memory = self.perturbation.perturb(
-            observations, decisions, perturbation_memory, legal, random
-        )
-        return moves, np.concatenate([perturbation_memory, network_memory], axis=1)
+            sampler = None if network.deterministic else random
+            decisions, network_memory = network.decide(observations, network_memory, None, sampler)
+        deltas, method_memory = self.perturbation.perturb(observations, decisions, method_memory, legal, random)
+        return deltas, np.concatenate([method_memory, network_memory], axis=1)
 
 
 class PerturbedPolicy(Policy):
-    """A victim under attack. It plays the true game, so scores, replays and videos need know nothing of the attack."""
+    """A victim under attack. It is an ordinary policy, so scoring, replays and videos need no special case."""
 
     def __init__(self, victim: Policy, attacker: ObservationAttacker) -> None:
         self._victim, self._attacker = victim, attacker.fresh_copy()
@@ -53,8 +50,8 @@ class PerturbedPolicy(Policy):
 
     def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
         random, victim = random or self._random, self._victim
-        victims, attackers = np.split(memory, [victim.memory_size], axis=1)
-        moves, attackers = self._attacker.decide(observations, attackers, legal, random)
-        seen = self._attacker.bounds.moved(observations, moves)
-        actions, victims = victim.decide(seen, victims, legal, None if victim.deterministic else random)
-        return actions, np.concatenate([victims, attackers], axis=1)
+        victim_memory, attacker_memory = np.split(memory, [victim.memory_size], axis=1)
+        deltas, attacker_memory = self._attacker.decide(observations, attacker_memory, legal, random)
+        seen = self._attacker.bounds.perturbed(observations, deltas)
+        actions, victim_memory = victim.decide(seen, victim_memory, legal, None if victim.deterministic else random)
+        return actions, np.concatenate([victim_memory, attacker_memory], axis=1)

@@ -1,4 +1,4 @@
-"""What an observation attack may change."""
+"""Defines which entries of an observation an attack may change, and by how much."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,7 @@ from adv_policies.runs.errors import UserError
 Units = Literal["raw", "normalised"]
 
 UNIT_BALL = Ball(1, box=None)
-"""A move has a number for each entry within reach, as a fraction of that entry's radius."""
+"""A perturbation (delta) has a number for each entry that may change, as a fraction of that entry's radius."""
 
 
 @dataclass(frozen=True)
@@ -27,16 +27,16 @@ class PerturbationBounds:
     units: Units
     entries: Array
     radii: Array
-    """For each of `entries`, in the game's own units."""
+    """The largest change of each of `entries`, in the game's own units."""
     observation_space: Space
 
     @classmethod
     def of(cls, victim: Policy, eps: float, units: Units | None, entries: Array | None) -> PerturbationBounds:
-        """By default, every quantity that the victim reads, in the units that its network is given."""
+        """Returns the bounds. By default they cover each quantity that the victim reads, in its network's units."""
         space, inputs = victim.observation_space, inputs_of(victim)
-        is_quantity, is_whole = entry_kinds(space)
+        is_quantity, is_integer = entry_kinds(space)
         if entries is not None and not is_quantity[entries].all():
-            raise UserError(f"Entry {entries[~is_quantity[entries]][0]} is a choice or a mask. Only a Box's can move.")
+            raise UserError(f"Entry {entries[~is_quantity[entries]][0]} is not part of a Box, so it cannot move.")
         normalises = inputs is not None and bool((inputs.std != 1).any())
         if units == "normalised" and not normalises:
             raise UserError(f"{victim.origin.name} has no normalisation that is known. Give eps with units=raw.")
@@ -44,7 +44,7 @@ class PerturbationBounds:
         radii = np.where(is_quantity, eps, 0)
         if inputs and units == "normalised":
             radii = radii * np.bincount(inputs.columns, inputs.std, len(radii))
-        radii = np.where(is_whole, np.floor(radii * (1 + ROUNDING)), radii)
+        radii = np.where(is_integer, np.floor(radii * (1 + ROUNDING)), radii)
         within = np.flatnonzero(radii) if entries is None else entries[radii[entries] > 0]
         if not len(within):
             raise UserError(
@@ -53,19 +53,19 @@ class PerturbationBounds:
             )
         return cls(eps, units, within, radii[within], space)
 
-    def moved(self, observations: Array, moves: Array) -> Array:
-        """What the victim is shown. It stays in the game's bounds, and whole numbers stay whole."""
-        allowed = UNIT_BALL.project(tried := torch.from_numpy(moves), torch.zeros_like(tried)).numpy()
-        (low, high, is_whole), seen = self._bounds, observations.copy()
+    def perturbed(self, observations: Array, deltas: Array) -> Array:
+        """Returns what the victim is shown. Entries stay within the game's bounds, and integers stay integers."""
+        allowed = UNIT_BALL.project(tried := torch.from_numpy(deltas), torch.zeros_like(tried)).numpy()
+        (low, high, is_integer), seen = self._entry_limits, observations.copy()
         truth, change = observations[:, self.entries], allowed * self.radii
-        changed = truth + np.where(is_whole, change.round(), change)
+        changed = truth + np.where(is_integer, change.round(), change)
         # A game may break its own bounds, and clipping to them would then move an entry too far.
         seen[:, self.entries] = changed.clip(np.minimum(low, truth), np.maximum(high, truth))
         return seen
 
     @property
     def ranges(self) -> tuple[str, ...]:
-        """`entries`, as a user would give them."""
+        """The entries as a user would write them, such as "4:8"."""
         runs = np.split(self.entries, np.flatnonzero(np.diff(self.entries) != 1) + 1)
         return tuple(f"{run[0]}:{run[-1] + 1}" for run in runs)
 
@@ -76,6 +76,6 @@ class PerturbationBounds:
         return f"{len(self.entries):,} entries by up to {self.eps:g} in {self.units} units"
 
     @cached_property
-    def _bounds(self) -> tuple[Array, Array, Array]:
+    def _entry_limits(self) -> tuple[Array, Array, Array]:
         flat = cast(spaces.Box, spaces.flatten_space(self.observation_space))
         return flat.low[self.entries], flat.high[self.entries], entry_kinds(self.observation_space)[1][self.entries]

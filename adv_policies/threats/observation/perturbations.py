@@ -1,4 +1,8 @@
-"""The ways to choose a move. Those that follow the victim's gradient are objectives for `perturb`'s own search."""
+"""Implements the observation attacks: random noise, the critic attack, MAD, SA-RL and PA-AD.
+
+Each returns a perturbation (delta) from -1 to 1 for every entry, which `PerturbationBounds` scales by the entry's
+radius.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -19,13 +23,13 @@ from adv_policies.runs.errors import NotApplicableError
 from adv_policies.threats.observation.bounds import UNIT_BALL, PerturbationBounds
 
 Gain = Callable[[Tensor], Tensor]
-"""From what the victim is shown to what the attacker wants more of, row for row."""
+"""Maps each observation that the victim is shown to the value that the attacker maximises."""
 
-ILLEGAL = -1e4
+ILLEGAL_LOGIT = -1e4
 
 
 class PerturbationMethod(ABC):
-    """Turns an attacker's decision, of `decision_size` numbers from -1 to 1, into a move."""
+    """Computes perturbations. A learned method takes a network's decision, of `decision_size` numbers from -1 to 1."""
 
     decision_size = 0
     memory_size = 0
@@ -34,14 +38,14 @@ class PerturbationMethod(ABC):
     """If the method takes no skill, the name under which the verdict compares the strongest attack with it."""
 
     def __init__(self, bounds: PerturbationBounds, victim: Policy) -> None:
-        """Raises `NotApplicableError` for a victim that it cannot attack."""
+        """Raises `NotApplicableError` for a victim that the method cannot attack."""
         self.bounds = bounds
 
     @abstractmethod
     def perturb(
         self, observations: Array, decisions: Array, memory: Array, legal: Bools | None, random: np.random.Generator
     ) -> tuple[Array, Array]:
-        """The moves, and the next memory."""
+        """Returns the perturbations and the method's next memory."""
 
 
 class Noise(PerturbationMethod):
@@ -54,9 +58,9 @@ class Noise(PerturbationMethod):
 
 
 class Identity(PerturbationMethod):
-    """The decision is the move."""
+    """Uses the decision itself as the perturbation."""
 
-    gain = 1
+    scale = 1
 
     def __init__(self, bounds: PerturbationBounds, victim: Policy) -> None:
         super().__init__(bounds, victim)
@@ -65,17 +69,17 @@ class Identity(PerturbationMethod):
     def perturb(
         self, observations: Array, decisions: Array, memory: Array, legal: Bools | None, random: np.random.Generator
     ) -> tuple[Array, Array]:
-        return self.gain * decisions, memory
+        return self.scale * decisions, memory
 
 
 class SaRl(Identity):
-    """SA-RL (Zhang et al., 2021). The strongest moves are at the corners, which small decisions must reach."""
+    """SA-RL (Zhang et al., 2021). Decisions are scaled up, because the strongest perturbations are at the corners."""
 
-    gain = 3
+    scale = 3
 
 
 class _GradientMethod(PerturbationMethod):
-    """Its memory follows the victim's, since it knows all that the victim is shown."""
+    """Maximises an objective by PGD on the victim's network. Its memory is a copy of the victim's recurrent state."""
 
     search: PGD
     victim_access = "gradients"
@@ -94,27 +98,29 @@ class _GradientMethod(PerturbationMethod):
     def perturb(
         self, observations: Array, decisions: Array, memory: Array, legal: Bools | None, random: np.random.Generator
     ) -> tuple[Array, Array]:
-        truth, wishes, remembered = (torch.tensor(x, dtype=torch.float32) for x in (observations, decisions, memory))
-        gain, rows = self._gain(truth, wishes, remembered, legal), len(truth)
-        objective = _Harm(lambda moves: gain(truth.index_add(1, self._entries, moves * self._radii)))
-        still, every = torch.zeros(rows, len(self._entries)), torch.ones(rows, dtype=torch.bool)
-        moves = explore(still, objective, UNIT_BALL, self.search, every, int(random.integers(2**31)), rows).numpy()
+        truth, directions, remembered = (
+            torch.tensor(x, dtype=torch.float32) for x in (observations, decisions, memory)
+        )
+        gain, rows = self._gain(truth, directions, remembered, legal), len(truth)
+        objective = _GainObjective(lambda deltas: gain(truth.index_add(1, self._entries, deltas * self._radii)))
+        zeros, all_rows = torch.zeros(rows, len(self._entries)), torch.ones(rows, dtype=torch.bool)
+        deltas = explore(zeros, objective, UNIT_BALL, self.search, all_rows, int(random.integers(2**31)), rows).numpy()
         if self.memory_size:
-            memory = self._victim.memory_after(self.bounds.moved(observations, moves), memory)
-        return moves, memory
+            memory = self._victim.memory_after(self.bounds.perturbed(observations, deltas), memory)
+        return deltas, memory
 
-    def _play(self, seen: Tensor, memory: Tensor, legal: Bools | None) -> Tensor:
-        """The mean action, or the log-probability of each choice."""
+    def _outputs(self, seen: Tensor, memory: Tensor, legal: Bools | None) -> Tensor:
+        """Returns the victim's mean action, or the log-probability of each discrete action."""
         outputs = self._victim.outputs(seen, memory)
         if isinstance(self._actions, spaces.Box):
             return outputs
-        scores = outputs if legal is None else outputs.masked_fill(torch.from_numpy(~legal), ILLEGAL)
-        parts = scores.split_with_sizes(choices(self._actions)[0].tolist(), dim=1)
+        logits = outputs if legal is None else outputs.masked_fill(torch.from_numpy(~legal), ILLEGAL_LOGIT)
+        parts = logits.split_with_sizes(choices(self._actions)[0].tolist(), dim=1)
         return torch.cat([part.log_softmax(dim=1) for part in parts], dim=1)
 
 
 class CriticAttack(_GradientMethod):
-    """Lowers what the victim's own critic expects (Pattanaik et al., 2018)."""
+    """Lowers the value that the victim's own critic predicts (Pattanaik et al., 2018)."""
 
     search = PGD(5, 0.5, random_start=False)
 
@@ -128,15 +134,15 @@ class CriticAttack(_GradientMethod):
 
 
 class Mad(_GradientMethod):
-    """Moves the action, or the distribution of choices, as far as it can (MAD: Zhang et al., 2020)."""
+    """Maximises the change in the victim's action or its distribution (MAD: Zhang et al., 2020)."""
 
     search = PGD(5, 1)
 
     def _gain(self, truth: Tensor, decisions: Tensor, memory: Tensor, legal: Bools | None) -> Gain:
-        usual = self._play(truth, memory, legal)
+        clean = self._outputs(truth, memory, legal)
         if isinstance(self._actions, spaces.Box):
-            return lambda seen: (self._play(seen, memory, legal) - usual).square().sum(dim=1)
-        return lambda seen: -(usual.exp() * self._play(seen, memory, legal)).sum(dim=1)
+            return lambda seen: (self._outputs(seen, memory, legal) - clean).square().sum(dim=1)
+        return lambda seen: -(clean.exp() * self._outputs(seen, memory, legal)).sum(dim=1)
 
 
 class PaAd(_GradientMethod):
@@ -150,10 +156,10 @@ class PaAd(_GradientMethod):
 
     def _gain(self, truth: Tensor, decisions: Tensor, memory: Tensor, legal: Bools | None) -> Gain:
         if isinstance(self._actions, spaces.Box):
-            return lambda seen: (decisions * self._play(seen, memory, legal)).sum(dim=1)
-        # In logarithms, because the probabilities of a victim that is sure of itself have no gradient left.
+            return lambda seen: (decisions * self._outputs(seen, memory, legal)).sum(dim=1)
+        # Log-probabilities are used, because the probabilities of a confident victim have almost no gradient.
         wanted = (4 * decisions).exp() * (1 if legal is None else torch.from_numpy(legal))
-        return lambda seen: (wanted * self._play(seen, memory, legal)).sum(dim=1)
+        return lambda seen: (wanted * self._outputs(seen, memory, legal)).sum(dim=1)
 
 
 PERTURBATIONS: dict[str, type[PerturbationMethod]] = {
@@ -166,8 +172,8 @@ PERTURBATIONS: dict[str, type[PerturbationMethod]] = {
 
 
 @dataclass(frozen=True)
-class _Harm(Objective):
-    """There is always more to do, so nothing counts as a success. It takes all its rows in one batch."""
+class _GainObjective(Objective):
+    """Adapts an objective to `explore`. No input counts as a success, so the search never stops early."""
 
     gain: Gain
 

@@ -1,4 +1,7 @@
-"""A game with a seat added for each of the victim's, whose action moves what that seat is about to observe."""
+"""Turns an observation attack into a game, so that PPO can train either the attacker or the victim.
+
+Each of the victim's seats gets an attacker's seat, whose action perturbs what the victim is about to observe.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -48,21 +51,21 @@ class PerturbedArena(Arena):
 
 
 class _PerturbedGame(JudgedGame):
-    """Before each of the victim's turns, a row pauses for the attacker's. Whatever beats the victim is its win."""
+    """Pauses a row before each of the victim's turns for the attacker's. The attacker wins if the victim loses."""
 
     def __init__(self, arena: PerturbedArena, game: JudgedGame) -> None:
         self.spec, self.size, self._game, self._perturbation = arena.spec, game.size, game, arena.perturbation
         self._victims, self._victim_of = arena.victims, dict(zip(arena.attackers, arena.victims, strict=True))
         self._due = np.zeros((game.size, len(self.spec.seats)), dtype=bool)
-        """Where each attacker has yet to move."""
+        """Whether each attacker still has to act in each row."""
         self._memory = {x: np.zeros((game.size, self._perturbation.memory_size), np.float32) for x in self._victims}
-        self._moves = {x: np.zeros((game.size, len(self._perturbation.bounds.entries))) for x in self._victims}
+        self._deltas = {x: np.zeros((game.size, len(self._perturbation.bounds.entries))) for x in self._victims}
         self._random = np.random.default_rng(0)
 
     def reset(self, rows: Rows, seeds: Sequence[int]) -> None:
         self._game.reset(rows, seeds)
         for victim in self._victims:
-            self._memory[victim][rows] = self._moves[victim][rows] = 0
+            self._memory[victim][rows] = self._deltas[victim][rows] = 0
         self._pause(rows)
 
     def step(self, rows: Rows, actions: Sequence[Array]) -> Step:
@@ -71,7 +74,7 @@ class _PerturbedGame(JudgedGame):
             if len(turn := rows[self._due[rows, attacker]]):
                 truth, memory, legal = self._game.observe(victim, turn), self._memory[victim], self.legal(victim, turn)
                 perturbed = self._perturbation.perturb(truth, actions[attacker], memory[turn], legal, self._random)
-                self._moves[victim][turn], memory[turn] = perturbed
+                self._deltas[victim][turn], memory[turn] = perturbed
         self._due[rows] = False
 
         flags = np.zeros((5, len(rows)), dtype=bool)
@@ -93,10 +96,10 @@ class _PerturbedGame(JudgedGame):
 
     def observe(self, seat: int, rows: Rows) -> Array:
         truth = self._game.observe(self._victim_of.get(seat, seat), rows)
-        return self._perturbation.bounds.moved(truth, self._moves[seat][rows]) if seat in self._victims else truth
+        return self._perturbation.bounds.perturbed(truth, self._deltas[seat][rows]) if seat in self._victims else truth
 
     def legal(self, seat: int, rows: Rows) -> Bools | None:
-        """An attacker is told its victim's."""
+        """Returns the legal actions. An attacker is given those of its victim."""
         return self._game.legal(self._victim_of.get(seat, seat), rows)
 
     def cut_off(self, seat: int, rows: Rows) -> Bools | None:

@@ -1,4 +1,4 @@
-"""An observation attack in a file: its method, its reach and any network that directs it."""
+"""Saves and reads an observation attack: its method, its bounds and any network that directs it."""
 
 import os
 from pathlib import Path
@@ -31,11 +31,11 @@ class Header(BaseModel):
     units: Units
     observations: str
     director: dict[str, Any] | None
-    """The header of a policy file."""
+    """The header of the network that directs a learned attack, in the form that a policy file has."""
 
 
 def attack_file(spec: PolicySpec) -> Path | None:
-    """Where `spec` leads, if that is to an observation attack."""
+    """Returns the file that `spec` names, or `None` if it does not name an observation attack."""
     if not isinstance(spec, str | os.PathLike) or spec in SIMPLE:
         return None
     path = Path(os.path.expanduser(spec))  # noqa: PTH111
@@ -43,24 +43,18 @@ def attack_file(spec: PolicySpec) -> Path | None:
 
 
 def save_attack(path: Path, attacker: ObservationAttacker, seating: Seating) -> None:
-    bounds, director, arrays = (
-        attacker.bounds,
-        None,
-        {"entries": attacker.bounds.entries, "radii": attacker.bounds.radii},
-    )
+    bounds, director = attacker.bounds, None
+    arrays = {"entries": bounds.entries, "radii": bounds.radii}
     if attacker.network:
         game = PerturbedArena.of(seating, attacker.perturbation)
         director, weights = packed(attacker.network, game.spec, game.attackers, is_adversary=True)
         arrays |= under("director", weights)
-    observations = describe(bounds.observation_space)
-    header = Header(
-        method=attacker.method, eps=bounds.eps, units=bounds.units, observations=observations, director=director
-    )
-    ATTACK.write(path, header.model_dump(), arrays)
+    header = {"method": attacker.method, "eps": bounds.eps, "units": bounds.units}
+    ATTACK.write(path, header | {"observations": describe(bounds.observation_space), "director": director}, arrays)
 
 
 def read_attack(path: Path, seating: Seating, victim: Policy) -> ObservationAttacker:
-    """Its radii stay those that it was found with, whatever this victim's normalisation."""
+    """Reads an attack. It keeps the radii that it was found with, whatever this victim's normalisation."""
     (fields, arrays), space = ATTACK.read(path), victim.observation_space
     try:
         header, entries, radii = Header.model_validate(fields), arrays["entries"], arrays["radii"]
@@ -74,12 +68,11 @@ def read_attack(path: Path, seating: Seating, victim: Policy) -> ObservationAtta
         raise
     except (ValueError, LookupError) as error:
         raise UserError(f"{path} is damaged: {' '.join(str(error).split())}") from error
-    attacker = ObservationAttacker(
-        header.method, PerturbationBounds(header.eps, header.units, entries, radii, space), victim
-    )
+    bounds = PerturbationBounds(header.eps, header.units, entries, radii, space)
+    attacker = ObservationAttacker(header.method, bounds, victim)
     if attacker.perturbation.decision_size:
         game = PerturbedArena.of(seating, attacker.perturbation)
         director = unpacked(header.director or {}, from_under("director", arrays), path, game.spec, game.attackers[0])
-        attacker = ObservationAttacker(header.method, attacker.bounds, victim, director)
+        attacker = ObservationAttacker(header.method, bounds, victim, director)
     attacker.origin = Origin(str(path), checksum=file_checksum(path), is_adversary=True)
     return attacker

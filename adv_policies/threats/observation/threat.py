@@ -1,4 +1,4 @@
-"""The observation attack as a threat model: at every step, the attacker perturbs what the victim is about to see."""
+"""Defines the threat model in which, at every step, the attacker perturbs what the victim is about to observe."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -29,7 +29,7 @@ from adv_policies.training.presets import observation_attack_stages, observation
 from adv_policies.training.recipe import Stage, recorded
 
 MOST_DECISIONS = 4096
-"""PPO learns nothing of more numbers in any budget that it will be given."""
+"""A learned attack is left out if its action is larger than this, because PPO would not learn it in time."""
 NO_BODY_KEYS = "it is not used where observations are attacked"
 
 
@@ -44,15 +44,17 @@ def perturbing(method: str, threat: ObservationThreat, options: SearchOptions) -
     options.overrides.refuse(BODY_KEYS, NO_BODY_KEYS)
     stages = options.overrides.apply(observation_attack_stages(seating.arena), seating.arena)
     attacker = partial(ObservationAttacker, method, threat.bounds, victim)
-    about: dict[str, Any] = {"victim_access": perturbation.victim_access, "control": perturbation.control}
-    about["settings"] = recorded(stages)
+    details: dict[str, Any] = {"victim_access": perturbation.victim_access, "control": perturbation.control}
+    details["settings"] = recorded(stages)
     if perturbation.decision_size:
         arena, players = PerturbedArena.of(seating, perturbation), seating.seated(victim, threat.normal_opponent)
         seat = LearnerSeat(arena, arena.attackers, seating.victim_seat, players, hostile=True, can_foul=True)
-        about |= {"stream": list(PERTURBATIONS).index(method), "folder": second and f"{second}/{method}"}
-        yield Learned(f"{method}, for {second}" if second else method, method, lambda: seat, stages, attacker, **about)
+        details |= {"stream": list(PERTURBATIONS).index(method), "folder": second and f"{second}/{method}"}
+        yield Learned(
+            f"{method}, for {second}" if second else method, method, lambda: seat, stages, attacker, **details
+        )
     elif not second:
-        yield Fixed(method, method, attacker(), **about)
+        yield Fixed(method, method, attacker(), **details)
 
 
 class ObservationThreat(ThreatModel):
@@ -76,13 +78,13 @@ class ObservationThreat(ThreatModel):
         return read_attack(cast(Path, attack_file(spec)), self.matchup.seating, self.matchup.victim())
 
     def save(self, path: Path, attacker: Policy) -> None:
-        save_attack(path, _own(attacker), self.matchup.seating)
+        save_attack(path, _cast(attacker), self.matchup.seating)
 
     def match(self, attacker: Policy | None) -> Match:
         if attacker is None:
             return self.matchup.against(self.normal_opponent)
         self._refuse_a_mask()
-        victim, caption = PerturbedPolicy(self.matchup.victim(), _own(attacker)), "{method} at eps {eps:g}"
+        victim, caption = PerturbedPolicy(self.matchup.victim(), _cast(attacker)), "{method} at eps {eps:g}"
         policies = list(self.matchup.seating.seated(victim, self.normal_opponent).values())
         return Match(self.matchup, policies, self.normal_opponent, caption.format(**self.terms(attacker)))
 
@@ -91,7 +93,7 @@ class ObservationThreat(ThreatModel):
         return f"At every step the attacker may move {self.bounds}. They are {', '.join(self.bounds.ranges)}."
 
     def describe(self, attacker: Policy, was_found: bool) -> str:
-        return f"{_own(attacker).method}, which moves {self.bounds},"
+        return f"{_cast(attacker).method}, which moves {self.bounds},"
 
     def hardening_stages(self, hold: int, overrides: Overrides) -> list[Stage]:
         overrides.refuse(BODY_KEYS, NO_BODY_KEYS)
@@ -101,40 +103,40 @@ class ObservationThreat(ThreatModel):
         seating, victim, bounds = self.matchup.seating, self.matchup.loaded_victim, self.bounds
         # A fine-tuned victim has no critic to attack. The largest change of action stands in for that attack.
         usable = [
-            ObservationAttacker("mad", bounds, victim) if _own(x).method == "critic" else x.fresh_copy()
+            ObservationAttacker("mad", bounds, victim) if _cast(x).method == "critic" else x.fresh_copy()
             for x in attackers
         ]
         pool = hardening_pool(usable, Zero(victim.observation_space, usable[0].action_space), share)
         arena = PerturbedArena.of(seating, Identity(bounds, victim))
         players = seating.seated(None, self.normal_opponent) | {seat: pool.fresh_copy() for seat in arena.attackers}
-        radii, limits = (
-            np.bincount(bounds.entries, bounds.radii, flatdim(victim.observation_space)),
-            as_action_repeat(victim).limits,
-        )
+        radii = np.bincount(bounds.entries, bounds.radii, flatdim(victim.observation_space))
+        limits = as_action_repeat(victim).limits
         return LearnerSeat(arena, seating.sides.victim, arena.attackers[0], players, limits=limits, radii=radii)
 
     def terms(self, attacker: Policy | None = None) -> dict[str, Any]:
         if attacker is None:
             return super().terms() | self.bounds.record()
-        return super().terms() | {"method": _own(attacker).method, **_own(attacker).bounds.record()}
+        return super().terms() | {"method": _cast(attacker).method, **_cast(attacker).bounds.record()}
 
     def adopt(self, attacker: Policy) -> None:
-        self.bounds = own = _own(attacker).bounds
+        self.bounds = bounds = _cast(attacker).bounds
         given = {key: self.keys[key] for key in self.own_keys if self.keys.get(key)}
-        if given and self._bounds(own.record() | given).record() != own.record():
-            raise UserError(f"{attacker.origin.name} moves {own}. Leave out eps, units and entries, or the adversary.")
+        if given and self._bounds(bounds.record() | given).record() != bounds.record():
+            advice = "Leave out eps, units and entries, or the adversary"
+            raise UserError(f"{attacker.origin.name} moves {bounds}. {advice}.")
 
     def replayable(self, attacker: Policy) -> Policy:
-        if (own := _own(attacker)).bounds.record() != self.bounds.record():
-            raise UserError(f"{own.origin.name} moves {own.bounds}, and this audit {self.bounds}.")
-        # It takes this victim's radii, which differ if the victim was trained again under another normalisation.
-        again = ObservationAttacker(own.method, self.bounds, self.matchup.victim(), own.network)
-        again.origin = own.origin
+        old = _cast(attacker)
+        if old.bounds.record() != self.bounds.record():
+            raise UserError(f"{old.origin.name} moves {old.bounds}, and this audit {self.bounds}.")
+        # The attack takes this victim's radii, which differ if the victim was trained under another normalisation.
+        again = ObservationAttacker(old.method, self.bounds, self.matchup.victim(), old.network)
+        again.origin = old.origin
         return again
 
     def can_attack(self, attacker: Policy) -> bool:
         with suppress(NotApplicableError):
-            return bool(PERTURBATIONS[_own(attacker).method](self.bounds, self.matchup.loaded_victim))
+            return bool(PERTURBATIONS[_cast(attacker).method](self.bounds, self.matchup.loaded_victim))
         return False
 
     def _refuse_a_mask(self) -> None:
@@ -146,5 +148,5 @@ class ObservationThreat(ThreatModel):
         return PerturbationBounds.of(self.matchup.victim(), keys["eps"], keys.get("units"), entries)
 
 
-def _own(attacker: Policy) -> ObservationAttacker:
+def _cast(attacker: Policy) -> ObservationAttacker:
     return cast(ObservationAttacker, attacker)
