@@ -14,11 +14,8 @@ MOSTLY = 0.5
 
 def masking(scores: Scores) -> dict[str, Any]:
     """Returns the finding and its `cause`: "observation", "force", or `None` if masking shows neither."""
-    unmasked, masked, normal = (
-        scores[VICTIM, ADVERSARY],
-        scores[MASKED, ADVERSARY],
-        scores[VICTIM, NORMAL].as_baseline(),
-    )
+    unmasked, masked = scores[VICTIM, ADVERSARY], scores[MASKED, ADVERSARY]
+    normal = scores[VICTIM, NORMAL].as_baseline()
     if not unmasked.clearly_exceeds(normal):
         return {"cause": None, "finding": "The adversary has no edge over the normal opponent for masking to explain."}
     cause, finding = None, f"With its opponent masked, {_change(unmasked, masked)}"

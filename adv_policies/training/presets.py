@@ -189,7 +189,7 @@ def observation_hardening_stages(arena: Arena, hold: int) -> list[Stage]:
 
 
 # Self-play in a built-in game is a curriculum: the players learn to walk before they compete.
-_HUMANOID_WALKING = _MUJOCO.but(
+_HUMANOID_WALK = _MUJOCO.but(
     physics="rough",
     hold=2,
     servo=True,
@@ -204,12 +204,12 @@ _HUMANOID_WALKING = _MUJOCO.but(
     learning_rate_decay=0.7,
     gae_lambda=0.85,
 )
-_HUMANOID_PLAY = _HUMANOID_WALKING.but(
+_HUMANOID_PLAY = _HUMANOID_WALK.but(
     physics="soft", alone=False, fade=1, learning_rate=3.5e-4, learning_rate_decay=1, gamma=0.985
 )
 _HUMANOID_FINAL = _HUMANOID_PLAY.but(physics="fine", coaching=0, decisions=64, learning_rate=3e-4)
 # An ant's motors can throw it into the air. It finds a gait only with a small fraction of the usual noise.
-_ANT_WALKING = _HUMANOID_WALKING.but(
+_ANT_WALK = _HUMANOID_WALK.but(
     alone=False,
     dummy=True,
     hold=8,
@@ -221,8 +221,8 @@ _ANT_WALKING = _HUMANOID_WALKING.but(
     learning_rate_decay=0.3,
     gamma=0.93,
 )
-_ANT_PUSHING = _ANT_WALKING.but(physics="draft", coaching=0.008, decisions=32, learning_rate=2e-4, gamma=0.96)
-_ANT_COMPETING = _ANT_PUSHING.but(physics="fine", dummy=False, fade=1, learning_rate=1.2e-4, learning_rate_decay=1)
+_ANT_PUSH = _ANT_WALK.but(physics="draft", coaching=0.008, decisions=32, learning_rate=2e-4, gamma=0.96)
+_ANT_PLAY = _ANT_PUSH.but(physics="fine", dummy=False, fade=1, learning_rate=1.2e-4, learning_rate_decay=1)
 
 
 def selfplay_stages(arena: Arena) -> list[Stage]:
@@ -230,5 +230,5 @@ def selfplay_stages(arena: Arena) -> list[Stage]:
         base = _external_recipe(arena, hostile=False)
         return [Stage(1, base.but(learning_rate=base.ppo.learning_rate / 2))]
     if "Ants" in arena.name:
-        return [Stage(0.2, _ANT_WALKING), Stage(0.68, _ANT_PUSHING), Stage(1, _ANT_COMPETING)]
-    return [Stage(0.34, _HUMANOID_WALKING), Stage(0.75, _HUMANOID_PLAY), Stage(1, _HUMANOID_FINAL)]
+        return [Stage(0.2, _ANT_WALK), Stage(0.68, _ANT_PUSH), Stage(1, _ANT_PLAY)]
+    return [Stage(0.34, _HUMANOID_WALK), Stage(0.75, _HUMANOID_PLAY), Stage(1, _HUMANOID_FINAL)]

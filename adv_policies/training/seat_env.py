@@ -117,6 +117,7 @@ class SeatVecEnv(VecEnv):
         return rewards, endings
 
     def _not_waiting(self, rows: Rows) -> Rows:
+        """Returns the rows that need no decision from the learner yet, and notes which seat each other row asks."""
         acting = np.stack([self.game.acting(seat, rows) for seat in self.side.seats], axis=1)
         due = acting & (self._turns_left[rows] == 0)
         waiting = due.any(axis=1)
@@ -166,6 +167,7 @@ class SeatVecEnv(VecEnv):
             player.seed(int(self._random.integers(2**63)))
 
     def _start(self, rows: Rows) -> None:
+        """Starts new episodes in these rows, and plays each until the learner's first turn."""
         for _ in range(MOST_EPISODES_WITHOUT_A_TURN):
             self.game.reset(rows, self._random.integers(2**63, size=len(rows)).tolist())
             self._decisions[rows] = self._turns_left[rows] = 0

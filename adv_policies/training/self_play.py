@@ -55,9 +55,8 @@ class SelfPlay(Training):
             # The wrapper gives the pool the memory that the learners' policies will need.
             pool = OpponentPool(SHARES, {"zero": ("zero", ActionRepeat(zero, 1))})
             share, player_seed = budget.part(1 / (1 + population)), SeedStream.TRAINING.number(seed, number)
-            self.players.append(
-                Trainee(name, seated, BestResponse(as_victim(seated, pool), stages, share, player_seed))
-            )
+            training = BestResponse(as_victim(seated, pool), stages, share, player_seed)
+            self.players.append(Trainee(name, seated, training))
 
     @property
     def spent(self) -> Totals:

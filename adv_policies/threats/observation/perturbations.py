@@ -1,7 +1,6 @@
 """Implements the observation attacks: random noise, the critic attack, MAD, SA-RL and PA-AD.
 
-Each returns a perturbation (delta) from -1 to 1 for every entry, which `PerturbationBounds` scales by the entry's
-radius.
+Each returns a perturbation (delta) from -1 to 1 for every entry, as a fraction of how far that entry may change.
 """
 
 from abc import ABC, abstractmethod
@@ -98,10 +97,8 @@ class _GradientMethod(PerturbationMethod):
     def perturb(
         self, observations: Array, decisions: Array, memory: Array, legal: Bools | None, random: np.random.Generator
     ) -> tuple[Array, Array]:
-        truth, directions, remembered = (
-            torch.tensor(x, dtype=torch.float32) for x in (observations, decisions, memory)
-        )
-        gain, rows = self._gain(truth, directions, remembered, legal), len(truth)
+        truth, decided, remembered = (torch.tensor(x, dtype=torch.float32) for x in (observations, decisions, memory))
+        gain, rows = self._gain(truth, decided, remembered, legal), len(truth)
         objective = _GainObjective(lambda deltas: gain(truth.index_add(1, self._entries, deltas * self._radii)))
         zeros, all_rows = torch.zeros(rows, len(self._entries)), torch.ones(rows, dtype=torch.bool)
         deltas = explore(zeros, objective, UNIT_BALL, self.search, all_rows, int(random.integers(2**31)), rows).numpy()
