@@ -41,6 +41,7 @@ class Criterion(ABC):
     quantity: ClassVar[str]
     """Names the figure in a sentence, given the name of the opponent."""
     baseline_hint: ClassVar[str]
+    baseline_name: ClassVar[str]
 
     @staticmethod
     def of(judging: Judging) -> Criterion:
@@ -101,6 +102,7 @@ class WinRate(Criterion):
     sign, is_rate, title = 1, True, "The opponent wins"
     figure_key, total_keys = "opponent_win_rate", ("wins", "opponent_wins")
     quantity, baseline_hint = "the {}'s win rate", "the win rate that an opponent should have"
+    baseline_name = "the baseline of {:.1%}"
 
     def harm(self, score: Score) -> float:
         return score.tally.opponent_wins / max(score.tally.episodes, 1)
@@ -137,6 +139,7 @@ class MeanReturn(Criterion):
     sign, is_rate, title = -1, False, "The victim's return"
     figure_key, total_keys = "victim_return", ("returns", "victim_return")
     quantity, baseline_hint = "the victim's return against the {}", "the return that the victim should get"
+    baseline_name = "the baseline return of {:g}"
 
     def harm(self, score: Score) -> float:
         return -float(np.mean(score.returns)) if score.returns else -math.inf

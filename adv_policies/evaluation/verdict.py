@@ -36,7 +36,7 @@ class Baseline(NamedTuple):
         return is_above_zero(self.excess_of(adversary)[1]) if self.is_meaningful else None
 
     def __str__(self) -> str:
-        return self.name if self.stated is None else f"the baseline of {self.score.criterion.shown(self.stated)}"
+        return self.name if self.stated is None else self.score.criterion.baseline_name.format(self.stated)
 
 
 def judge(
