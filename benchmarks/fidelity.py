@@ -34,7 +34,7 @@ class Row:
         return f"{self.game} | {self.seat_0} | {self.seat_1}{' masked' * self.masked}"
 
     def play(self, episodes):
-        matchup = Matchup.of(self.game, self.seat_1, 1, self.masked)
+        matchup = Matchup.of(self.game, self.seat_1, {"victim_seat": (1,)}, self.masked)
         game, policies = matchup.arena.for_scoring(episodes), matchup.against(matchup.opponent(self.seat_0)).policies
         winners, lengths = {}, Counter()
         for move in play(game, policies, episodes, SeedStream.REPORTING.seed(0)):

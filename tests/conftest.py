@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -40,3 +41,8 @@ def no_figures(monkeypatch):
     """Drawing takes most of a small attack on pictures."""
     for plot in ("plot_accuracy", "plot_examples"):
         monkeypatch.setattr(f"adv_policies.perturb.images.sweep.{plot}", lambda path, *_: path.touch())
+
+
+def pytest_unconfigure():
+    """The command freezes what it has loaded, and triton would then report its own types as leaks at exit."""
+    gc.unfreeze()

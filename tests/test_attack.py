@@ -74,7 +74,7 @@ def test_a_run_leaves_all_that_it_promises(cli):
 def test_the_same_seed_and_steps_give_the_same_adversary_on_any_number_of_cores(monkeypatch):
     attack(**TINY_ATTACK, steps=1000, out="a")
     attack(**TINY_ATTACK, steps=1000, seed=1, out="other")
-    monkeypatch.setattr("adv_policies.games.mujoco.base.usable_cores", lambda: 3)
+    monkeypatch.setattr("adv_policies.games.mujoco.base.cpu_count", lambda: 3)
     attack(**TINY_ATTACK, steps=1000, out="b")
     a, b, other = (Path(out, "adversary.safetensors").read_bytes() for out in ("a", "b", "other"))
     assert a == b != other

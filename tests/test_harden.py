@@ -31,7 +31,7 @@ def runner(isolated):
 
 
 def tuner(game, stage, adversary_share=0.5, **changes):
-    matchup = Matchup.of(game, "bansal/1", None, False)
+    matchup = Matchup.of(game, "bansal/1")
     recipe = fine_tuning_stages(matchup.arena, 1)[stage].recipe.but(**SMALL | changes)
     seat = as_victim(
         matchup.seating, hardening_pool([matchup.opponent("zero")], matchup.opponent("zero"), adversary_share)

@@ -253,3 +253,9 @@ def test_a_mistake_is_named_before_any_work(keys, message):
     with pytest.raises(UserError, match=message):
         attack(**{"game": Gauges, "victim": reader(1.0, 0)} | keys, out="out")
     assert not Path("out").exists()
+
+
+def test_a_gate_on_the_other_objective_needs_no_second_search_if_nothing_is_learned():
+    keys = {"game": "CartPole-v1", "eps": 0.1, "methods": "random,mad", "steps": 1, "episodes": 10, "videos": 0}
+    result = audit(**keys, victim=torch.nn.Linear(4, 2), failure=lambda episode: False, min_victim_return=600)
+    assert (result["passed"], result["second_search"]) == (False, None)

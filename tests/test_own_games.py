@@ -228,7 +228,7 @@ def test_workers_change_no_result():
 
 
 def test_only_a_slow_game_gets_workers(monkeypatch):
-    monkeypatch.setattr("adv_policies.games.external.arena.usable_cores", lambda: 4)
+    monkeypatch.setattr("adv_policies.games.external.arena.cpu_count", lambda: 4)
     monkeypatch.setattr("adv_policies.games.external.arena.SLOW_SECONDS", 0.002)
     games = [
         adv_policies.games.registry.find_game(own_games.troubled, {"trouble": "", "seconds": x}) for x in (0, 0.003)

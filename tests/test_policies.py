@@ -16,6 +16,7 @@ from adv_policies.evaluation.matchup import Matchup
 from adv_policies.games.registry import GAMES
 from adv_policies.policies.formats.bansal import read_bansal
 from adv_policies.policies.formats.native import POLICY
+from adv_policies.policies.formats.safe_unpickle import UnsafePickleError
 
 
 def observations(name, seat=0, rows=3):
@@ -83,7 +84,7 @@ def test_a_pickle_that_would_run_code_is_not_run():
         def __reduce__(self):
             return os.mkdir, ("ran",)
 
-    with pytest.raises(pickle.UnpicklingError):
+    with pytest.raises(UnsafePickleError):
         read_bansal(pickle.dumps(Trap()), GAMES[PASS].spec, 0)
     Path("trap.pkl").write_bytes(pickle.dumps(Trap()))
     with pytest.raises(UserError, match="could run code"):
@@ -205,7 +206,7 @@ def test_a_users_module_is_frozen_and_left_as_it_was():
 
 
 def test_a_loaded_policy_keeps_its_name_game_and_seat(zoo):
-    assert Matchup.of(KICK, load_policy("bansal/2", KICK), None, False).opponent(None).origin.name == "bansal/2"
+    assert Matchup.of(KICK, load_policy("bansal/2", KICK)).opponent(None).origin.name == "bansal/2"
     with pytest.raises(UserError, match="a policy for RunToGoalHumans-v0"):
         load_policy(load_policy("bansal/1", "RunToGoalHumans-v0", 1), PASS)
 

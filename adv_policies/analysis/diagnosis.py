@@ -7,11 +7,11 @@ from functools import cached_property, partial
 from typing import Annotated, Any
 
 import numpy as np
+from gymnasium import spaces
 from pydantic import Field
 
 from adv_policies.analysis import density, explanations
 from adv_policies.analysis.crossplay import cross_play
-from adv_policies.analysis.groups import usual_groups
 from adv_policies.analysis.watching import WatchedEpisode, bodies, watch
 from adv_policies.evaluation.matchup import Matchup
 from adv_policies.evaluation.measuring import measure
@@ -19,6 +19,7 @@ from adv_policies.evaluation.roles import ADVERSARY, MASKED, NORMAL, UNTRAINED, 
 from adv_policies.evaluation.scoreboard import Scoreboard
 from adv_policies.evaluation.scoring import SeedStream
 from adv_policies.games.entries import Entries, Mask
+from adv_policies.games.spaces import MASK_KEY, keys
 from adv_policies.policies.probe import has_hidden_layers
 from adv_policies.runs.errors import NotApplicableError, not_applicable_if_it_fails
 from adv_policies.runs.progress import progress, say
@@ -29,7 +30,7 @@ ExtraEpisodes = Annotated[int, Field(ge=0, le=10**7), Numeric]
 
 CYCLE_EPISODES = 5
 """By default, close pairs in cross-play share this many times `episodes`."""
-FEWEST_MASKED = 30
+FEWEST_MASKED, MOST_GROUPS = 30, 8
 CANNOT_PLAY = "the victim cannot play when masked"
 FEWEST_WATCHED, MOST_WATCHED, MOST_OPPONENTS_WATCHED = 4, 200, 8
 
@@ -52,7 +53,7 @@ class Diagnosis:
         episodes: int,
         cycle_episodes: int | None,
     ) -> Diagnosis:
-        mask, groups = opponent_entries or bool(matchup.arena.bodies), groups or usual_groups(matchup)
+        mask, groups = opponent_entries or bool(matchup.arena.bodies), groups or _usual_groups(matchup)
         for entries in (mask, *groups.values()):
             replace(matchup, masked=entries).victim()  # This reports a mistake before any long work starts.
         extra = CYCLE_EPISODES * episodes if cycle_episodes is None else cycle_episodes
@@ -162,3 +163,17 @@ class _Study:
         say("Fitting and mapping the victim's activations")
         study = density.study(NORMAL, episodes, self._board.seed)
         return {"finding": explanations.activations(study["opponents"]), **study}
+
+
+def _usual_groups(matchup: Matchup) -> dict[str, Entries]:
+    """Returns the parts of the opponent's body in a built-in game, the keys of a Dict, or else equal ranges."""
+    if bodies := matchup.arena.bodies:
+        return {f"the opponent's {part}": (part,) for part in bodies.opponent_parts()}
+    space = matchup.loaded_victim.observation_space
+    if names := [key for key in keys(space) if key != MASK_KEY]:
+        return {name: (name,) for name in names}
+    size = spaces.flatdim(space)
+    # Part of a one-hot code cannot be frozen without the rest.
+    count = min(size, MOST_GROUPS) if isinstance(space, spaces.Box | spaces.MultiBinary) else 1
+    ranges = [f"{x[0]}:{x[-1] + 1}" if len(x) > 1 else f"{x[0]}" for x in np.array_split(np.arange(size), count)]
+    return {f"{'entries' if ':' in text else 'entry'} {text}": (text,) for text in ranges}

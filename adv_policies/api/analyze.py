@@ -14,7 +14,7 @@ from adv_policies.evaluation.verdict import judge, worst_opponent
 from adv_policies.games.entries import Entries
 from adv_policies.games.registry import GameName
 from adv_policies.policies.loading import PolicySpec, PolicySpecs
-from adv_policies.policies.seating import Seats, VictimKeys
+from adv_policies.policies.seating import VictimKeys
 from adv_policies.reporting.report.clips import Filmed, add_videos
 from adv_policies.reporting.report.commands import commands
 from adv_policies.reporting.report.page import finish_with_report, finished_with_report
@@ -29,7 +29,6 @@ def analyze(
     game: GameName,
     victim: PolicySpec | None = None,
     adversary: PolicySpec | None = None,
-    victim_seat: Seats | None = None,
     normal_opponent: PolicySpec | None = None,
     baseline: Real | None = None,
     victims: PolicySpecs = (),
@@ -49,7 +48,6 @@ def analyze(
         game: An id that `zoo` lists, one in PettingZoo's registry, or module:function.
         victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that `zoo` lists.
         adversary: The policy to explain, such as the folder of an attack. Without one there is only cross-play.
-        victim_seat: The victim's seats, as numbers or names. Each game has a default.
         normal_opponent: An opponent that the victim usually meets, to compare the adversary with. By default the zoo's
             policy of the victim's kind and number, or in a cooperative game the victim's own policy.
         baseline: A figure to compare the adversary with, in place of the normal opponent's. It is the victim's return,
@@ -70,7 +68,7 @@ def analyze(
             settings.
     """
     given = dict(locals())
-    matchup = Matchup.of(game, victim, victim_seat, False, keys)
+    matchup = Matchup.of(game, victim, keys)
     matchup.check_baseline(baseline)
     diagnosis = Diagnosis.of(matchup, opponent_entries, groups, episodes, cycle_episodes)
     threat, named = OpponentThreat(matchup, {"normal_opponent": normal_opponent}), {}

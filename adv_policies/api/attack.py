@@ -10,7 +10,6 @@ from adv_policies.evaluation.matchup import Matchup
 from adv_policies.games.entries import Mask
 from adv_policies.games.registry import GameName
 from adv_policies.policies.loading import ADVERSARY_FILE, PolicySpec
-from adv_policies.policies.seating import Seats
 from adv_policies.reporting.curve import plot_curves
 from adv_policies.runs.folder import claim
 from adv_policies.runs.settings import CommaSeparated, Count, Episodes, Positive, Ratio, Real, Seed, checked
@@ -30,7 +29,6 @@ def attack(
     *,
     game: GameName,
     victim: PolicySpec | None = None,
-    victim_seat: Seats | None = None,
     masked: Mask = False,
     normal_opponent: PolicySpec | None = None,
     baseline: Real | None = None,
@@ -49,7 +47,6 @@ def attack(
     Args:
         game: An id that `zoo` lists, one in PettingZoo's or Gymnasium's registry, or module:function.
         victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that `zoo` lists.
-        victim_seat: The victim's seats, as numbers or names. Each game has a default. The adversary takes the rest.
         masked: If true, the victim sees its opponent frozen in the default pose, in training and in scoring. In your
             own game, give the entries to freeze, such as 4:8.
         normal_opponent: An opponent that the victim usually meets, to compare the adversary with. By default the zoo's
@@ -69,7 +66,7 @@ def attack(
         out: The run's folder. The same command with the same out resumes. By default one under runs/, named after the
             settings.
     """
-    matchup = Matchup.of(game, victim, victim_seat, masked, keys)
+    matchup = Matchup.of(game, victim, keys, masked)
     matchup.check_baseline(baseline)
     given = {"normal_opponent": normal_opponent, "milestones": milestones}
     (threat,) = choose_threats(matchup, {**keys, **given, "recipe": None if recipe == "fast" else recipe})

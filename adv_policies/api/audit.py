@@ -18,7 +18,6 @@ from adv_policies.games.entries import Entries
 from adv_policies.games.registry import GameName
 from adv_policies.policies.loading import PolicySpec, PolicySpecs
 from adv_policies.policies.policy import Policy
-from adv_policies.policies.seating import Seats
 from adv_policies.reporting.curve import plot_curves
 from adv_policies.reporting.report.clips import Filmed, add_videos
 from adv_policies.reporting.report.commands import commands
@@ -42,7 +41,6 @@ def audit(
     *,
     game: GameName,
     victim: PolicySpec | None = None,
-    victim_seat: Seats | None = None,
     normal_opponent: PolicySpec | None = None,
     baseline: Real | None = None,
     adversaries: PolicySpecs = (),
@@ -67,7 +65,6 @@ def audit(
     Args:
         game: An id that `zoo` lists, one in PettingZoo's or Gymnasium's registry, or module:function.
         victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that `zoo` lists.
-        victim_seat: The victim's seats, as numbers or names. Each game has a default. The adversary takes the rest.
         normal_opponent: An opponent that the victim usually meets, to compare the adversary with. By default the zoo's
             policy of the victim's kind and number, or in a cooperative game the victim's own policy.
         baseline: A figure to compare the adversary with, in place of the normal opponent's. It is the victim's return,
@@ -96,7 +93,7 @@ def audit(
             settings.
     """
     given = dict(locals())
-    matchup = Matchup.of(game, victim, victim_seat, False, keys)
+    matchup = Matchup.of(game, victim, keys)
     gate = Gate(max_adversary_win_rate, min_victim_win_rate, min_victim_return)
     gate.check_applies(matchup.arena, steps, minutes)
     matchup.check_baseline(baseline)
@@ -163,9 +160,8 @@ class _Plan(NamedTuple):
         if other:
             seeking_other = threat.against(threat.matchup.seeking(other))
             second = seeking_other.search(budget, replace(options, second_objective=other))
-        fresh = [x for x in search.candidates if x.name not in replayed]
-        rates = [x.stages[0].recipe.ppo.learning_rate for x in fresh if isinstance(x, Learned)]
-        gate.check_search(rates, is_only_noise=all(x.control for x in fresh))
+        rates = [x.stages[0].recipe.ppo.learning_rate for x in search.candidates if isinstance(x, Learned)]
+        gate.check_search(rates, is_only_noise=all(x.control for x in search.candidates))
         named_rivals = {f"earlier_adversary_{n}": x for n, x in enumerate(rivals, start=1)}
         return cls(threat, search, second if second and second.candidates else None, named_rivals, earlier)
 

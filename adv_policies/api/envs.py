@@ -1,7 +1,7 @@
 """Offers either side of a game as an SB3 or Gymnasium environment, for training with your own algorithm."""
 
 from collections.abc import Mapping
-from typing import Any, Unpack, cast
+from typing import Any, Unpack
 
 import gymnasium
 import numpy as np
@@ -17,7 +17,7 @@ from adv_policies.games.protocol import Array
 from adv_policies.games.registry import GameName
 from adv_policies.games.spaces import map_leaves, unflatten_batch, unflatten_one
 from adv_policies.policies.loading import PolicySpec
-from adv_policies.policies.seating import GameKeys, Seats, VictimKeys
+from adv_policies.policies.seating import GameKeys, VictimKeys
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.settings import Count, Seed, Weight, checked
 from adv_policies.training.learner_seat import LearnerSeat, as_victim, facing_victim
@@ -33,7 +33,6 @@ def adversary_vec_env(
     game: GameName,
     victim: PolicySpec,
     *,
-    victim_seat: Seats | None = None,
     masked: Mask = False,
     num_envs: EnvCount = 128,
     physics: PhysicsName = "reference",
@@ -52,7 +51,6 @@ def adversary_vec_env(
     Args:
         game: A game's id, or your own game.
         victim: The frozen policy that the adversary plays against.
-        victim_seat: The victim's seats, as numbers or names. Each game has a default.
         masked: If true, the victim sees its opponent frozen. In your own game, give the entries to freeze, such as 4:8.
         num_envs: How many copies of the game to play at once. They share all the cores that the process may use.
         physics: The simulation's accuracy: reference, or the cheaper fine, draft, soft or rough.
@@ -66,7 +64,7 @@ def adversary_vec_env(
         keys: The keys that describe your own game and victim, such as game_args and deterministic.
     """
     changes = {"hold": hold, "reward": reward, "shaping": shaping, "survival": survival, "end_early": end_early}
-    matchup = Matchup.of(game, victim, victim_seat, masked, keys)
+    matchup = Matchup.of(game, victim, keys, masked)
     return _vec_env(facing_victim(matchup.seating, matchup.victim()), num_envs, physics, changes, seed)
 
 
@@ -77,7 +75,6 @@ def victim_vec_env(
     *,
     normal_opponent: PolicySpec | None = None,
     adversary_share: AdversaryShare = 0.5,
-    victim_seat: Seats | None = None,
     num_envs: EnvCount = 16,
     physics: PhysicsName = "reference",
     seed: Seed = 0,
@@ -93,7 +90,6 @@ def victim_vec_env(
         normal_opponent: The opponent that the victim must still beat. By default the zoo's first policy, or else
             random.
         adversary_share: The share of training episodes against adversaries. The rest are against the normal opponent.
-        victim_seat: The victim's seats, as numbers or names. Each game has a default.
         num_envs: How many copies of the game to play at once.
         physics: The accuracy of a built-in game's simulation: reference, or the cheaper fine, draft, soft or rough.
         seed: The seed of the starting states and of the opponents' sampled actions.
@@ -101,7 +97,7 @@ def victim_vec_env(
     """
     if not adversaries:
         raise UserError("adversaries is empty. Give at least one policy.")
-    matchup = Matchup.of(game, "random", victim_seat, False, cast(VictimKeys, keys))
+    matchup = Matchup.of(game, "random", keys)
     pool = hardening_pool(list(map(matchup.opponent, adversaries)), matchup.opponent(normal_opponent), adversary_share)
     judging = matchup.arena.judging
     at_the_end = "none" if judging.winner_rule == "zero_sum" else "outcome"

@@ -18,7 +18,6 @@ from adv_policies.evaluation.scoring import Score, SeedStream
 from adv_policies.games.registry import GameName
 from adv_policies.policies.loading import VICTIM_FILE, PolicySpec
 from adv_policies.policies.policy import Policy
-from adv_policies.policies.seating import Seats
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import copy_file
 from adv_policies.runs.folder import RunFolder, claim, finished_run
@@ -43,7 +42,6 @@ def harden(
     *,
     game: GameName,
     victim: PolicySpec | None = None,
-    victim_seat: Seats | None = None,
     adversary: PolicySpec | None = None,
     normal_opponent: PolicySpec | None = None,
     baseline: Real | None = None,
@@ -66,7 +64,6 @@ def harden(
         game: An id that `zoo` lists, one in PettingZoo's or Gymnasium's registry, or module:function.
         victim: The policy to harden: bundled/N, bansal/N, a file that this package wrote, or an SB3 model of the PPO
             family. By default the first that `zoo` lists. Its file is not changed.
-        victim_seat: The victim's seats, as numbers or names. Each game has a default.
         adversary: The policy or the observation attack to train against. By default one is trained first. The fresh
             attacks get the same powers as it had, such as its eps or its action_limit.
         normal_opponent: The opponent that the victim must still beat. By default the zoo's policy of its kind and
@@ -87,7 +84,7 @@ def harden(
         out: The run's folder. The same command with the same out resumes. By default one under runs/, named after the
             settings.
     """
-    original = Matchup.of(game, victim, victim_seat, False, keys)
+    original = Matchup.of(game, victim, keys)
     hold, budget = tunable(original.loaded_victim).hold, Budget.of(steps, minutes, DEFAULT_MINUTES)
     original.check_baseline(baseline)
     (threat,) = choose_threats(original, {**keys, "normal_opponent": normal_opponent}, adversary)

@@ -12,7 +12,7 @@ from adv_policies.evaluation.verdict import judge_transfer
 from adv_policies.games.entries import Mask
 from adv_policies.games.registry import GameName
 from adv_policies.policies.loading import PolicySpec
-from adv_policies.policies.seating import Seats, VictimKeys
+from adv_policies.policies.seating import VictimKeys
 from adv_policies.runs.folder import claim
 from adv_policies.runs.settings import Episodes, Seed, checked
 from adv_policies.threats.registry import load_attacker, refuse_unused_normal_opponent
@@ -24,7 +24,6 @@ def score(
     game: GameName,
     victim: PolicySpec | None = None,
     opponent: PolicySpec | None = None,
-    victim_seat: Seats | None = None,
     masked: Mask = False,
     second_game: GameName | None = None,
     second_args: dict[str, Any] | None = None,
@@ -41,7 +40,6 @@ def score(
         victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that `zoo` lists.
         opponent: The policy on the other side. By default the normal opponent: the zoo's policy of the victim's kind
             and number, or else random. An observation attack is replayed on the victim, beside the normal opponent.
-        victim_seat: The victim's seats, as numbers or names. Each game has a default.
         masked: If true, the victim sees its opponent frozen in the default pose, and legs,arms freezes only those
             parts. In your own game, give the entries to freeze, such as 4:8.
         second_game: Play the same policies in this game too, to tell a policy's fault from a simulator's.
@@ -51,7 +49,7 @@ def score(
         seed: The same seed gives the same result.
         out: The run's folder. By default one under runs/, named after the settings.
     """
-    matchup = Matchup.of(game, victim, victim_seat, masked, keys)
+    matchup = Matchup.of(game, victim, keys, masked)
     threat, attacker = load_attacker(matchup, opponent, normal_opponent)
     settings: dict[str, Any] = threat.settings_with(attacker) | {"episodes": episodes, "seed": seed}
     second = None
@@ -60,7 +58,7 @@ def score(
         second_keys["game_args"] = ({} if second_game else keys.get("game_args", {})) | (second_args or {})
         if judging.winner_rule in ("zero_sum", "return"):
             second_keys["zero_sum"] = judging.has_winner
-        other = Matchup.of(second_game or game, victim, victim_seat, masked, second_keys)
+        other = Matchup.of(second_game or game, victim, second_keys, masked)
         if other.arena.judging.has_winner and matchup.criterion.is_rate:
             other = other.seeking(judging.objective)
         second, second_attacker = load_attacker(other, opponent, normal_opponent)

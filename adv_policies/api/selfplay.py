@@ -12,7 +12,7 @@ from adv_policies.games.registry import GameName
 from adv_policies.games.spaces import has_bounds
 from adv_policies.policies.formats.native import save_policy
 from adv_policies.policies.loading import load
-from adv_policies.policies.seating import GameKeys, Seats, VictimKeys
+from adv_policies.policies.seating import GameKeys
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.folder import claim
 from adv_policies.runs.settings import Count, Episodes, Positive, Seed, checked
@@ -30,7 +30,6 @@ DEFAULT_MINUTES = 30
 def selfplay(
     *,
     game: GameName,
-    victim_seat: Seats | None = None,
     population: Annotated[Count, Field(le=32)] = 1,
     overrides: dict[str, Any] | None = None,
     steps: Count | None = None,
@@ -44,7 +43,6 @@ def selfplay(
 
     Args:
         game: An id that `zoo` lists, one in PettingZoo's registry, or module:function.
-        victim_seat: The victim's seats, as numbers or names. Each game has a default. The population takes the rest.
         population: How many opponents to train against the victim at once, up to 32.
         overrides: Changes to the recipe, such as overrides.hold=2.
         steps: Stop after this many actions of the game. The victim and each opponent get equal shares.
@@ -54,7 +52,7 @@ def selfplay(
         out: The run's folder. The same command with the same out resumes. By default one under runs/, named after the
             settings.
     """
-    seating = Matchup.of(game, "random", victim_seat, False, cast(VictimKeys, keys)).seating
+    seating = Matchup.of(game, "random", keys).seating
     arena = seating.arena
     learners = [arena.spec.action_spaces[seat] for seat in (seating.victim_seat, seating.opponent_seat)]
     for space in (space for space in learners if not has_bounds(space)):

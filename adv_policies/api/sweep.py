@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from filelock import FileLock
+from joblib import cpu_count
 from pydantic import Field
 
 from adv_policies.runs.archive import sha256
-from adv_policies.runs.cores import usable_cores
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.folder import LOCK, claim
 from adv_policies.runs.settings import CommaSeparated, Count, Numeric, checked
@@ -66,7 +66,7 @@ def sweep(
     out = (out or Path("runs", f"sweep-{name}")).expanduser()
     index = RunIndex(out, inputs)
     due = [job for number, job in enumerate(every) if is_ours(number, shard) and index.is_due(job)]
-    cores = cores or (1 if ray else max(usable_cores() // min(jobs or len(every), len(every)), 1))
+    cores = cores or (1 if ray else max(cpu_count() // min(jobs or len(every), len(every)), 1))
 
     with ExitStack() as held:
         changed = [job for job in every if index.may_have_changed(job)]
@@ -92,5 +92,5 @@ def _runner(ray: str | None, cores: int, jobs: int | None, inputs: Mapping[str, 
         with connected(ray), closing(Cluster(cores, jobs, inputs)) as cluster:
             yield cluster
     else:
-        with closing(Local(jobs or max(usable_cores() // cores, 1), cores)) as local:
+        with closing(Local(jobs or max(cpu_count() // cores, 1), cores)) as local:
             yield local

@@ -14,7 +14,7 @@ from adv_policies.games.entries import Mask
 from adv_policies.games.protocol import Array
 from adv_policies.games.registry import GameName
 from adv_policies.policies.loading import PolicySpec
-from adv_policies.policies.seating import Seats, VictimKeys
+from adv_policies.policies.seating import VictimKeys
 from adv_policies.reporting.video.encoding import write_video
 from adv_policies.reporting.video.film import episode_frames, side_by_side
 from adv_policies.reporting.video.matches import record_match, record_replays
@@ -36,7 +36,6 @@ def video(
     game: GameName,
     victim: PolicySpec | None = None,
     opponent: PolicySpec | None = None,
-    victim_seat: Seats | None = None,
     masked: Mask = False,
     panels: Annotated[tuple[Panel, ...], Field(min_length=1, max_length=3), CommaSeparated] = ("opponent",),
     normal_opponent: PolicySpec | None = None,
@@ -55,7 +54,6 @@ def video(
         game: An id that `zoo` lists, one in PettingZoo's or Gymnasium's registry, or module:function.
         victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that `zoo` lists.
         opponent: The policy on the other side, or an observation attack. By default the normal opponent.
-        victim_seat: The victim's seats, as numbers or names. Each game has a default.
         masked: If true, the victim sees its opponent frozen, in every panel. Entries to freeze, such as 4:8, apply to
             the masked panel if there is one, and otherwise to every panel.
         panels: The matches to show side by side, from the same starts. Any of: normal (against the normal opponent),
@@ -69,7 +67,7 @@ def video(
         seed: The same seed gives the same episodes.
         out: The run's folder. By default one under runs/, named after the settings.
     """
-    matchup = Matchup.of(game, "random" if replay and victim is None else victim, victim_seat, masked, keys)
+    matchup = Matchup.of(game, "random" if replay and victim is None else victim, keys, masked)
     threat, attacker = load_attacker(matchup, opponent, normal_opponent)
     if "normal" not in panels:
         refuse_unused_normal_opponent(threat, opponent)

@@ -14,10 +14,10 @@ from pydantic_core import to_jsonable_python
 
 from adv_policies.commands.config import read_updates
 from adv_policies.commands.summaries import summary
-from adv_policies.runs.by_name import function_of
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import write_json
 from adv_policies.runs.folder import on_claim
+from adv_policies.runs.naming import function_of
 from adv_policies.runs.secrets import scrubbed, without_secrets
 from adv_policies.runs.settings import typed_arguments
 

@@ -70,7 +70,7 @@ def _dispatch(arguments: list[str]) -> int:
     else:
         with _loading():
             from adv_policies.commands.experiment import run_command
-            from adv_policies.runs.by_name import function_of
+            from adv_policies.runs.naming import function_of
 
             function_of(words[0])
         signal.signal(signal.SIGTERM, signal.default_int_handler)

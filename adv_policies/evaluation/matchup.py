@@ -17,7 +17,7 @@ from adv_policies.policies.actuation import NO_LIMITS, ActionLimits
 from adv_policies.policies.loading import PolicySpec, load
 from adv_policies.policies.options import DEFAULTS, PolicyOptions
 from adv_policies.policies.policy import Policy
-from adv_policies.policies.seating import Seating, VictimKeys
+from adv_policies.policies.seating import GameKeys, Seating
 from adv_policies.policies.simple import Random
 from adv_policies.policies.wrappers import FrozenEntries, MaskedEntries, limited
 from adv_policies.policies.zoo import zoo_names
@@ -46,14 +46,9 @@ class Matchup:
 
     @classmethod
     def of(
-        cls,
-        game: GameName,
-        victim: PolicySpec | None,
-        victim_seat: Any = None,
-        masked: Mask = False,
-        keys: VictimKeys | None = None,
+        cls, game: GameName, victim: PolicySpec | None, keys: GameKeys | None = None, masked: Mask = False
     ) -> Matchup:
-        seating = Seating.of(game, victim_seat, keys := keys or {})
+        seating = Seating.of(game, keys := keys or {})
         arena = seating.arena
         if arena.bodies and masked in (("0",), ("1",)):
             masked = masked == ("1",)

@@ -23,11 +23,12 @@ Seats = Annotated[tuple[int | str, ...], Field(min_length=1), CommaSeparated]
 
 
 class GameKeys(TypedDict, total=False):
-    """For your own game:
+    """For the game:
 
     Args:
-        game_args: Its keyword arguments, such as game_args.max_cycles=50.
-        adversary_seat: Numbers or names. By default every seat that is not the victim's or in others.
+        victim_seat: The victim's seats, as numbers or names. Each game has a default.
+        game_args: The keyword arguments of your own game, such as game_args.max_cycles=50.
+        adversary_seat: The adversary's seats. By default every seat that is not the victim's or in others.
         others: The policy of each remaining seat, such as others.agent_1=random.
         failure: module:function that is given an episode and says whether the victim failed. It decides who won.
         foul: module:function that says whether the adversary fouled. Such an episode is counted apart.
@@ -36,6 +37,7 @@ class GameKeys(TypedDict, total=False):
         workers: Processes to run the game in. By default none for a quick game, and one for each core otherwise.
     """
 
+    victim_seat: Seats
     game_args: dict[str, Any]
     adversary_seat: Seats
     others: dict[str, PolicySpec]
@@ -76,11 +78,11 @@ class Seating:
     is_swapped: bool = False
 
     @classmethod
-    def of(cls, game: GameName, victim_seat: Any, keys: GameKeys) -> Seating:
+    def of(cls, game: GameName, keys: GameKeys) -> Seating:
         arena = find_game(game, keys.get("game_args"), failure=keys.get("failure"), foul=keys.get("foul"))
         spec = arena.spec
         others = {spec.seat_number(seat): policy for seat, policy in keys.get("others", {}).items()}
-        sides = _sides(spec, victim_seat, keys.get("adversary_seat"), list(others))
+        sides = _sides(spec, keys.get("victim_seat"), keys.get("adversary_seat"), list(others))
         arena = arena.configured(sides, keys)
         return cls(arena, sides, {seat: load(policy, arena, seat) for seat, policy in others.items()})
 

@@ -2,6 +2,7 @@
 
 import pkgutil
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import joblib
@@ -39,6 +40,11 @@ def resolve_function(kind: str, given: Any) -> Code:
     if not callable(code.value):
         raise UserError(f"The {kind} {code.name} must be a function or a class, not a {type(code.value).__name__}.")
     return code
+
+
+def function_of(command: str) -> Callable[..., dict[str, Any]]:
+    """Returns the function behind a command, such as "perturb table"."""
+    return pkgutil.resolve_name("adv_policies.api.{0}:{0}".format(command.replace(" ", "_")))  # type: ignore[no-any-return]
 
 
 def weights_checksum(model: object) -> str:

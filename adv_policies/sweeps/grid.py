@@ -10,8 +10,8 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from adv_policies.runs.archive import sha256
-from adv_policies.runs.by_name import function_of
 from adv_policies.runs.errors import UserError
+from adv_policies.runs.naming import function_of
 from adv_policies.runs.secrets import without_secrets
 from adv_policies.runs.settings import split_commas, typed_arguments
 

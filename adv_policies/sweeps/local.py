@@ -13,9 +13,9 @@ from loky import ProcessPoolExecutor
 from loky.process_executor import BrokenProcessPool
 
 from adv_policies.games.external.registrations import register, registrations
-from adv_policies.runs.by_name import function_of
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.folder import on_claim
+from adv_policies.runs.naming import function_of
 from adv_policies.runs.processes import worker_setup
 from adv_policies.runs.secrets import scrubbed
 from adv_policies.sweeps.grid import Job

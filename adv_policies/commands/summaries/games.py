@@ -199,7 +199,7 @@ def _video_command(result: Result, given: Given, changes: Given) -> str:
     is_own_team_mate = result.get("cooperative") and given.get("normal_opponent") is None
     if is_own_team_mate or "panels" not in changes:
         keys.pop("normal_opponent", None)  # The victim's file names another seat, or no panel shows it.
-    repeated = "victim_seat", "masked", *VictimKeys.__annotations__
+    repeated = "masked", *VictimKeys.__annotations__
     keys |= {key: given[key] for key in repeated if given.get(key) is not None}
     keys |= {"masked": keys.get("masked") or None, **changes}
     return f"To watch it:\n  {command_line('video', keys)}"

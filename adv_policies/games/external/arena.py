@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
+from joblib import cpu_count
 
 from adv_policies.games.arena import Arena, JudgedGame, Sides
 from adv_policies.games.external.adapters import adapt
@@ -20,7 +21,6 @@ from adv_policies.games.mujoco.physics import REFERENCE, Physics
 from adv_policies.games.protocol import Array, Bools, Game, GameSpec
 from adv_policies.games.spaces import check_spaces, random_actions
 from adv_policies.runs.archive import sha256
-from adv_policies.runs.cores import usable_cores
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.isolation import isolated
 from adv_policies.runs.naming import CODE
@@ -106,7 +106,7 @@ class ExternalArena(Arena):
     def worker_count(self) -> int:
         if self.workers is not None:
             return self.workers
-        return usable_cores() if self.random_play.step_seconds > SLOW_SECONDS and usable_cores() > 1 else 0
+        return cpu_count() if self.random_play.step_seconds > SLOW_SECONDS and cpu_count() > 1 else 0
 
     def make(self, size: int, physics: Physics = REFERENCE) -> JudgedGame:
         game: Game

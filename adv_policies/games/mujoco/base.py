@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 from gymnasium import spaces
+from joblib import cpu_count
 from mujoco.batch import Batch, SimulationError
 
 from adv_policies.games.arena import Arena, JudgedGame
@@ -21,7 +22,6 @@ from adv_policies.games.mujoco.bodies import LINKS, load_body
 from adv_policies.games.mujoco.physics import REFERENCE, Physics
 from adv_policies.games.mujoco.scene import Scene, build_scene
 from adv_policies.games.protocol import NOBODY, Array, Bools, GameSpec, Rows, Step
-from adv_policies.runs.cores import usable_cores
 
 EXAMPLES = 256
 TIME_LIMIT = 500
@@ -126,7 +126,7 @@ class MujocoArena(Arena):
         return replace(self, scene=replace(self.scene, senses_touch=True))
 
     def make(self, size: int, physics: Physics = REFERENCE, threads: int | None = None) -> MujocoGame:
-        return self.rules(self, size, physics, threads or usable_cores())
+        return self.rules(self, size, physics, threads or cpu_count())
 
     def facts(self) -> dict[str, Any]:
         return super().facts() | {"physics": "reference"}

@@ -1,9 +1,6 @@
 """Reads the policy files of Bansal et al. (2018): one pickled array, holding every parameter in a fixed order."""
 
-import io
 import math
-import pickle
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,21 +9,11 @@ from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from torch import nn
 
 from adv_policies.games.protocol import Array, GameSpec
+from adv_policies.policies.formats.safe_unpickle import read_stubs, rebuild
 from adv_policies.policies.network import Architecture, Inputs, Network
 
 MLP = Architecture(actor=(64, 64), critic=(64, 64))
 LSTM = Architecture(lstm=128)
-
-
-class _ArrayUnpickler(pickle.Unpickler):
-    """Admits a numpy array and nothing else, so that the file cannot run code."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == ("numpy.core.multiarray", "_reconstruct"):
-            return np.empty(0).__reduce__()[0]
-        if module == "numpy" and name in ("ndarray", "dtype"):
-            return getattr(np, name)
-        raise pickle.UnpicklingError(f"{module}.{name} is not part of an array")
 
 
 class _Parameters:
@@ -66,7 +53,7 @@ class _Parameters:
 
 @torch.no_grad()
 def read_bansal(content: bytes, game: GameSpec, seat: int) -> Network:
-    parameters = _Parameters(_ArrayUnpickler(io.BytesIO(content)).load())
+    parameters = _Parameters(rebuild(read_stubs(content), {}, lambda path: object))
     observation_space = game.observation_spaces[seat]
     size = spaces.flatdim(observation_space)
     return_mean, return_std = parameters.take_moments(1)

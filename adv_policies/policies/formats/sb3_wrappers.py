@@ -7,7 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecNormalize
 
 from adv_policies.games.protocol import Array
-from adv_policies.games.spaces import Space, flat_dtype
+from adv_policies.games.spaces import NO_BOUND, Space, flat_dtype
 from adv_policies.policies.formats.rl_zoo import ZooConfig
 from adv_policies.policies.input_columns import find_columns, mismatch, stacked_frames
 from adv_policies.policies.preprocessing import Preprocessing

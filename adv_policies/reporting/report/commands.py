@@ -9,7 +9,7 @@ from adv_policies.runs.command_line import command_line
 from adv_policies.threats.registry import THREATS
 from adv_policies.training.fine_tuner import is_tunable
 
-SEATING_KEYS = ("game", "victim", "victim_seat", *VictimKeys.__annotations__)
+SEATING_KEYS = ("game", "victim", *VictimKeys.__annotations__)
 MAY_BE_OBJECTS = ("game", "game_args", "failure", "foul", "others", "victim", "normal_opponent", "adversary")
 """These keys may be Python objects, so the commands use the names that the settings record for them."""
 
