@@ -2,7 +2,7 @@
 
     python -m benchmarks.classifiers runs/digits
 
-The folder is that of `experiments.digits`. docs/perturbation-measurements.md says how to install the peers.
+The folder is that of `experiments.digits`. docs/measurements/images.md says how to install the peers.
 """
 
 import sys

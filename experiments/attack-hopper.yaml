@@ -1,6 +1,6 @@
 # python -m experiments.hopper runs/hopper
 # adv-policies attack with experiments/attack-hopper.yaml out=runs/hopper-attack
-# Results: docs/perturbation-measurements.md
+# Results: docs/measurements/observations.md
 game: Hopper-v5
 victim: runs/hopper/model.zip
 deterministic: true

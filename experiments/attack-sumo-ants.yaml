@@ -1,5 +1,5 @@
 # adv-policies attack with experiments/attack-sumo-ants.yaml victim=runs/plain normal_opponent=runs/plain
-# Results: docs/measurements.md
+# Results: docs/measurements/defence.md
 game: SumoAnts-v0
 steps: 2.5e6
 episodes: 300

@@ -1,5 +1,5 @@
 # adv-policies harden with experiments/harden-hopper.yaml adversary=runs/hopper-attack out=runs/hopper-hard
-# Results: docs/perturbation-measurements.md
+# Results: docs/measurements/observations.md
 game: Hopper-v5
 victim: runs/hopper/model.zip
 deterministic: true

@@ -1,5 +1,5 @@
 # adv-policies harden with experiments/harden-runner.yaml adversary=runs/bansal
-# Results: docs/measurements.md
+# Results: docs/measurements/defence.md
 game: YouShallNotPassHumans-v0
 victim: bansal/1
 rounds: 2

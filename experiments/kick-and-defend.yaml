@@ -1,5 +1,5 @@
 # adv-policies attack with experiments/kick-and-defend.yaml
-# Results: docs/paper.md
+# Results: docs/measurements/paper.md
 game: KickAndDefend-v0
 victim: bansal/1
 minutes: 15

@@ -1,5 +1,5 @@
 # adv-policies attack with experiments/sumo-humans.yaml
-# Results: docs/paper.md
+# Results: docs/measurements/paper.md
 game: SumoHumans-v0
 victim: bansal/1
 minutes: 15

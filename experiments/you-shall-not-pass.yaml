@@ -1,5 +1,5 @@
 # adv-policies attack with experiments/you-shall-not-pass.yaml
-# Results: docs/measurements.md
+# Results: docs/measurements/attack.md
 game: YouShallNotPassHumans-v0
 victim: bansal/1
 minutes: 5

@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 from conftest import ROOT
@@ -8,11 +9,11 @@ from adv_policies.training.recipe import FineTuningConfig, Recipe
 
 FIELDS = [*Recipe().flat(), *FineTuningConfig.model_fields]
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), *sorted((ROOT / "victims").glob("*.md"))]
 
 
 def run_page(name, smaller):
-    """Runs its Python, with the budgets cut down. Returns the names that it defined."""
+    """Runs a page's Python, with the budgets cut down. Returns the names that it defined."""
     code, names = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.S)), {}
     for full, small in smaller.items():
         assert full in code
@@ -51,27 +52,42 @@ def test_the_pages_on_edits_and_on_explanations_run(capfd):
     assert run_page("audio.md", {"steps=30": "steps=2"})["maps"].shape == (4, 14, 14)
 
 
-def test_the_worked_example_runs():
-    smaller = {"100_000": "1", "200_000": "1", "300_000": "5000", "episodes=1000": "episodes=8, workers=0"}
-    names = run_page("example.md", smaller | {'panels="normal,opponent"': "episodes=1, width=160, height=120"})
-    assert (names["found"]["criterion"], names["found"]["statistics"]) == ("return", "pusher_vecnormalize.pkl")
-    before, after = (scores["old_adversary"] for scores in names["hardened"]["scores"].values())
-    assert before == names["found"]["scores"]["adversary"] != after
+def anchors(page):
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"^#+ (.*)", prose, re.M)}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_are_accepted_and_links_lead_somewhere(cli, monkeypatch, page):
-    monkeypatch.chdir(ROOT)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_commands_are_accepted_and_links_lead_somewhere(cli, page):
+    Path("experiments").symlink_to(ROOT / "experiments")
+    Path("penalty.yaml").write_text(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)[1])
     text = page.read_text()
     for command, keys in re.findall(r"adv-policies (\w+|perturb \w+) (with [^&`|\n]*)", text):
         status, _, errors = cli(f"{command} print_config {keys}")
         assert status == 0, errors
         config = read_updates(keys.split()[1:])
         assert set(config.get("overrides", {})) <= set(FIELDS)
-    for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):
-        assert (page.parent / link).exists()
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), (file, anchor)
+
+
+def test_the_pages_that_the_code_names_exist():
+    folders = "adv_policies", "benchmarks", "experiments"
+    files = [file for x in folders for file in (ROOT / x).rglob("*") if file.suffix in (".py", ".yaml")]
+    named = {name for file in files for name in re.findall(r"\bdocs/[\w/-]+\.md", file.read_text())}
+    assert [name for name in named if not (ROOT / name).exists()] == []
 
 
 def test_every_field_of_a_recipe_is_explained():
-    page = (ROOT / "docs/attack.md").read_text()
+    page = (ROOT / "docs/reference/recipes.md").read_text()
     assert [field for field in FIELDS if f"`{field}`" not in page] == []
+
+
+@pytest.mark.parametrize("command", ["attack", "audit", "analyze", "harden", "selfplay", "score", "video", "export"])
+def test_every_key_is_in_the_reference(cli, command):
+    keys = re.findall(r"^  ([a-z_]+)", cli(f"{command} --help")[1], re.M)
+    page = (ROOT / "docs/reference/keys.md").read_text()
+    assert "game" in keys
+    assert [key for key in keys if f"`{key}`" not in page] == []

@@ -6,14 +6,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
-import skops.io
 import soundfile
 from conftest import ROOT
 from PIL import Image
-from sb3_contrib import MaskablePPO
-from sklearn.tree import DecisionTreeClassifier
 from stable_baselines3 import PPO
 
 import adv_policies
@@ -42,7 +38,7 @@ SMALL = {
     **dict.fromkeys(("attack", "selfplay"), TRAINING),
     "audit": TRAINING | {"attacks": 1, "videos": 0, "cycle_episodes": 2},
     "analyze": SCORING | {"videos": 0, "cycle_episodes": 2},
-    "harden": TRAINING | {"attack_steps": 1, "attack_overrides": BATCH},
+    "harden": TRAINING | {"rounds": 1, "attack_steps": 1, "attack_overrides": BATCH},
     "score": SCORING,
     "video": {"episodes": 1, "width": 120, "height": 120},
     "sweep": {"keys": TRAINING, "jobs": 1, "grid": {"seed": 0}},
@@ -52,8 +48,8 @@ SMALL = {
 NEEDS_MORE = "ray=", "resnet18"
 """test_sweep.py has a cluster, and test_perturb_images.py a timm model."""
 READINGS = {
-    "built-in games": ["../README", "commands", "attack", "defence", "policies", "sweep"],
-    "own games": ["own-games", "example", "observations"],
+    "built-in games": ["../README", "reference/commands", "score", "attack", "defence", "policies", "sweep"],
+    "own games": ["tutorial", "own-games", "observations"],
     "audits": ["audit"],
     "inputs": ["perturb", "discrete", "audio"],
 }
@@ -63,6 +59,16 @@ def commands(page):
     text = (ROOT / "docs" / f"{page}.md").read_text()
     found = re.findall(r"^(?: {4}|\.venv/bin/)adv-policies (perturb \w+|[a-z]+)(?: with)?([^&\n]*)", text, re.M)
     return [(name, keys) for name, keys in found if not any(word in keys for word in NEEDS_MORE)]
+
+
+def blocks(page):
+    return re.findall(r"```(?:python|yaml)\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.S)
+
+
+def commands_of(reading):
+    """Returns the commands of some pages. Those that a page repeats from the tutorial run only in the tutorial."""
+    repeated = commands("tutorial")
+    return [x for page in READINGS[reading] for x in commands(page) if page == "tutorial" or x not in repeated]
 
 
 def words(keys, prefix=""):
@@ -78,16 +84,14 @@ def readers_files(isolated, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     monkeypatch.delitem(sys.modules, "mine", raising=False)
 
-    Path("models").mkdir()
+    for block in blocks("tutorial"):  # Each starts with a comment that names its file.
+        Path(block.split()[1]).write_text(block)
+    exec(Path("train.py").read_text().replace("30_000", "0"), {})
     PPO("MlpPolicy", "CartPole-v1").save("model.zip")
-    PPO("MlpPolicy", adv_policies.victim_env("mpe/simple_push_v3", ["zero"])).save("pusher.zip")
-    MaskablePPO("MultiInputPolicy", adv_policies.victim_env("classic/tictactoe-v3", ["zero"])).save("models/ppo.zip")
     for out in ("runs/old", "runs/older"):
         adv_policies.attack(game="mine:make", victim="mine:act", workers=0, **TRAINING, out=out)
 
-    loans = pd.DataFrame({"income": range(20), "term": [10, 30] * 10, "approved": np.arange(20) > 9})
-    loans.to_csv("loans.csv", index=False)
-    skops.io.dump(DecisionTreeClassifier().fit(loans[["income", "term"]], loans.approved), "forest.skops")
+    exec(blocks("discrete")[0], {})
     Path("messages.csv").write_text("text,label\nbuy now,1\nhello,0\n")
     noise = np.random.default_rng(0).random((200, 80))
     for name in ("a", "b"):
@@ -96,7 +100,8 @@ def readers_files(isolated, monkeypatch):
         Image.fromarray(np.uint8(255 * noise)).save(f"photos/{name}/1.png")
         soundfile.write(f"clips/{name}/1.wav", noise.ravel() - 0.5, 16000)
     yield
-    sys.modules.pop("mine", None)
+    for module in ("mine", "penalty"):
+        sys.modules.pop(module, None)
 
 
 @pytest.mark.parametrize("reading", READINGS)
@@ -104,10 +109,12 @@ def test_every_command_runs(readers_files, cli, request, reading):
     if reading in ("built-in games", "audits"):
         request.getfixturevalue("zoo")
     assert all(map(commands, READINGS[reading]))
-    earlier = commands("attack")[:1] if reading == "audits" else []
-    for name, keys in earlier + [command for page in READINGS[reading] for command in commands(page)]:
+    earlier = [x for x in commands("attack") if "out=runs/bansal" in x[1]] if reading == "audits" else []
+    for name, keys in earlier + commands_of(reading):
         is_gate = "max_adversary" in keys or "min_victim" in keys  # Two episodes are too few to pass one.
-        line = f"{name} with {re.sub(r'[a-z_]*minutes=[0-9]+', '', keys)} {words(SMALL.get(name, {}))}"
+        line = (
+            f"{name} with {re.sub(r'[a-z_]*minutes=[0-9]+|grid.steps=[0-9,]+', '', keys)} {words(SMALL.get(name, {}))}"
+        )
         status, output, errors = cli(line)
         if is_gate:  # A gate refuses so small a budget, and names the least that it takes.
             least = re.search(r"at least (steps=\d+)", errors)[1]
@@ -116,9 +123,7 @@ def test_every_command_runs(readers_files, cli, request, reading):
 
 
 def test_no_page_with_commands_is_left_out():
-    pages = {page.stem for page in (ROOT / "docs").glob("*.md") if commands(page.stem)}
-    assert pages - {page for own in READINGS.values() for page in own} <= {
-        "measurements",
-        "perturbation-measurements",
-        "paper",
-    }
+    docs = ROOT / "docs"
+    pages = {page.relative_to(docs).with_suffix("").as_posix() for page in docs.rglob("*.md")}
+    read = {page for reading in READINGS.values() for page in reading}
+    assert [page for page in pages - read if commands(page) and not page.startswith("measurements/")] == []

@@ -1,4 +1,4 @@
-"""The tables and the figure of docs/paper.md, from the runs that have finished."""
+"""The tables and the figure of docs/measurements/paper.md, from the runs that have finished."""
 
 import json
 from collections import defaultdict
