@@ -238,7 +238,7 @@ def test_the_command_attacks_a_gymnasium_game(cli):
     ("keys", "message"),
     [
         ({"threat": "observation"}, "needs eps"),
-        ({}, "with eps, attack, audit and harden"),
+        ({}, "If you give eps, then attack"),
         ({"eps": 0.1, "threat": "policy"}, "eps is for an attack on observations"),
         ({"units": "raw"}, "units is for"),
         ({"eps": 0.1, "units": "normalised"}, "no normalisation"),

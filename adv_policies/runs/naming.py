@@ -1,4 +1,4 @@
-"""Resolves the user's own code, which is given as `module:attribute` or as the object itself."""
+"""Finds code by its name: the function behind a command, or the user's own `module:attribute`."""
 
 import pkgutil
 import re

@@ -13,8 +13,6 @@ from adv_policies.policies.input_columns import find_columns, mismatch, stacked_
 from adv_policies.policies.preprocessing import Preprocessing
 from adv_policies.runs.errors import UserError
 
-NO_BOUND = 1e38
-"""Some versions of a game give the largest float32 as a bound, and others infinity."""
 UNCHECKED_WRAPPERS = r"TimeFeature|History|Atari|Flat|Gr[ae]y[sS]cale|Resize|FrameStack|TimeLimit|Monitor|Reward"
 """These wrappers either change the observation's shape, which is checked anyway, or do not affect a policy."""
 WRAP_ADVICE = "Give a game that applies the same wrappers, as game=module:function."
