@@ -23,7 +23,7 @@ PENNIES = "audit with game=own_games:Pennies episodes=100 videos=0 attacks=1 "
 
 @pytest.fixture(autouse=True)
 def no_map(monkeypatch):
-    monkeypatch.setattr(diagnosis.density, "", 40)
+    monkeypatch.setattr(diagnosis.density, "TSNE_POINTS", 40)
 
 
 def test_it_finds_an_exploit_and_gives_the_budget_to_the_best_attack():

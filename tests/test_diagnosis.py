@@ -82,7 +82,7 @@ def test_the_density_is_that_of_a_known_gaussian_and_the_detector_tells_a_shifte
         for role, mean, count in [("normal", 0, 600), ("same", 0, 100), ("shifted", 4, 30)]
     }
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(density, "", 90)
+        patch.setattr(density, "TSNE_POINTS", 90)
         study = density.study("normal", episodes, seed=0)
     normal, same, shifted = study["opponents"].values()
     assert study["components"] == 1

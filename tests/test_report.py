@@ -25,7 +25,7 @@ def browser():
 
 
 def test_it_opens_offline_on_a_phone_and_shows_names_as_text(browser, monkeypatch):
-    monkeypatch.setattr(density, "", 40)
+    monkeypatch.setattr(density, "TSNE_POINTS", 40)
     victim, earlier = copycat(), steady(1)
     victim.__name__, earlier.__name__ = SCRIPT, "$x$ {{ 7 * 7 }} " + "long" * 40
     named = {"victim": victim, "adversaries": earlier, "groups": {"<b>all</b>": "0:3"}, "opponent_entries": "2"}

@@ -37,7 +37,7 @@ class Leaving(Pennies):
 
 @pytest.fixture(autouse=True)
 def no_diagnosis(monkeypatch):
-    monkeypatch.setattr(diagnosis.density, "", 40)
+    monkeypatch.setattr(diagnosis.density, "TSNE_POINTS", 40)
 
 
 def least_budget(**keys):

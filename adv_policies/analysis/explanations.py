@@ -71,7 +71,7 @@ def cross_play(cycles: Sequence[Sequence[str]] | None, safest: Mapping[str, floa
         first, *rest = (title(role).lower() for role in (*cycles[0], cycles[0][0]))
         finding = f"There is a cycle, in which none is best: {first} beats {', which beats '.join(rest)}."
     elif cycles is not None:
-        finding = "No cycle of wins is beyond noise."
+        finding = "Cross-play shows no clear cycle, in which A beats B, B beats C and C beats A."
     shares = [f"{weight:.0%} {title(role).lower()}" for role, weight in safest.items() if round(weight, 2)]
     return finding + (f" The safest mixture is {', '.join(shares)}." if len(shares) > 1 else "")
 

@@ -59,7 +59,7 @@ def video(
         panels: The matches to show side by side, from the same starts. Any of: normal (against the normal opponent),
             opponent, and masked (the masked victim against the opponent).
         normal_opponent: The opponent in the normal panel. By default the zoo's policy of the victim's kind and number.
-        replay: The folder of an attack or a score, whose worst episodes are filmed exactly as they were played.
+        replay: The folder of an attack, audit or score. Its worst episodes are filmed exactly as they were played.
         episodes: How many episodes to film, up to 200.
         format: The file's format, mp4 or gif.
         width: The width of each panel in pixels, which must be even.

@@ -53,7 +53,7 @@ def audio(result: Result, out: Path, given: Given) -> Iterator[str]:
     rows = [(name, f"{x['successes']:,} of {x['samples']:,}") for name, x in counts.items()]
     if result["clean_accuracy"] is not None:
         yield f"Clean accuracy: {result['clean_accuracy']:.1%}"
-    yield table([("Class", f"Map of {result['layer']} moved, prediction kept"), *rows])
+    yield table([("Class", f"Successes at layer {result['layer']}"), *rows])
     if medians := [f"{name} {value:.3g}" for name, value in result["medians"].items() if value is not None]:
         yield f"Medians: {', '.join(medians)}"
     for reason, count in Counter(result["skipped"].values()).items():
