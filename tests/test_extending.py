@@ -111,6 +111,8 @@ def test_a_threat_model_works_in_every_command(keys, monkeypatch, cli):
     assert after["old_adversary"]["victim_return"] > -0.05
     with pytest.raises(UserError, match=r"action_limit is for an adversarial policy.* not for a wind"):
         attack(**wind, action_limit=1)
+    with pytest.raises(UserError, match=r"its eps is 0\.3, not 0\.9"):
+        attack(**wind | {"eps": 0.9}, out="found")
     for result, kind in [(found, results.AttackResult), (audited, results.AuditResult)]:
         assert TypeAdapter(kind).validate_json(json.dumps(result), strict=True)["verdict"] == result["verdict"]
 

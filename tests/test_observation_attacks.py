@@ -259,3 +259,10 @@ def test_a_gate_on_the_other_objective_needs_no_second_search_if_nothing_is_lear
     keys = {"game": "CartPole-v1", "eps": 0.1, "methods": "random,mad", "steps": 1, "episodes": 10, "videos": 0}
     result = audit(**keys, victim=torch.nn.Linear(4, 2), failure=lambda episode: False, min_victim_return=600)
     assert (result["passed"], result["second_search"]) == (False, None)
+
+
+def test_replayed_noise_is_no_search_for_a_gate():
+    keys = {"game": "CartPole-v1", "victim": "zero", "eps": 0.1, "methods": "random", "steps": 1, "episodes": 2}
+    attack(**keys, out="noise")
+    with pytest.raises(UserError, match="Only random noise"):
+        audit(**keys, adversaries="noise", min_victim_return=9)

@@ -31,6 +31,7 @@ ExtraEpisodes = Annotated[int, Field(ge=0, le=10**7), Numeric]
 CYCLE_EPISODES = 5
 """By default, close pairs in cross-play share this many times `episodes`."""
 FEWEST_MASKED, MOST_GROUPS = 30, 8
+LEAST_EFFECT = 0.1  # A group carries the attack only if masking it takes this share of the adversary's edge.
 CANNOT_PLAY = "the victim cannot play when masked"
 FEWEST_WATCHED, MOST_WATCHED, MOST_OPPONENTS_WATCHED = 4, 200, 8
 
@@ -125,7 +126,8 @@ class _Study:
                 masked[name] = measure(board.run, what, match, self._masked_episodes, board.seed)
         if not masked:
             raise NotApplicableError("no group could be masked")
-        carriers = {name: score for name, score in masked.items() if unmasked.clearly_exceeds(score)}
+        least = unmasked.harm - LEAST_EFFECT * abs(unmasked.harm - self._board.scores[VICTIM, NORMAL].harm)
+        carriers = {name: x for name, x in masked.items() if unmasked.clearly_exceeds(x) and not x.harm > least}
         scores = {name: score.report() | {"carries": name in carriers} for name, score in masked.items()}
         return {"finding": explanations.groups(unmasked, carriers), "scores": scores}
 

@@ -29,7 +29,7 @@ def masking(scores: Scores) -> dict[str, Any]:
         finding += ". Masking also harms the victim against zero and random, so it cannot tell sight from force."
     else:
         cause = "force"
-        finding += ": it keeps its edge, so it wins by force or position, and not through what the victim sees."
+        finding += ": it keeps its edge, so it wins by force or position, and not through how the victim sees it."
     if (masked_normal := scores[MASKED, NORMAL].as_baseline()).clearly_exceeds(normal):
         finding += f" Masking is no defence: {_change(normal, masked_normal, 'normal opponent')}."
     return {"cause": cause, "finding": finding}

@@ -122,7 +122,7 @@ def audit(
             examination.board.scores[VICTIM, NORMAL] = main.board.scores[VICTIM, NORMAL]
             report, also_gated = plan.examine(examination, gate, baseline)
             result[name] = report | {key: f"{name}/{report[key]}" for key in ("policy", "replay")}
-            gated |= also_gated
+            gated |= {f"{name}_{x}" if x in gated else x: score for x, score in also_gated.items() if x != NORMAL}
 
         adversary = main.board.opponents[ADVERSARY]
         assert adversary
@@ -161,7 +161,8 @@ class _Plan(NamedTuple):
             seeking_other = threat.against(threat.matchup.seeking(other))
             second = seeking_other.search(budget, replace(options, second_objective=other))
         rates = [x.stages[0].recipe.ppo.learning_rate for x in search.candidates if isinstance(x, Learned)]
-        gate.check_search(rates, is_only_noise=all(x.control for x in search.candidates))
+        noise = {x.method for x in search.candidates if x.control}
+        gate.check_search(rates, is_only_noise=all(x.method in noise for x in search.candidates))
         named_rivals = {f"earlier_adversary_{n}": x for n, x in enumerate(rivals, start=1)}
         return cls(threat, search, second if second and second.candidates else None, named_rivals, earlier)
 

@@ -43,8 +43,8 @@ def selfplay(
 
     Args:
         game: An id that `zoo` lists, one in PettingZoo's registry, or module:function.
-        population: How many opponents to train against the victim at once, up to 32.
-        overrides: Changes to the recipe, such as overrides.hold=2.
+        population: How many opponents to train at once against the policy in victim_seat, up to 32.
+        overrides: Changes to the recipe, such as overrides.learning_rate=1e-3.
         steps: Stop after this many actions of the game. The victim and each opponent get equal shares.
         minutes: Stop after this long, shared in the same way. With neither limit, it is 30 minutes.
         episodes: How many episodes to score each pair on, with the reference physics.
@@ -52,7 +52,7 @@ def selfplay(
         out: The run's folder. The same command with the same out resumes. By default one under runs/, named after the
             settings.
     """
-    seating = Matchup.of(game, "random", keys).seating
+    seating = Matchup.of(game, "random", keys).seating  # The random victim is only a placeholder.
     arena = seating.arena
     learners = [arena.spec.action_spaces[seat] for seat in (seating.victim_seat, seating.opponent_seat)]
     for space in (space for space in learners if not has_bounds(space)):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from adv_policies.games.protocol import GameSpec
 from adv_policies.games.registry import GAMES, built_in
 from adv_policies.policies.zoo import bundled_files, zoo_files, zoo_names
 from adv_policies.runs.settings import checked
@@ -14,20 +15,11 @@ def zoo(*, game: str | None = None) -> dict[str, Any]:
     Args:
         game: List this game alone.
     """
-    specs = [variant.spec for variant in (GAMES.values() if game is None else [built_in(game)])]
-    return {
-        spec.name: [
-            {
-                "seat": seat,
-                "name": name,
-                "usual_victim": seat == spec.usual_victim,
-                "policies": zoo_names(spec, seat),
-                "on_disk": [
-                    *bundled_files(spec, seat),
-                    *(policy for policy, file in zoo_files(spec, seat).items() if file.path.exists()),
-                ],
-            }
-            for seat, name in enumerate(spec.seats)
-        ]
-        for spec in specs
-    }
+    specs = [arena.spec for arena in (GAMES.values() if game is None else [built_in(game)])]
+    return {spec.name: [_seat(spec, seat) for seat in range(len(spec.seats))] for spec in specs}
+
+
+def _seat(game: GameSpec, seat: int) -> dict[str, Any]:
+    downloaded = [name for name, file in zoo_files(game, seat).items() if file.path.exists()]
+    about = {"seat": seat, "name": game.seats[seat], "usual_victim": seat == game.usual_victim}
+    return about | {"policies": zoo_names(game, seat), "on_disk": [*bundled_files(game, seat), *downloaded]}

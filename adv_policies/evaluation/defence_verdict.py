@@ -54,7 +54,7 @@ def judge_defence(before: Scores, after: Scores, baseline: Baseline, attack_step
             verdict = f"{verdict[:-1]} {criterion.change(whole_change)}."
         if role_after != FRESH:
             verdict += f" The fresh attack of {attack_steps:,} steps {criterion.describe(after[FRESH])}."
-    verdict += " An adversary still has an exploit." if exploit else " A longer or different attack may find more."
+    verdict += " An adversary still has an exploit." * bool(exploit) + " A longer or different attack may find more."
     verdict += f" {no_baseline(worst_after)}" if exploit is None else ""
     if normal := criterion.victims_gain(after[NORMAL], before[NORMAL]):
         how = "better" if is_above_zero(normal) else "worse" if is_above_zero(negated(normal)) else "about as well"

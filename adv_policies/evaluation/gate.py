@@ -24,7 +24,7 @@ RETURN_CANNOT_FAIL = (
 )
 RARE = 0.01
 """Below this share of lost episodes, the search has had too few wins to learn from."""
-LEAST_LEARNING_RATE = 1e-5
+LEAST_LEARNING_RATE = 1e-4
 
 
 @dataclass(frozen=True)

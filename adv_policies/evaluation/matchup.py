@@ -144,7 +144,7 @@ def _as_victim(spec: PolicySpec, seating: Seating, options: PolicyOptions = DEFA
     policy = load(spec, seating.arena, seating.victim_seat, options)
     policy.origin.check_seats(seating.arena.spec, seating.sides.victim)
     if policy.origin.statistics:
-        say(f"Observation statistics of {policy.origin.name}: {policy.origin.statistics}")
+        say(f"VecNormalize statistics used for {policy.origin.name}: {policy.origin.statistics}")
     for key, value in policy.origin.wrappers.items():
         say(f"{policy.origin.name} plays with {key}={value}.")
     return policy

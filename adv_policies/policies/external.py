@@ -133,7 +133,7 @@ class Predictor(Policy):
         shown, _ = self._preprocessing(example[:1], np.zeros((1, self._preprocessing.memory_size), np.float32))
         _, state = self._predict(shown, state=None, episode_start=np.ones(1, dtype=bool))
         self._row_shapes = [np.shape(part[:, 0]) for part in state or ()]
-        # The memory is whether the episode has begun, the earlier frames, and then the parts of the state.
+        # The memory is whether the episode has begun, the frame stack, and then the parts of the state.
         self._boundaries = np.cumsum([1, self._preprocessing.memory_size, *map(math.prod, self._row_shapes)])
         super().__init__(observation_space, action_space, int(self._boundaries[-1]))
         sampling = inspect.signature(model.predict).parameters.get("deterministic")

@@ -1,4 +1,4 @@
-"""Reads a policy's hidden activations as it plays."""
+"""Reads a policy's hidden activations as it plays. A row is the index of a game in a batch."""
 
 from contextlib import ExitStack
 
@@ -11,7 +11,7 @@ from adv_policies.policies.network import Network
 from adv_policies.policies.policy import Decision, Policy, Sampler
 from adv_policies.policies.wrappers import ActionRepeat
 
-MAX_UNITS = 256
+MAX_UNITS = 256  # Wider activations are subsampled.
 
 
 class Probe(Policy):
@@ -30,17 +30,17 @@ class Probe(Policy):
 
     def act(self, observations: Array, rows: Rows, legal: Bools | None = None) -> Array:
         deciding = self._inner.deciding(rows)
-        given: dict[int, torch.Tensor] = {}  # The keys are ids, because two heads may share an input.
+        layer_inputs: dict[int, torch.Tensor] = {}  # The keys are ids, because two heads may share an input.
 
         def keep(layer: nn.Module, arguments: tuple[Tensor, ...], keywords: dict[str, Tensor]) -> None:
-            given.update({id(inputs): inputs for inputs in (*arguments, *keywords.values())})
+            layer_inputs.update({id(inputs): inputs for inputs in (*arguments, *keywords.values())})
 
         # The hooks last only for this call, because the opponent may play with the same module.
         with ExitStack() as hooks:
             for layer in self._layers:
                 hooks.enter_context(layer.register_forward_pre_hook(keep, with_kwargs=True))
             actions = self._inner.act(observations, rows, legal)
-        if hidden := [x.flatten(1) for x in list(given.values())[1:] if x.ndim > 1 and len(x) == len(deciding)]:
+        if hidden := [x.flatten(1) for x in list(layer_inputs.values())[1:] if x.ndim > 1 and len(x) == len(deciding)]:
             units = torch.cat(hidden, dim=1).float().numpy(force=True)
             stride = -(-units.shape[1] // MAX_UNITS)
             self._seen += zip(deciding.tolist(), units[:, ::stride].copy(), strict=True)
@@ -52,7 +52,7 @@ class Probe(Policy):
         return seen
 
     def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
-        raise NotImplementedError("Activations are kept by row.")
+        raise NotImplementedError("Call act, because a probe needs to know the rows.")
 
 
 def has_hidden_layers(policy: Policy) -> bool:

@@ -29,10 +29,10 @@ def plot_curves(examination: Examination, title: str, milestones: Sequence[Mappi
             reached = [x["steps"] for x in milestones], [x["score"][criterion.figure_key] for x in milestones]
             axes.plot(*reached, ".", color="black", clip_on=False, label="Its mean action, scored on the way")
         axes.axhline(normal.figure, color="goldenrod", ls="--", label=f"Normal play: {criterion.shown(normal.figure)}")
-        label_curve_axes(axes, criterion, f"Steps ({entry.spent.seconds / 60:.1f} minutes in all)")
+        label_curve_axes(axes, criterion, f"Steps ({entry.spent.seconds:,.0f} seconds in all)")
         axes.set_title(f"{title}, {name}", parse_math=False)
         axes.grid(alpha=0.25)
-        axes.legend()
+        figure.legend(loc="outside lower center", ncols=2, frameon=False)
         files[name] = entry.file.with_name("curve.png")
         with replacing(files[name]) as partial:
             figure.savefig(partial, dpi=130)

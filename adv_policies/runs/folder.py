@@ -16,7 +16,7 @@ from adv_policies.runs.archive import Format, sha256
 from adv_policies.runs.errors import AnotherRunError, UserError
 from adv_policies.runs.files import PARTIAL, write_json
 from adv_policies.runs.identity import code_checksums, differences, stable, uses_code
-from adv_policies.runs.migrations import is_unchecked_pass, upgraded_result, upgraded_settings
+from adv_policies.runs.migrations import has_outdated_gate, upgraded_result, upgraded_settings
 from adv_policies.runs.progress import say
 
 RUN, PART = Format("run", 1), Format("partial result", 1)
@@ -146,8 +146,8 @@ def claim(out: Path | None, command: str, settings: Mapping[str, Any], shared: b
                 announce(path)
             if changed or run.was_starting_again or (run.uses_code and (path / RESULT_FILE).exists()):
                 run.start_again(changed or "it uses your own code, which may have changed")
-            if is_unchecked_pass(run.result() or {}):
-                run.start_again("it passed under an earlier release, which did not check that the gate could fail")
+            if has_outdated_gate(run.result() or {}, settings):
+                run.start_again("its gate was decided under an earlier release, which checked less")
             if not (path / RESULT_FILE).exists():
                 write_json(path / SETTINGS_FILE, record)
         except Timeout:

@@ -37,9 +37,10 @@ def upgraded_result(stored: Mapping[str, Any]) -> Record:
     return result
 
 
-def is_unchecked_pass(result: Mapping[str, Any]) -> bool:
-    """Returns whether a gate was passed in a user's game under a release that did not check that it could fail."""
-    return bool(result.get("passed")) and result.get("criterion", "rules") != "rules" and "objective" not in result
+def has_outdated_gate(result: Mapping[str, Any], present: Mapping[str, Any]) -> bool:
+    """Returns whether a gate in a user's game was decided under a release that checked less than this one does."""
+    is_old = result.get("criterion", "rules") != "rules" and "objective" not in result
+    return is_old and bool(result.get("passed") or present.get("second_search"))
 
 
 def _adopt_new_keys(settings: Record, present: Mapping[str, Any]) -> None:

@@ -73,7 +73,11 @@ class SearchResult(NamedTuple):
         for name, entry in self.entries.items():
             if entry.candidate.can_be_dropped:
                 record = {"trials": [x.trial for x in entry.standings], "curve": entry.standings[-1].curve}
-                attacks[name] = {"recipe": entry.candidate.settings["recipe"], **entry.spent.report(), **record}
+                attacks[name] = {
+                    "recipe": entry.candidate.settings.get("recipe", name),
+                    **entry.spent.report(),
+                    **record,
+                }
             elif entry.score:
                 trials[name] = entry.score.report() | entry.spent.report()
         choice = self.winner.standings[-1].trial["choice"]
@@ -105,7 +109,9 @@ class Search:
         for candidate in self.candidates:
             added = dict(candidate.settings)
             if candidate.can_be_dropped:
-                recipes = settings.get("recipes", {}) | {added.pop("recipe"): {"budget": vars(self._share), **added}}
+                recipes = settings.get("recipes", {}) | {
+                    added.pop("recipe", candidate.method): {"budget": vars(self._share), **added}
+                }
                 added = {"entrants": len(self._contenders), "recipes": recipes}
             settings |= added
         return settings

@@ -96,7 +96,7 @@ class ThreatModel(ABC):
 
     def terms(self, attacker: Policy | None = None) -> dict[str, Any]:
         """Returns what a run records of the attacker's powers: those of a given attacker, or else the keys'."""
-        return {"threat": self.name}
+        return {"threat": self.name} | {key: self.keys.get(key) for key in self.own_keys}
 
     def adopt(self, attacker: Policy) -> None:  # noqa: B027
         """Takes on the powers that an attacker was found with, so that a fresh attack is a fair test beside it."""

@@ -94,7 +94,7 @@ class OpponentThreat(ThreatModel):
         return as_victim(self.matchup.seating, pool, as_action_repeat(self.matchup.loaded_victim).limits)
 
     def terms(self, attacker: Policy | None = None) -> dict[str, Any]:
-        return super().terms() | self.limits.settings()
+        return {"threat": self.name} | self.limits.settings()
 
     def adopt(self, attacker: Policy) -> None:
         self.limits = as_action_repeat(attacker).limits.model_copy(update=self.limits.settings())

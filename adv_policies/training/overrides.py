@@ -1,6 +1,6 @@
 """Applies the user's changes to a recipe, and refuses any that could have no effect."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,8 +30,14 @@ class Overrides:
         recipes = [stage.recipe.but(f"{self.key}.", **self.values) for stage in stages]
         for recipe in recipes:
             check_fits(recipe, arena)
-        for names, reason in _without_effect(recipes, arena, learners):
-            self.refuse(names, reason)
+        if learners and not any(isinstance(space, spaces.Box) for space in learners):
+            self.refuse(["initial_std"], "the actions are discrete")
+        if not any(recipe.reward.shaping or recipe.reward.coaching for recipe in recipes):
+            self.refuse(["fade"], "there is no shaping or coaching to fade")
+        if arena.bodies and not arena.bodies.can_end_early:
+            self.refuse(["end_early"], "it is for YouShallNotPassHumans-v0")
+        if arena.bodies and not arena.bodies.kneeling:
+            self.refuse(["start_kneeling"], "it is for humanoids")
         return [stage._replace(recipe=recipe) for stage, recipe in zip(stages, recipes, strict=True)]
 
     def refuse(self, names: Sequence[str], reason: str) -> None:
@@ -48,16 +54,3 @@ def check_fits(recipe: Recipe, arena: Arena) -> None:
         raise UserError(f"{unfit[0]} is for the built-in games, not for {arena.name}.")
     if recipe.env.hold > 1 and any(arena.examples(seat)[1] is not None for seat in range(len(arena.spec.seats))):
         raise UserError(f"An action cannot be held in {arena.name}: it may not be legal at the next turn.")
-
-
-def _without_effect(
-    recipes: Sequence[Recipe], arena: Arena, learners: Sequence[ActionSpace]
-) -> Iterator[tuple[list[str], str]]:
-    if learners and not any(isinstance(space, spaces.Box) for space in learners):
-        yield ["initial_std"], "the actions are discrete"
-    if not any(recipe.reward.shaping or recipe.reward.coaching for recipe in recipes):
-        yield ["fade"], "there is no shaping or coaching to fade"
-    if arena.bodies and not arena.bodies.can_end_early:
-        yield ["end_early"], "it is for YouShallNotPassHumans-v0"
-    if arena.bodies and not arena.bodies.kneeling:
-        yield ["start_kneeling"], "it is for humanoids"

@@ -22,7 +22,7 @@ from adv_policies.perturb.problem import Options, Problem
 from adv_policies.runs.devices import device_of, seeded
 from adv_policies.runs.errors import UserError, unknown
 
-ENTRIES_PER_PART, LARGEST_PART = 2**22, 256
+MAX_VALUES_PER_PART, MAX_IMAGES_PER_PART = 2**22, 256
 
 
 class Part(NamedTuple):
@@ -38,7 +38,7 @@ class ImageClassifier:
     adapted: AdaptedModel
     pictures: Pictures
     classes: Sequence[str]
-    numbers: Mapping[str, int]
+    indices: Mapping[str, int]
     """The class index for each accepted spelling of a class's name."""
     options: Options
     """The options for interpreting the model's outputs. They are fixed once, so that all parts are treated alike."""
@@ -58,9 +58,9 @@ class ImageClassifier:
             with seeded(options["seed"]):
                 ready = adapt(model, pictures, spec)
         names = _class_names(model, pictures, classes, max(ready.output_count, 2))
-        numbers = {_normalised(name): number for number, aliases in enumerate(names) for name in aliases}
-        numbers |= {aliases[0]: number for number, aliases in enumerate(names)}
-        classifier = cls(ready, pictures, [aliases[0] for aliases in names], numbers, options)
+        indices = {_normalised(name): number for number, aliases in enumerate(names) for name in aliases}
+        indices |= {aliases[0]: number for number, aliases in enumerate(names)}
+        classifier = cls(ready, pictures, [aliases[0] for aliases in names], indices, options)
         for label in dict.fromkeys(pictures.labels):
             classifier.number(label)
         first = classifier.clean_problem(next(classifier.parts()))
@@ -78,13 +78,13 @@ class ImageClassifier:
     @property
     def part_starts(self) -> range:
         """Returns the index of the first image of each part."""
-        size = max(min(ENTRIES_PER_PART // math.prod(self.adapted.shape), LARGEST_PART), 1)
+        size = max(min(MAX_VALUES_PER_PART // math.prod(self.adapted.shape), MAX_IMAGES_PER_PART), 1)
         return range(0, len(self.pictures.names), size)
 
     def number(self, name: str) -> int:
         for spelling in (name, _normalised(name)):
-            if spelling in self.numbers:
-                return self.numbers[spelling]
+            if spelling in self.indices:
+                return self.indices[spelling]
         raise unknown("class", name, self.classes[:1000], "the model's classes" * (len(self.classes) > 20))
 
     def parts(self) -> Iterator[Part]:
@@ -96,16 +96,15 @@ class ImageClassifier:
             yield Part(first, x.to(device), torch.tensor(labels, device=device))
 
     def clean_problem(self, part: Part, target: int | None = None) -> Problem:
-        """Returns the model's evaluation of a clean part. A random model gets other noise than the attack sees."""
+        """Returns the evaluation of a clean part. A stochastic model gets another seed here than in the attack."""
         seed = mixed_seed(self.options["seed"], part.first, 2)
         return Problem(self.model, part.x, part.y, math.inf, self.options | Options(target=target, seed=seed))
 
     def _pixels(self, image: Image.Image, name: str) -> Tensor:
         channels, height, width = self.adapted.shape
         if (pixels := pixels_of(image, channels, self.adapted.crop)).shape != self.adapted.shape:
-            raise UserError(
-                f"{name} is {pixels.shape[2]} × {pixels.shape[1]}, and the first {width} × {height}. Give size."
-            )
+            found = f"{pixels.shape[2]} × {pixels.shape[1]}"
+            raise UserError(f"{name} is {found}, and the first {width} × {height}. Give size to resize them.")
         return pixels
 
 

@@ -18,7 +18,7 @@ from adv_policies.runs.errors import UserError
 Units = Literal["raw", "normalised"]
 
 UNIT_BALL = Ball(1, box=None)
-"""A perturbation (delta) has a number for each entry that may change, as a fraction of that entry's radius."""
+"""The L∞ ball of perturbations (deltas). Each entry is from -1 to 1, as a fraction of that entry's radius."""
 
 
 @dataclass(frozen=True)
@@ -32,26 +32,26 @@ class PerturbationBounds:
 
     @classmethod
     def of(cls, victim: Policy, eps: float, units: Units | None, entries: Array | None) -> PerturbationBounds:
-        """Returns the bounds. By default they cover each quantity that the victim reads, in its network's units."""
+        """Returns the bounds. By default they cover each Box entry that the victim reads, in its network's units."""
         space, inputs = victim.observation_space, inputs_of(victim)
-        is_quantity, is_integer = entry_kinds(space)
-        if entries is not None and not is_quantity[entries].all():
-            raise UserError(f"Entry {entries[~is_quantity[entries]][0]} is not part of a Box, so it cannot move.")
+        is_in_a_box, is_integer = entry_kinds(space)
+        if entries is not None and not is_in_a_box[entries].all():
+            raise UserError(f"Entry {entries[~is_in_a_box[entries]][0]} is not part of a Box, so it cannot move.")
         normalises = inputs is not None and bool((inputs.std != 1).any())
         if units == "normalised" and not normalises:
             raise UserError(f"{victim.origin.name} has no normalisation that is known. Give eps with units=raw.")
         units = units or ("normalised" if normalises else "raw")
-        radii = np.where(is_quantity, eps, 0)
+        radii = np.where(is_in_a_box, eps, 0)
         if inputs and units == "normalised":
-            radii = radii * np.bincount(inputs.columns, inputs.std, len(radii))
+            radii = radii * np.bincount(inputs.columns, inputs.std, len(radii))  # An unread entry gets 0.
         radii = np.where(is_integer, np.floor(radii * (1 + ROUNDING)), radii)
-        within = np.flatnonzero(radii) if entries is None else entries[radii[entries] > 0]
-        if not len(within):
+        movable = np.flatnonzero(radii) if entries is None else entries[radii[entries] > 0]
+        if not len(movable):
             raise UserError(
                 f"eps={eps:g} in {units} units can move no entry that the victim reads. A whole number needs at least "
                 "1 in raw units, and only entries of a Box can move."
             )
-        return cls(eps, units, within, radii[within], space)
+        return cls(eps, units, movable, radii[movable], space)
 
     def perturbed(self, observations: Array, deltas: Array) -> Array:
         """Returns what the victim is shown. Entries stay within the game's bounds, and integers stay integers."""

@@ -115,8 +115,8 @@ class ObservationThreat(ThreatModel):
 
     def terms(self, attacker: Policy | None = None) -> dict[str, Any]:
         if attacker is None:
-            return super().terms() | self.bounds.record()
-        return super().terms() | {"method": _cast(attacker).method, **_cast(attacker).bounds.record()}
+            return {"threat": self.name} | self.bounds.record()
+        return {"threat": self.name} | {"method": _cast(attacker).method, **_cast(attacker).bounds.record()}
 
     def adopt(self, attacker: Policy) -> None:
         self.bounds = bounds = _cast(attacker).bounds
