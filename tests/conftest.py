@@ -26,6 +26,12 @@ def zoo(isolated, monkeypatch):
 
 
 @pytest.fixture
+def short_games(monkeypatch):
+    """For tests that only need a built-in game to run: most of their time would go to playing out ties."""
+    monkeypatch.setattr("adv_policies.games.mujoco.base.TIME_LIMIT", 20)
+
+
+@pytest.fixture
 def cli(capfd):
     """Runs a command in this process. Returns its exit status, output and errors."""
 

@@ -41,7 +41,7 @@ def tiny_learner(seed=0):
 
 
 @pytest.mark.parametrize("game", GAMES)
-def test_the_attack_runs_on_every_game(zoo, game):
+def test_the_attack_runs_on_every_game(zoo, short_games, game):
     result = attack(game=game, victim="bansal/1", steps=300, episodes=2, overrides={"envs": 4, "decisions": 4}, out="o")
     assert result["steps"] >= 300
     assert result["steps_per_second"] == result["steps"] / result["seconds"]

@@ -105,7 +105,7 @@ def readers_files(isolated, monkeypatch):
 
 
 @pytest.mark.parametrize("reading", READINGS)
-def test_every_command_runs(readers_files, cli, request, reading):
+def test_every_command_runs(readers_files, short_games, cli, request, reading):
     if reading in ("built-in games", "audits"):
         request.getfixturevalue("zoo")
     assert all(map(commands, READINGS[reading]))

@@ -213,7 +213,7 @@ def test_with_no_opponent_the_observation_attacks_are_the_audit():
     assert (again["passed"], again["method"], list(again["trials"])) == (True, "mad", ["random", "earlier_1"])
 
 
-def test_in_a_built_in_game_it_is_audited_beside_the_policy_and_filmed_and_hardened(cli):
+def test_in_a_built_in_game_it_is_audited_beside_the_policy_and_filmed_and_hardened(short_games, cli):
     recipe = TINY_RECIPE | {"physics": "rough"}
     small = {"game": PASS, "overrides": recipe, "steps": 200, "episodes": 2, "methods": "pa_ad"}
     result = audit(**small, eps=0.5, entries="opponent", attacks=1, videos=0, cycle_episodes=0, out="out")

@@ -5,11 +5,18 @@ import yaml
 from conftest import ROOT
 from test_manual import SMALL
 
+from adv_policies.runs.naming import function_of
+from adv_policies.sweeps.local import Local
 from experiments.paper.__main__ import PARTS, study
 from experiments.paper.report import write_report
 
 
-def test_the_papers_study_runs_and_skips_what_is_done(zoo):
+def test_the_papers_study_runs_and_skips_what_is_done(zoo, short_games, monkeypatch):
+    def in_this_process(runner, job, folder, log):
+        if not job.only_check:
+            function_of(job.command)(**job.keys, out=folder)
+
+    monkeypatch.setattr(Local, "attempt", in_this_process)
     Path("small").mkdir()
     for part in PARTS:
         config = yaml.safe_load((ROOT / f"experiments/paper/{part}.yaml").read_text())

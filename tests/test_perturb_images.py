@@ -159,7 +159,7 @@ def test_an_interrupted_run_keeps_its_finished_parts(monkeypatch):
             raise KeyboardInterrupt
         return attack_part(self, part, report)
 
-    monkeypatch.setattr(subject, "LARGEST_PART", 2)
+    monkeypatch.setattr(subject, "MAX_IMAGES_PER_PART", 2)
     whole = perturb_images(**keys, out="whole")
     monkeypatch.setattr(sweep.Sweep, "_attack_part", watched)
     with pytest.raises(KeyboardInterrupt):
@@ -193,7 +193,7 @@ def test_a_finished_part_is_kept_only_while_the_model_is_the_same(monkeypatch, c
     def shifted(by):
         return lambda x: brightness(x - by) + noise * torch.randn(len(x))
 
-    monkeypatch.setattr(subject, "LARGEST_PART", 2)
+    monkeypatch.setattr(subject, "MAX_IMAGES_PER_PART", 2)
     keys = folder({"dark": [100, 110, 120], "light": [131 if noise else 140]}) | {"method": "fgsm", "eps": "13/255"}
     perturb_images(**keys | {"model": shifted(0)}, shard="1/2", out="out")
     result = perturb_images(**keys | {"model": shifted(shift)}, out="out")
