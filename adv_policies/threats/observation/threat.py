@@ -90,7 +90,7 @@ class ObservationThreat(ThreatModel):
 
     @property
     def powers(self) -> str:
-        return f"At every step the attacker may move {self.bounds}. They are {', '.join(self.bounds.ranges)}."
+        return f"In each observation the attacker may move {self.bounds}: {', '.join(self.bounds.ranges)}."
 
     def describe(self, attacker: Policy, was_found: bool) -> str:
         return f"{_cast(attacker).method}, which moves {self.bounds},"
