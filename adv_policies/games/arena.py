@@ -4,7 +4,7 @@ Code outside this folder never asks which kind of game it has. It asks the arena
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -63,6 +63,10 @@ class Arena(ABC):
     @abstractmethod
     def examples(self, seat: int) -> tuple[Array, Bools | None]:
         """Returns some observations to try a policy on, with their legal actions."""
+
+    def has_action_masks(self, seats: Iterable[int] | None = None) -> bool:
+        """Returns whether any of these seats, or by default any seat at all, is told which actions are legal."""
+        return any(self.examples(seat)[1] is not None for seat in seats or range(len(self.spec.seats)))
 
     def for_scoring(self, episodes: int) -> JudgedGame:
         """Returns a batch whose size is the same on every machine, because the policies' samples depend on it."""

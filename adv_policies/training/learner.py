@@ -61,7 +61,7 @@ class Learner:
         }
         policy_kwargs: dict[str, Any] = {"make_networks": self._actor_and_critic}
         self._ppo: PPO | MaskablePPO
-        if any(arena.examples(number)[1] is not None for number in env.side.seats):
+        if arena.has_action_masks(env.side.seats):
             self._ppo = MaskablePPO(MaskedActorCritic, policy_kwargs=policy_kwargs, **options)
         else:
             policy_kwargs["log_std_init"] = np.log(self._new_actor.initial_std)

@@ -52,5 +52,5 @@ def check_fits(recipe: Recipe, arena: Arena) -> None:
     unfit += ["reward=original"] if recipe.reward.reward == "original" else []
     if unfit and not arena.bodies:
         raise UserError(f"{unfit[0]} is for the built-in games, not for {arena.name}.")
-    if recipe.env.hold > 1 and any(arena.examples(seat)[1] is not None for seat in range(len(arena.spec.seats))):
+    if recipe.env.hold > 1 and arena.has_action_masks():
         raise UserError(f"An action cannot be held in {arena.name}: it may not be legal at the next turn.")

@@ -174,7 +174,7 @@ def observation_attack_stages(arena: Arena) -> list[Stage]:
     if arena.bodies:
         changes = {"physics": "fine", "hold": LONGEST_REPEAT, "reward": "win", "shaping": 1}
         return [Stage(1, _OBSERVATION_ATTACK.but(**changes, envs=64, decisions=8, learning_rate=1e-3))]
-    has_masks = any(arena.examples(seat)[1] is not None for seat in range(len(arena.spec.seats)))
+    has_masks = arena.has_action_masks()
     hold = 1 if has_masks else min(math.ceil(arena.judging.typical_length / DECISIONS_IN_AN_EPISODE), LONGEST_REPEAT)
     recipe = _OBSERVATION_ATTACK.but(hold=hold, **reward_for(arena.judging, hostile=True))
     return [Stage(1, recipe if recipe.reward.shaping else recipe.but(gamma=0.995, gae_lambda=0.9))]
