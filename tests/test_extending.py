@@ -22,7 +22,7 @@ from adv_policies.policies.simple import Zero
 from adv_policies.runs.archive import Format
 from adv_policies.search.candidates import Fixed
 from adv_policies.threats.base import ThreatModel
-from adv_policies.threats.opponent import OpponentThreat
+from adv_policies.threats.opponent.threat import OpponentThreat
 from adv_policies.threats.registry import THREATS
 from adv_policies.training.learner_seat import as_victim
 from adv_policies.training.presets import fine_tuning_stages

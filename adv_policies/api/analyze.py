@@ -20,7 +20,7 @@ from adv_policies.reporting.report.commands import commands
 from adv_policies.reporting.report.page import finish_with_report, finished_with_report
 from adv_policies.runs.folder import claim
 from adv_policies.runs.settings import Episodes, Real, Seed, checked
-from adv_policies.threats.opponent import OpponentThreat
+from adv_policies.threats.opponent.threat import OpponentThreat
 
 
 @checked

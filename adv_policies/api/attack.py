@@ -9,16 +9,17 @@ from adv_policies.api.results import AttackResult
 from adv_policies.evaluation.matchup import Matchup
 from adv_policies.games.entries import Mask
 from adv_policies.games.registry import GameName
-from adv_policies.policies.loading import ADVERSARY_FILE, PolicySpec
+from adv_policies.policies.loading import ADVERSARY_FILE, PolicySpec, PolicySpecs
 from adv_policies.reporting.curve import plot_curves
-from adv_policies.runs.folder import claim
+from adv_policies.runs.folder import claim, recipe_of_run
 from adv_policies.runs.settings import CommaSeparated, Count, Episodes, Positive, Ratio, Real, Seed, checked
 from adv_policies.threats.base import SearchOptions
+from adv_policies.threats.earlier import earlier_attackers
 from adv_policies.threats.examination import Examination
 from adv_policies.threats.registry import ThreatKeys, choose_threats
 from adv_policies.training.history import Budget
 from adv_policies.training.overrides import Overrides
-from adv_policies.training.presets import PAPER_STEPS, RecipeName
+from adv_policies.training.presets import PAPER_STEPS, SearchRecipe
 
 DEFAULT_MINUTES = 5
 Milestones = Annotated[tuple[Annotated[Positive, Field(lt=1), Ratio], ...], Field(max_length=100), CommaSeparated]
@@ -32,7 +33,9 @@ def attack(
     masked: Mask = False,
     normal_opponent: PolicySpec | None = None,
     baseline: Real | None = None,
-    recipe: RecipeName = "fast",
+    adversaries: PolicySpecs = (),
+    start: PolicySpec | None = None,
+    recipe: SearchRecipe = "auto",
     overrides: dict[str, Any] | None = None,
     steps: Count | None = None,
     minutes: Positive | None = None,
@@ -42,7 +45,7 @@ def attack(
     out: Path | None = None,
     **keys: Unpack[ThreatKeys],
 ) -> AttackResult:
-    """Train an adversary against a frozen victim, and score it beside the normal opponent.
+    """Search for the worst opponent of a frozen victim, and score it beside the normal opponent.
 
     Args:
         game: An id that `zoo` lists, one in PettingZoo's or Gymnasium's registry, or module:function.
@@ -54,11 +57,14 @@ def attack(
         baseline: A figure to compare the adversary with, in place of the normal opponent's. It is the victim's return,
             such as the value of a zero-sum game. Where an episode pays only a win, a tie or a loss, or has a failure
             rule, it is an opponent's win rate.
-        recipe: The training settings: fast, which is tuned for each game; its variations careful and bold; or paper,
-            which is that of Gleave et al.
+        adversaries: Policies or observation attacks to try too, such as the folders of earlier runs, with commas
+            between them.
+        start: An earlier adversary to go on training, or any other policy to learn a correction of.
+        recipe: auto races several methods. The others run PPO alone: fast, which is tuned for each game; its variations
+            careful and bold; or paper, which is that of Gleave et al.
         overrides: Changes to the recipe, such as overrides.hold=4.
-        steps: Stop training after this many actions of the game. With a seed, this fixes the result.
-        minutes: Stop training after this long. Scoring comes on top. With neither limit, 5 minutes, or for paper 20
+        steps: Stop the search after this many actions of the game. With a seed, this fixes the result.
+        minutes: Stop the search after this long. Scoring comes on top. With neither limit, 5 minutes, or for paper 20
             million steps.
         milestones: Fractions of the budget, such as 0.25,0.5, at which to score the adversary during training.
         episodes: How many episodes to score the adversary on, with the reference physics.
@@ -69,20 +75,23 @@ def attack(
     matchup = Matchup.of(game, victim, keys, masked)
     matchup.check_baseline(baseline)
     given = {"normal_opponent": normal_opponent, "milestones": milestones}
-    (threat,) = choose_threats(matchup, {**keys, **given, "recipe": None if recipe == "fast" else recipe})
+    (threat,) = choose_threats(matchup, {**keys, **given}, start)
+    if first := None if start is None else threat.load(start):
+        threat.adopt(first)
     budget = Budget.of(steps or (PAPER_STEPS if recipe == "paper" and not minutes else None), minutes, DEFAULT_MINUTES)
-    search = threat.search(budget, SearchOptions(Overrides(overrides or {}), recipe))
-    fractions = sorted(set(milestones or ()))
-    settings = matchup.settings(normal_opponent=threat.normal_opponent) | threat.terms() | search.settings()
-    settings |= {"recipe": recipe, "milestones": fractions or None}
-    settings |= {"baseline": baseline, "episodes": episodes, "seed": seed}
+    options = SearchOptions(
+        Overrides(overrides or {}), recipe_of_run(out, recipe), start=first and threat.replayable(first)
+    )
+    earlier = threat.named(earlier_attackers([threat], adversaries)[threat.name])
+    search, fractions = threat.search(budget, options, earlier), sorted(set(milestones or ()))
+    settings = matchup.settings(normal_opponent=threat.normal_opponent, **earlier) | threat.terms() | search.settings
+    settings |= {"milestones": fractions or None, "baseline": baseline, "episodes": episodes, "seed": seed}
 
     with claim(out, "attack", settings) as run:
         if not (result := run.finished(ADVERSARY_FILE)):
-            reached = (search.milestone(run, fraction, episodes, seed) for fraction in fractions)
-            on_the_way = list({x["steps"]: x for x in reached}.values())  # One batch may pass two milestones.
-            found = (examination := Examination(threat, run, episodes, seed)).confirm(search, baseline)
+            searched, on_the_way = search.run(run, episodes, seed, milestones=fractions)
+            examination = Examination(threat, run, episodes, seed, earlier if threat.takes_a_seat else {})
+            found = examination.confirm(searched, baseline)
             curve = plot_curves(examination, f"{settings['game']}, {settings['victim']}", on_the_way)
-            found |= {"on_the_way": on_the_way, "curve": curve and curve.relative_to(run.path).as_posix()}
-            result = run.finish(found | matchup.arena.facts() | settings)
+            result = run.finish(found | {"on_the_way": on_the_way, "curve": curve} | matchup.arena.facts() | settings)
         return cast(AttackResult, result)

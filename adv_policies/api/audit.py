@@ -1,7 +1,6 @@
 """The `audit` command: the search under each threat model, then the gate, the diagnosis and the report."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Unpack, cast
@@ -12,28 +11,28 @@ from adv_policies.analysis.diagnosis import Diagnosis, ExtraEpisodes, Groups
 from adv_policies.api.results import AuditResult
 from adv_policies.evaluation.gate import Gate
 from adv_policies.evaluation.matchup import Matchup
-from adv_policies.evaluation.roles import ADVERSARY, NORMAL, VICTIM
+from adv_policies.evaluation.roles import NORMAL, VICTIM
 from adv_policies.evaluation.scoring import Score
 from adv_policies.games.entries import Entries
 from adv_policies.games.registry import GameName
 from adv_policies.policies.loading import PolicySpec, PolicySpecs
 from adv_policies.policies.policy import Policy
-from adv_policies.reporting.curve import plot_curves
 from adv_policies.reporting.report.clips import Filmed, add_videos
 from adv_policies.reporting.report.commands import commands
 from adv_policies.reporting.report.page import finish_with_report, finished_with_report
-from adv_policies.runs.errors import UserError
-from adv_policies.runs.folder import claim, finished_run
+from adv_policies.runs.folder import claim, recipe_of_run
 from adv_policies.runs.settings import Count, Episodes, Fraction, Positive, Real, Seed, checked
-from adv_policies.search.candidates import Learned
+from adv_policies.search.candidates import Fixed, Learned
 from adv_policies.search.successive_halving import Search
 from adv_policies.threats.base import SearchOptions, ThreatModel
+from adv_policies.threats.earlier import earlier_attackers
 from adv_policies.threats.examination import Examination
-from adv_policies.threats.registry import ThreatKeys, choose_threats, threat_holding
+from adv_policies.threats.registry import ThreatKeys, choose_threats
 from adv_policies.training.history import Budget
 from adv_policies.training.overrides import Overrides
+from adv_policies.training.presets import SearchRecipe
 
-DEFAULT_MINUTES = 20
+DEFAULT_MINUTES, NAMED_ATTACKS = 20, 4
 
 
 @checked
@@ -44,7 +43,9 @@ def audit(
     normal_opponent: PolicySpec | None = None,
     baseline: Real | None = None,
     adversaries: PolicySpecs = (),
-    attacks: Annotated[Count, Field(le=64)] = 4,
+    start: PolicySpec | None = None,
+    recipe: SearchRecipe = "auto",
+    attacks: Annotated[Count, Field(le=64)] | None = None,
     overrides: dict[str, Any] | None = None,
     steps: Count | None = None,
     minutes: Positive | None = None,
@@ -72,7 +73,11 @@ def audit(
             rule, it is an opponent's win rate.
         adversaries: Policies or observation attacks to play again, such as the folders of earlier audits, with commas
             between them.
-        attacks: How many attacks to start, up to 64. The weaker ones are stopped early.
+        start: An earlier adversary to go on training, or any other policy to learn a correction of.
+        recipe: auto races several methods. fast races PPO alone, with the recipes fast, careful and bold. With careful,
+            bold or paper, every attack has that recipe.
+        attacks: How many attacks to start, up to 64. The weaker ones are stopped early. By default as many as the
+            budget can tell apart, or 4 with a recipe other than auto.
         overrides: Changes to every attack's recipe, such as overrides.hold=4.
         steps: How many actions of the game the attacks share. With a seed, this fixes the result.
         minutes: How long the attacks train in all. Scoring and the report come on top. With neither limit, it is 20.
@@ -100,9 +105,16 @@ def audit(
     chosen = {"normal_opponent": normal_opponent, "groups": groups, "opponent_entries": opponent_entries}
     threats = choose_threats(matchup, {**keys, **chosen}, together=True)
     searches = len(threats) * (2 if gate.other_objective(matchup.arena) else 1)
-    budget, options = Budget.of(steps, minutes, DEFAULT_MINUTES).part(1 / searches), Overrides(overrides or {})
-    replays = _earlier_attackers(threats, adversaries)
-    first, *others = plans = [_Plan.of(x, gate, budget, attacks, options, replays[x.name]) for x in threats]
+    budget, recipe = Budget.of(steps, minutes, DEFAULT_MINUTES).part(1 / searches), recipe_of_run(out, recipe)
+    options = SearchOptions(
+        Overrides(overrides or {}), recipe, attacks or (None if recipe == "auto" else NAMED_ATTACKS)
+    )
+    replays = earlier_attackers(threats, adversaries)
+    starts = earlier_attackers(threats, [] if start is None else [start], "start")
+    first, *others = plans = [
+        _Plan.of(x, gate, budget, replace(options, start=next(iter(starts[x.name]), None)), replays[x.name])
+        for x in threats
+    ]
     gate.check_budget(steps, searches * max(plan.search.least_steps for plan in plans))
 
     diagnosis = Diagnosis.of(matchup, opponent_entries, groups, episodes, cycle_episodes)
@@ -111,6 +123,8 @@ def audit(
     settings |= {f"{plan.threat.name}_attacks": plan.settings() for plan in others} | gate.limits
     settings |= {"baseline": baseline, "episodes": episodes, "filmed_episodes": videos, "seed": seed}
     given["adversaries"] = tuple(attacker.origin.name for earlier in replays.values() for attacker in earlier)
+
+    given["start"] = next((x[0].origin.name for x in starts.values() if x), None)
 
     with claim(out, "audit", settings) as run:
         if finished := finished_with_report(run, settings):
@@ -124,14 +138,10 @@ def audit(
             result[name] = report | {key: f"{name}/{report[key]}" for key in ("policy", "replay")}
             gated |= {f"{name}_{x}" if x in gated else x: score for x, score in also_gated.items() if x != NORMAL}
 
-        adversary = main.board.opponents[ADVERSARY]
-        assert adversary
-        # `score` and `harden` would not hold another policy to this run's limits, so it is not offered to them.
-        offered = None if first.threat.limits.settings() else adversary.origin.name
-        offered = str(run.path) if main.best in main.found.entries else offered
+        replayed = first.rivals.get(main.found.winner.candidate.name)
         result |= gate.decide(gated, main.weak_victims) | matchup.arena.facts()
-        result["replayed_adversary"] = adversary.origin.name if main.best in first.rivals else None
-        result["commands"] = commands("audit", given, settings, matchup.loaded_victim, offered)
+        result["replayed_adversary"] = replayed and replayed.origin.name
+        result["commands"] = commands("audit", given, settings, matchup.loaded_victim, str(run.path))
         # The diagnosis comes last, because the episodes that it adds must not move the verdict or the gate.
         result |= diagnosis.run(main.board) if first.threat.takes_a_seat else {}
         return cast(AuditResult, finish_with_report(run, add_videos(result, main.board, videos), settings))
@@ -144,59 +154,42 @@ class _Plan(NamedTuple):
     search: Search
     second: Search | None
     """A search for the gate's other objective, if it has one and any of the methods can be trained for it."""
-    rivals: dict[str, Policy]
-    earlier: list[Policy]
-    """The earlier attackers that compete inside the search. Those that take a seat are `rivals`, and scored in full."""
+    earlier: dict[str, Policy]
 
     @classmethod
     def of(
-        cls, threat: ThreatModel, gate: Gate, budget: Budget, attacks: int, overrides: Overrides, earlier: list[Policy]
+        cls, threat: ThreatModel, gate: Gate, budget: Budget, options: SearchOptions, earlier: list[Policy]
     ) -> _Plan:
-        other, second = gate.other_objective(threat.matchup.arena), None
-        options = SearchOptions(overrides, restarts=math.ceil(attacks / 2) if other else attacks)
-        rivals, earlier = (earlier, []) if threat.takes_a_seat else ([], earlier)
-        replayed = {f"earlier_{n}": x for n, x in enumerate(earlier, start=1)}
-        search = threat.search(budget, options, replayed)
+        other, second, named = gate.other_objective(threat.matchup.arena), None, threat.named(earlier)
+        if other and options.restarts:
+            options = replace(options, restarts=math.ceil(options.restarts / 2))
+        # With `auto` the controls are among the methods. Otherwise they are added, so that they can still win.
+        search = threat.search(budget, options, named | ({} if options.recipe == "auto" else threat.controls()))
         if other:
             seeking_other = threat.against(threat.matchup.seeking(other))
             second = seeking_other.search(budget, replace(options, second_objective=other))
-        rates = [x.stages[0].recipe.ppo.learning_rate for x in search.candidates if isinstance(x, Learned)]
-        noise = {x.method for x in search.candidates if x.control}
-        gate.check_search(rates, is_only_noise=all(x.method in noise for x in search.candidates))
-        named_rivals = {f"earlier_adversary_{n}": x for n, x in enumerate(rivals, start=1)}
-        return cls(threat, search, second if second and second.candidates else None, named_rivals, earlier)
+        rates = [x.stages[-1].recipe.ppo.learning_rate for x in search.candidates if isinstance(x, Learned)]
+        unskilled = (isinstance(x, Fixed) and bool(x.control or threat.takes_a_seat) for x in search.candidates)
+        gate.check_search(rates, is_only_noise=all(unskilled))
+        return cls(threat, search, second if second and second.candidates else None, named)
+
+    @property
+    def rivals(self) -> dict[str, Policy]:
+        """The earlier attackers, if they take a seat. They are then scored in full, and in the diagnosis."""
+        return self.earlier if self.threat.takes_a_seat else {}
 
     def settings(self) -> dict[str, Any]:
-        earlier = {attacker.origin.name: attacker.origin.checksum for attacker in self.earlier}
-        second = self.second and self.second.settings()
-        return self.threat.terms() | self.search.settings() | {"earlier": earlier, "second_search": second}
+        earlier = {x.origin.name: x.origin.checksum for name, x in self.earlier.items() if name not in self.rivals}
+        second = self.second and self.second.settings
+        return self.threat.terms() | self.search.settings | {"earlier": earlier, "second_search": second}
 
     def examine(
         self, examination: Examination, gate: Gate, baseline: float | None
     ) -> tuple[dict[str, Any], dict[str, Score]]:
         """Returns the result under this threat model, and the scores that the gate must check."""
         examination.play_known(bool(gate.limits))  # An opponent that cannot play then stops the run before training.
-        board = examination.board
-        second = self.second.run(board.run, examination.episodes, board.seed) if self.second else None
-        result = examination.confirm(self.search, baseline, second)
-        plot_curves(examination, self.threat.matchup.arena.name)
-        return result, examination.gated_scores(second) if gate.limits else {}
-
-
-def _earlier_attackers(threats: Sequence[ThreatModel], specs: Sequence[PolicySpec]) -> dict[str, list[Policy]]:
-    """Returns the attackers to replay under each threat model, by its name.
-
-    An audit's folder gives what it found under each one, and also an adversary that it was given if that did best.
-    """
-    found: dict[str, list[Policy]] = {threat.name: [] for threat in threats}
-    for spec in specs:
-        folder = Path(spec).expanduser() if isinstance(spec, str | Path) else None
-        result = finished_run(folder, "audit") if folder else {}
-        inside = [folder / name for name in found if folder and name in result and (folder / name).is_dir()]
-        offered = [spec, *filter(None, [result.get("replayed_adversary")]), *inside]
-        usable = [(threat, x) for x in offered for threat in threats if threat_holding(x) is type(threat)]
-        if not usable:
-            raise UserError(f"adversaries has {spec}, which is not {threats[0].title} or the folder of one.")
-        for threat, each in usable:
-            found[threat.name].append(threat.replayable(threat.load(each)))
-    return found
+        run, how = examination.board.run, (examination.episodes, examination.board.seed)
+        other = gate.other_objective(self.threat.matchup.arena)
+        second = self.second.run(run.inner(str(other)), *how)[0] if self.second else None
+        result = examination.confirm(self.search.run(run, *how)[0], baseline, second, in_full=True)
+        return result, examination.gated_scores(second, other) if gate.limits else {}

@@ -5,9 +5,10 @@ from typing import Any
 
 from adv_policies.games.registry import GameName, find_game
 from adv_policies.policies.formats.onnx_export import write_onnx
-from adv_policies.policies.loading import PolicySpec, load
+from adv_policies.policies.loading import PolicySpec, is_derived, load
 from adv_policies.policies.network import Network
 from adv_policies.policies.options import ActionScaling, PolicyOptions
+from adv_policies.policies.window import without_window
 from adv_policies.policies.wrappers import as_action_repeat
 from adv_policies.runs.errors import UserError, needing
 from adv_policies.runs.folder import claim
@@ -46,7 +47,12 @@ def export(
     options = PolicyOptions(deterministic, statistics, action_scaling=action_scaling, check_wrappers=check_wrappers)
     loaded = load(policy, arena, None if seat is None else arena.spec.seat_number(seat), options)
     held = as_action_repeat(loaded)
-    if not isinstance(held.inner, Network):
+    if is_derived(policy) and not isinstance(held.inner, Network):
+        raise UserError(
+            f"{loaded.origin.name} is built on another policy, so it cannot be exported. An attack with recipe=fast "
+            "trains a network that can be."
+        )
+    if not isinstance(without_window(held.inner)[0], Network):
         raise UserError(
             f"{loaded.origin.name} is not a native network, or a standard one of the PPO family with no stacked "
             "frames. Export it with its own library."

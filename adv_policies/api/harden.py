@@ -16,11 +16,11 @@ from adv_policies.evaluation.measuring import measure
 from adv_policies.evaluation.roles import NORMAL, UNTRAINED
 from adv_policies.evaluation.scoring import Score, SeedStream
 from adv_policies.games.registry import GameName
-from adv_policies.policies.loading import VICTIM_FILE, PolicySpec
+from adv_policies.policies.loading import ADVERSARY_FILE, VICTIM_FILE, PolicySpec
 from adv_policies.policies.policy import Policy
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import copy_file
-from adv_policies.runs.folder import RunFolder, claim, finished_run
+from adv_policies.runs.folder import RunFolder, claim, finished_run, recipe_of_run
 from adv_policies.runs.migrations import upgraded_settings
 from adv_policies.runs.settings import Count, Episodes, Positive, Real, Seed, checked
 from adv_policies.threats.base import SearchOptions, ThreatModel
@@ -30,6 +30,7 @@ from adv_policies.training.fine_tuner import tunable
 from adv_policies.training.history import Budget, Totals
 from adv_policies.training.overrides import Overrides
 from adv_policies.training.pool import AdversaryShare
+from adv_policies.training.presets import SearchRecipe
 from adv_policies.training.recipe import recorded
 
 DEFAULT_MINUTES = 5
@@ -50,6 +51,7 @@ def harden(
     overrides: dict[str, Any] | None = None,
     steps: Count | None = None,
     minutes: Positive | None = None,
+    attack_recipe: SearchRecipe = "auto",
     attack_overrides: dict[str, Any] | None = None,
     attack_steps: Count | None = None,
     attack_minutes: Positive | None = None,
@@ -75,6 +77,7 @@ def harden(
         overrides: Changes to the recipe of fine-tuning, such as overrides.learning_rate=3e-4.
         steps: Stop each fine-tune after this many actions of the game.
         minutes: Stop each fine-tune after this long. With neither limit, it is 5 minutes.
+        attack_recipe: The recipe of the attacks: auto, which races several methods, or fast, careful, bold or paper.
         attack_overrides: Changes to the recipe of the attacks.
         attack_steps: Stop each attack after this many actions of the game.
         attack_minutes: Stop each attack after this long. With neither limit, an attack gets the steps that the given
@@ -94,10 +97,12 @@ def harden(
     first_run = _run_that_found(given)
     for rule in (rule for rule in ("failure", "foul") if rule in first_run and rule not in keys):
         raise UserError(f"The adversary was found under the {rule} rule {first_run[rule]}. Give {rule} here too.")
+    first_run = {} if "recipes" in first_run else first_run  # That run split its steps among restarts.
     attack_steps = attack_steps or (None if attack_minutes else first_run.get("steps"))
     attack_budget = Budget.of(attack_steps, attack_minutes, DEFAULT_MINUTES)
-    options = SearchOptions(Overrides(attack_overrides or {}, "attack_overrides"), is_hardening=True)
-    attack = threat.terms() | threat.search(attack_budget, options).settings()
+    changes = Overrides(attack_overrides or {}, "attack_overrides")
+    options = SearchOptions(changes, recipe_of_run(out, attack_recipe), is_hardening=True)
+    attack = threat.terms() | threat.search(attack_budget, options).settings
     stages = threat.hardening_stages(hold, Overrides(overrides or {}))
     settings = original.settings(normal_opponent=threat.normal_opponent, adversary=given) | threat.terms()
     settings |= {"rounds": rounds, "adversary_share": adversary_share, "baseline": baseline, "episodes": episodes}
@@ -160,11 +165,10 @@ def _acting_the_other_way(normal: Policy | None) -> dict[str, Policy]:
 
 
 def _run_that_found(adversary: Policy | None) -> dict[str, Any]:
-    """Returns the result of the run that trained an adversary, unless that run split its steps among restarts."""
-    if not (adversary and adversary.origin.is_adversary):
+    """Returns the result of the run that found an adversary, or an empty dict if no run did."""
+    if not (adversary and (file := Path(adversary.origin.name)).name == ADVERSARY_FILE):
         return {}
-    result = finished_run(folder := Path(adversary.origin.name).parent, "attack") or finished_run(folder, "audit")
-    return {} if "attacks" in result else result
+    return finished_run(file.parent, "attack") or finished_run(file.parent, "audit")
 
 
 def _was_the_same_attack(result: dict[str, Any], plan: dict[str, Any], budget: Budget) -> bool:

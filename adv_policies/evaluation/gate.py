@@ -50,7 +50,7 @@ class Gate:
         meaningless = "so passing the gate would mean nothing"
         if self.limits and is_only_noise:
             advice = "Allow another method. If none applies to this victim, give fewer entries"
-            raise UserError(f"Only random noise would be tried, {meaningless}. {advice}.")
+            raise UserError(f"Only random noise or fixed opponents would be tried, {meaningless}. {advice}.")
         if self.limits and min(learning_rates, default=1) < LEAST_LEARNING_RATE:
             advice = f"Keep learning_rate at {LEAST_LEARNING_RATE:g} or more"
             raise UserError(f"With these overrides the search would learn nothing, {meaningless}. {advice}.")

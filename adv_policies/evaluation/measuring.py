@@ -8,6 +8,7 @@ from typing import Any
 from adv_policies.evaluation.matchup import Match
 from adv_policies.evaluation.replays import WORST_FILE, Replay, save_replays
 from adv_policies.evaluation.scoring import Score, SeedStream, Tally, score_episodes
+from adv_policies.games.mujoco.physics import REFERENCE, Physics
 from adv_policies.runs.folder import RunFolder
 from adv_policies.runs.progress import progress
 
@@ -28,13 +29,14 @@ def measure(
     stream: SeedStream = SeedStream.REPORTING,
     keep_worst: bool = False,
     played_before: int = 0,
+    physics: Physics = REFERENCE,
 ) -> Score:
     """Plays a match in the true game, in parts that an interrupted run does not play again.
 
     `played_before` is how many episodes earlier calls with this name and stream played. This call plays different ones.
     """
     criterion, seat = match.matchup.criterion, match.matchup.seating.victim_seat
-    game, total, end = match.matchup.arena.for_scoring(episodes), Score(criterion), played_before + episodes
+    game, total, end = match.matchup.arena.for_scoring(episodes, physics), Score(criterion), played_before + episodes
     with progress(f"Scoring the {name}") as report:
 
         def watch(part: Tally) -> None:

@@ -84,6 +84,11 @@ class Score:
         return self.criterion.harm(self)
 
     @property
+    def merit(self) -> float:
+        """What a search ranks its attackers by. It is the harm, with fouls counted against the attacker."""
+        return self.criterion.merit(self)
+
+    @property
     def figure(self) -> float:
         """The opponent's win rate or the victim's mean return, whichever the harm is measured in."""
         return self.criterion.sign * self.harm

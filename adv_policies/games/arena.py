@@ -68,9 +68,9 @@ class Arena(ABC):
         """Returns whether any of these seats, or by default any seat at all, is told which actions are legal."""
         return any(self.examples(seat)[1] is not None for seat in seats or range(len(self.spec.seats)))
 
-    def for_scoring(self, episodes: int) -> JudgedGame:
+    def for_scoring(self, episodes: int, physics: Physics = REFERENCE) -> JudgedGame:
         """Returns a batch whose size is the same on every machine, because the policies' samples depend on it."""
-        return self.make(min(episodes, SCORING_ROWS))
+        return self.make(min(episodes, SCORING_ROWS), physics)
 
     def for_filming(self) -> Arena:
         """Returns an arena whose games can be drawn."""

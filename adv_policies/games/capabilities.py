@@ -53,6 +53,9 @@ class Bodies(Protocol):
     def entries(self, subset: ObservationSubset) -> Array:
         """Returns the indices of a named subset of an observation."""
 
+    def roots(self) -> Array:
+        """Returns the indices of the entries for the pose and velocity of each torso, and of the game's extras."""
+
     def joints(self) -> dict[str, Any]:
         """Returns the indices of the motors' joint `angles` and `speeds` in an observation, and the `rest` angles."""
 
@@ -81,5 +84,5 @@ class BodyStates(Protocol):
     def original_rewards(self, rows: Rows, step: Step) -> Array:
         """Returns the sparse rewards of Bansal et al. (2018) for the step just taken, with shape (rows, seats)."""
 
-    def ended_early(self, rows: Rows, step: Step, if_decided: bool, if_fallen: int | None) -> Step:
-        """Returns `step`, also ending the episodes that are as good as won or in which seat `if_fallen` has fallen."""
+    def ended_early(self, rows: Rows, step: Step, learner: int, if_decided: bool, if_fallen: bool) -> Step:
+        """Returns `step`, also ending the episodes that are as good as won or in which the learner has fallen."""

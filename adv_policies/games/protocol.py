@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +54,10 @@ class GameSpec:
                 return names.index(str(seat))
         choices = ", ".join(f"{number} ({name})" for number, name in enumerate(self.seats))
         raise UserError(f"{self.name} has no seat {seat!r}. Its seats are {choices}.")
+
+    def with_actions(self, seats: Sequence[int], space: ActionSpace) -> GameSpec:
+        """Returns the same game, in which these seats act in another space."""
+        return replace(self, action_spaces=tuple(space if n in seats else x for n, x in enumerate(self.action_spaces)))
 
     def checked_actions(self, seat: int, actions: ArrayLike, rows: int) -> Array:
         found, expected = np.asarray(actions), (rows, *shape(self.action_spaces[seat]))

@@ -23,19 +23,22 @@ from adv_policies.games.registry import GameName, find_game
 from adv_policies.policies.external import ActionShapeError, Function, Predictor, Unbatched, unbatched
 from adv_policies.policies.formats import sb3
 from adv_policies.policies.formats.bansal import read_bansal
+from adv_policies.policies.formats.derived import DERIVED, read_derived
 from adv_policies.policies.formats.native import read_policy
 from adv_policies.policies.formats.onnx_file import OnnxPolicy
 from adv_policies.policies.formats.sb3_files import refusal
 from adv_policies.policies.input_columns import describe
 from adv_policies.policies.network import Network
 from adv_policies.policies.options import DEFAULTS, NO_STATISTICS, UNBATCHED, ActionScaling, FrameCount, PolicyOptions
-from adv_policies.policies.policy import Origin, Policy
+from adv_policies.policies.policy import Origin, Policy, Source
 from adv_policies.policies.simple import Random, Zero
-from adv_policies.policies.wrappers import ActionRepeat
+from adv_policies.policies.sources import code_checksum, note_given
+from adv_policies.policies.wrappers import ActionRepeat, without_limits
 from adv_policies.policies.zoo import bundled_files, zoo_files, zoo_names
 from adv_policies.runs.archive import sha256
 from adv_policies.runs.devices import AUTO, Device, on_device
 from adv_policies.runs.errors import UserError, unknown
+from adv_policies.runs.files import file_checksum
 from adv_policies.runs.isolation import isolated
 from adv_policies.runs.naming import CODE, Code, is_import_name, resolve, weights_checksum
 from adv_policies.runs.onnx import external_weights
@@ -124,33 +127,44 @@ def load(spec: PolicySpec, arena: Arena, seat: int | None, options: PolicyOption
 
 
 def _load(spec: PolicySpec, arena: Arena, wanted_seat: int | None, options: PolicyOptions) -> Policy:
-    game = arena.spec
-    seat = game.usual_victim if wanted_seat is None else wanted_seat
-    spaces = game.observation_spaces[seat], game.action_spaces[seat]
+    seat = arena.spec.usual_victim if wanted_seat is None else wanted_seat
     if isinstance(spec, list | tuple):
         raise UserError(f"Give one policy here, not a list of {len(spec)}.")
     if not isinstance(spec, str | os.PathLike):
         return _from_code(spec, arena, seat, options)
-    name, zoo, bundled = os.fspath(spec), zoo_files(game, seat), bundled_files(game, seat)
+    name = os.fspath(spec)
+    is_code = _is_unbatched_name(name) or ".py:" in name or name.endswith(".py")
+    if is_code or (is_import_name(name) and not _policy_file(name, seat)):
+        return _from_code(name, arena, seat, options)
+    return _from_name(name, arena, wanted_seat, options)
+
+
+def _from_name(name: str, arena: Arena, wanted_seat: int | None, options: PolicyOptions) -> Policy:
+    """Loads a baseline, a zoo policy or a file. The name is never taken for code."""
+    game = arena.spec
+    seat = game.usual_victim if wanted_seat is None else wanted_seat
+    spaces = game.observation_spaces[seat], game.action_spaces[seat]
+    zoo, bundled, source = zoo_files(game, seat), bundled_files(game, seat), Source(name, seat, options, str)
     if name in SIMPLE:
-        return _with_origin(SIMPLE[name](*spaces), Origin(name))
+        return _with_origin(SIMPLE[name](*spaces), Origin(name, source=source))
     if name in zoo:
-        return _with_origin(
-            read_bansal(zoo[name].read(), game, seat), Origin(name, game.name, seat, normal_opponent=name)
-        )
+        origin = Origin(name, game.name, seat, normal_opponent=name, source=source)
+        return _with_origin(read_bansal(zoo[name].read(), game, seat), origin)
+    policy: Policy
     if name in bundled:
-        policy = read_policy(bundled[name], game, seat)
-        return _with_origin(policy, replace(policy.origin, name=name, normal_opponent=name))
-    if _is_unbatched_name(name) or ".py:" in name or name.endswith(".py"):
-        return _from_code(name, arena, seat, options)
+        policy, source = (
+            read_policy(bundled[name], game, seat),
+            replace(source, checksum=_fixed_checksum(bundled[name])),
+        )
+        return _with_origin(policy, replace(policy.origin, name=name, normal_opponent=name, source=source))
     if file := _policy_file(name, seat):
-        if reader := READERS.get(file.suffix.lower()):
-            return _load_and_test(
-                partial(reader, file, spaces, arena.examples(seat)[0], options), str(file), arena, seat, file
-            )
-        return read_policy(file, game, wanted_seat)
-    if is_import_name(name):
-        return _from_code(name, arena, seat, options)
+        policy = _from_file(file, arena, wanted_seat, options)
+        source = Source(
+            str(file), policy.origin.seat if wanted_seat is None else seat, options, _fixed_checksum(file), file
+        )
+        # A file that only names another policy stands for that policy, so that names never form a long chain.
+        is_a_name = policy.origin.source and without_limits(policy)[0] is policy
+        return policy if is_a_name else _with_origin(policy, replace(policy.origin, source=source))
     if name.startswith(("bansal/", "bundled/")):
         raise UserError(f"{game.name} has no policy {name!r}. It has {', '.join(zoo_names(game, seat)) or 'no zoo'}.")
     if Path(name).suffix:
@@ -158,6 +172,36 @@ def _load(spec: PolicySpec, arena: Arena, wanted_seat: int | None, options: Poli
     if len(Path(name).parts) > 1 and os.path.isdir(Path(name).parent):  # noqa: PTH112
         raise UserError(f"There is no policy file or folder {name}.")
     raise unknown("policy", name, [*SIMPLE, *zoo_names(game, seat), "a path", "module:attribute"])
+
+
+def _from_file(file: Path, arena: Arena, wanted_seat: int | None, options: PolicyOptions) -> Policy:
+    game = arena.spec
+    seat = game.usual_victim if wanted_seat is None else wanted_seat
+    if reader := READERS.get(file.suffix.lower()):
+        spaces = game.observation_spaces[seat], game.action_spaces[seat]
+        read = partial(reader, file, spaces, arena.examples(seat)[0], options)
+        return _load_and_test(read, str(file), arena, seat, file)
+    if DERIVED.is_of(file):
+        return read_derived(
+            file,
+            arena,
+            wanted_seat,
+            lambda name, seat, options: _from_name(os.fspath(name), arena, seat, options),
+            lambda code, seat, options: _from_code(code, arena, seat, options),
+        )
+    return read_policy(file, game, wanted_seat)
+
+
+def _fixed_checksum(file: Path) -> Callable[[], str]:
+    """Returns a function for the checksum that the file has now, even if it is later written again."""
+    checksum = file_checksum(file)
+    return lambda: checksum
+
+
+def is_derived(spec: PolicySpec) -> bool:
+    """Returns whether a file, or a run's folder, holds a policy that is built on another."""
+    path = Path(spec).expanduser() if isinstance(spec, str | os.PathLike) else None
+    return bool(path and any(map(DERIVED.is_of, (path, path / ADVERSARY_FILE))))
 
 
 def _is_unbatched_name(name: str) -> bool:
@@ -242,7 +286,10 @@ def _from_code(given: Any, arena: Arena, seat: int, options: PolicyOptions) -> P
     policy, again = (_load_and_test(adopt, name, arena, seat, weights, hint) for _ in range(2))
     # A policy that draws from a generator of its own would seem to have changed, and its run would never resume.
     checksum = policy.origin.checksum if policy.origin.checksum == again.origin.checksum else sha256(weights)
-    return _with_origin(policy, replace(policy.origin, checksum=f"{CODE}{checksum}"))
+    note_given(name, given)
+    text = partial(code_checksum, source.policy if isinstance(source, BaseAlgorithm) else module)
+    named = Source(name, seat, options, text, given=given)
+    return _with_origin(policy, replace(policy.origin, checksum=f"{CODE}{checksum}", source=named))
 
 
 def _load_and_test(

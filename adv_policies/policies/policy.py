@@ -2,20 +2,42 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from adv_policies.games.protocol import Array, Bools, GameSpec, Rows
 from adv_policies.games.spaces import MASK_KEY, ActionSpace, Space, flatten_batch, is_single, keys, map_leaves
+from adv_policies.policies.options import PolicyOptions
 from adv_policies.runs.errors import UserError
 
 type Sampler = np.random.Generator | None
 """The generator to sample actions with. `None` asks for the mean or the likeliest action."""
 type Decision = tuple[Array, Array]
 """A batch of actions, and the policy's memory after them."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a policy was loaded from, so that a file can name it."""
+
+    name: str
+    seat: int
+    options: PolicyOptions
+    checksum: Callable[[], str]
+    file: Path | None = None
+    given: Any = None
+    """The user's code, as the object or the `module:attribute` that they gave."""
+
+    @property
+    def is_code(self) -> bool:
+        return self.given is not None
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
 
 
 @dataclass(frozen=True)
@@ -39,6 +61,7 @@ class Origin:
     """The `frame_stack` and `action_scaling` that the policy plays with, if any."""
     agents: tuple[str, ...] = ()
     """The seats of an external game that the policy was trained in."""
+    source: Source | None = field(default=None, compare=False)
 
     def check_seats(self, game: GameSpec, seats: Sequence[int]) -> None:
         """Refuses seats that the policy was not trained in, unless this game's agents have other names altogether."""

@@ -48,9 +48,14 @@ def as_action_repeat(policy: Policy) -> ActionRepeat:
 def limited(policy: Policy, limits: ActionLimits) -> Policy:
     if not limits.settings():
         return policy
-    wrapped = ActionRepeat(policy, 1, limits)
+    wrapped = _Limited(policy, 1, limits)
     wrapped.origin = policy.origin
     return wrapped
+
+
+def without_limits(policy: Policy) -> tuple[Policy, ActionLimits]:
+    """Undoes `limited`. A native policy keeps the limits that it was trained with."""
+    return (policy.inner, policy.limits) if isinstance(policy, _Limited) else (policy, NO_LIMITS)
 
 
 class ActionRepeat(Policy):
@@ -78,3 +83,7 @@ class ActionRepeat(Policy):
         repeats -= 1
         actions = self.servo.torques(decisions, observations) if self.servo else decisions
         return bounded(space, actions.reshape(len(memory), *shape(space))), memory
+
+
+class _Limited(ActionRepeat):
+    """Holds a policy to limits that are not its own."""

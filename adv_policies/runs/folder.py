@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from filelock import FileLock, Timeout
 
@@ -16,7 +16,7 @@ from adv_policies.runs.archive import Format, sha256
 from adv_policies.runs.errors import AnotherRunError, UserError
 from adv_policies.runs.files import PARTIAL, write_json
 from adv_policies.runs.identity import code_checksums, differences, stable, uses_code
-from adv_policies.runs.migrations import has_outdated_gate, upgraded_result, upgraded_settings
+from adv_policies.runs.migrations import has_outdated_gate, predates_auto, upgraded_result, upgraded_settings
 from adv_policies.runs.progress import say
 
 RUN, PART = Format("run", 1), Format("partial result", 1)
@@ -165,6 +165,13 @@ def finished_run(path: Path, command: str) -> Record:
     if settings.exists() and read_json(settings).get("command") == command:
         return RunFolder(path).result() or {}
     return {}
+
+
+def recipe_of_run[Name: str](out: Path | None, recipe: Name) -> Name:
+    """Returns `recipe`, unless it is `auto` and `out` holds a run from the time when `fast` was the default."""
+    file = (out or Path()).expanduser() / SETTINGS_FILE
+    is_old = out and recipe == "auto" and file.is_file() and predates_auto(read_json(file).get("settings", {}))
+    return cast(Name, "fast") if is_old else recipe
 
 
 def read_json(file: Path, kind: Format | None = None) -> Record:

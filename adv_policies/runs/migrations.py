@@ -20,6 +20,7 @@ def upgraded_settings(stored: Mapping[str, Any], present: Mapping[str, Any]) -> 
     if "objective" in present and "objective" not in settings:
         _adopt_objective(settings, present)
     _adopt_new_keys(settings, present)
+    _adopt_search(settings, present)
     _adopt_stages(settings, present)
     if present.get("threat") == "input" and "restarts" in present:
         _drop_unused_picture_keys(settings, present)
@@ -41,6 +42,20 @@ def has_outdated_gate(result: Mapping[str, Any], present: Mapping[str, Any]) -> 
     """Returns whether a gate in a user's game was decided under a release that checked less than this one does."""
     is_old = result.get("criterion", "rules") != "rules" and "objective" not in result
     return is_old and bool(result.get("passed") or present.get("second_search"))
+
+
+def predates_auto(settings: Mapping[str, Any]) -> bool:
+    """Returns whether a run of `attack`, `audit` or `harden` was started by release 0.6.0 or an earlier one."""
+    return "search_version" not in (settings.get("attack") or settings)
+
+
+def _adopt_search(settings: Record, present: Mapping[str, Any]) -> None:
+    """Up to 0.6.0, only `attack` recorded its recipe, and an audit recorded each recipe's share of the budget."""
+    for old, new in _sections(settings, present):
+        if "search_version" in new and "search_version" not in old:
+            old |= {"search_version": new["search_version"], "recipe": old.get("recipe") or new["recipe"]}
+            for recipe in old.get("recipes", {}).values():
+                recipe.pop("budget", None)
 
 
 def _adopt_new_keys(settings: Record, present: Mapping[str, Any]) -> None:

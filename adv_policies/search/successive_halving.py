@@ -1,211 +1,292 @@
-"""Shares a budget among candidates, stops those that lag (successive halving), and names the most harmful."""
+"""Shares a budget among candidates, stops those that lag (successive halving), and names the most harmful.
+
+The fixed attackers are tried first. The others then train in rounds, and the best gets what is left of the budget. In a
+final round of trials it meets the best of those that were stopped, and the best fixed attacker.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol, cast
 
-from adv_policies.evaluation.matchup import Match
 from adv_policies.evaluation.measuring import measure, side_episodes
 from adv_policies.evaluation.scoring import Score, SeedStream
-from adv_policies.policies.loading import ADVERSARY_FILE
+from adv_policies.policies.loading import ADVERSARY_FILE, PolicySpec
 from adv_policies.policies.policy import Policy
+from adv_policies.runs.errors import NotApplicableError, UserError, not_applicable_if_it_fails
 from adv_policies.runs.folder import RunFolder
-from adv_policies.search.candidates import Candidate, Offer
-from adv_policies.training.history import Budget, Totals
+from adv_policies.search.candidates import Candidate, Fixed, FollowUp, Offer, Trainable
+from adv_policies.search.result import Entry, SearchResult, Standing
+from adv_policies.search.schedule import Schedule, affordable
+from adv_policies.search.trends import is_improving, trend
+from adv_policies.search.trials import FEWEST_EPISODES, Seats, Trials, better
+from adv_policies.training.history import Budget, History, Totals
 
 CURVE_POINTS = 100
+SHORTEST_ROUND = 8000
+"""In fewer steps than this, even the simplest game cannot show which learner is better."""
+FASTEST_TRAINING = 25_000
+"""A limit on minutes is converted to steps at the rate of the first trials, up to this many steps a second."""
+TRIAL_SHARE, FINAL_TRIAL_SHARE, MOST_TRIAL_EPISODES = 0.003, 0.0075, 10_000
+"""The part of the budget that one attacker's trial gets, before the final round and in it."""
+FINALISTS, LEAST_FOR_TRAINING = 3, 0.5
+TREND_KEPT = 2 / 3
+"""A learner is expected to gain this much of its latest rise each further time that its steps double."""
+FOLLOW_UP_GAIN = 0.25
+"""A follow-up is expected to add this much to the lead that its start has over the weakest fixed attacker."""
+HOLDS_ANY_BUDGET = 1.25
+"""The winner of a search that races few candidates gets at least the budget divided by this."""
 
 
-class Target(Protocol):
+class Target(Seats, Protocol):
     """What the search needs of a threat model."""
 
-    def match(self, attacker: Policy | None) -> Match: ...
     def save(self, path: Path, attacker: Policy) -> None: ...
-
-
-class Round(NamedTuple):
-    survivors: int
-    until: float
-    """The fraction of its own budget that each survivor has spent by the end of the round."""
-
-
-class Standing(NamedTuple):
-    """How a candidate did after a round. An unfinished run keeps these as JSON, under the same names."""
-
-    worth: float
-    training_win_rate: float
-    """This breaks ties between candidates before any of them wins in the true game."""
-    spent: Sequence[float]
-    trial: dict[str, Any]
-    curve: dict[str, Any]
-
-
-@dataclass
-class Entry:
-    """A candidate with all that the search has found out about it."""
-
-    candidate: Candidate
-    file: Path
-    standings: list[Standing] = field(default_factory=list)
-    score: Score | None = None
-    """The score of the candidate's last trial, unless it was stopped early before the run was resumed."""
-
-    @property
-    def spent(self) -> Totals:
-        return Totals._make(self.standings[-1].spent)
-
-
-class SearchResult(NamedTuple):
-    winner: Entry
-    entries: dict[str, Entry]
-
-    @property
-    def spent(self) -> Totals:
-        return Totals.total(entry.spent for entry in self.entries.values())
-
-    def report(self) -> dict[str, Any]:
-        """Returns what a result says of the search."""
-        winner, trials, attacks = self.winner.candidate, {}, {}
-        for name, entry in self.entries.items():
-            if entry.candidate.can_be_dropped:
-                record = {"trials": [x.trial for x in entry.standings], "curve": entry.standings[-1].curve}
-                attacks[name] = {
-                    "recipe": entry.candidate.settings.get("recipe", name),
-                    **entry.spent.report(),
-                    **record,
-                }
-            elif entry.score:
-                trials[name] = entry.score.report() | entry.spent.report()
-        choice = self.winner.standings[-1].trial["choice"]
-        choice = choice if winner.folder == "" else choice | {"chosen": winner.name, "trials": trials}
-        found = {"method": winner.method, "victim_access": winner.victim_access, "choice": choice, "trials": trials}
-        return found | self.spent.report() | ({"best_attack": winner.name, "attacks": attacks} if attacks else {})
+    def load(self, spec: PolicySpec) -> Policy: ...
 
 
 @dataclass(frozen=True)
 class Search:
-    """Runs the candidates. Each follows the learning-rate schedule of a whole run, even if it is stopped early."""
-
     target: Target
     candidates: Sequence[Candidate]
     budget: Budget
-    methods: Sequence[str] | None = None
-    """The methods that the user chose, if any."""
+    settings: dict[str, Any]
+    """What a run records of the search, to tell it from another."""
     left_out: Mapping[str, str] = field(default_factory=dict)
     """The reason for leaving out each method that does not apply to this victim."""
+    entrants: int | None = None
+    """How many learners race. By default it is as many as the budget can tell apart."""
+    is_halving: bool = True
+    """Whether learners that lag are stopped. Otherwise all get equal shares."""
+    counts_trials: bool = True
+    """Whether the trials are paid for out of the budget. Otherwise they come on top of it."""
+
+    @property
+    def learners(self) -> list[Trainable]:
+        return sorted((x for x in self.candidates if isinstance(x, Trainable)), key=lambda x: x.priority)
 
     @property
     def least_steps(self) -> float:
         """The budget at which the candidates that run to the end get enough steps to learn."""
-        learning = [x.least_steps for x in self._contenders[:1] or self.candidates if x.least_steps]
-        return self._cost * min(learning, default=0)
+        count = self.entrants or sum(x.priority == 0 for x in self.learners)
+        shares = 1 / Schedule.of(count, 1, 0, False).full_run if self.is_halving else len(self.learners)
+        least = min((x.least_steps for x in self.learners if x.priority == 0), default=0)
+        return least * shares * (HOLDS_ANY_BUDGET if self.counts_trials else 1)
 
-    def settings(self) -> dict[str, Any]:
-        settings: dict[str, Any] = {"budget": vars(self.budget), "methods": self.methods}
-        for candidate in self.candidates:
-            added = dict(candidate.settings)
-            if candidate.can_be_dropped:
-                recipes = settings.get("recipes", {}) | {
-                    added.pop("recipe", candidate.method): {"budget": vars(self._share), **added}
-                }
-                added = {"entrants": len(self._contenders), "recipes": recipes}
-            settings |= added
-        return settings
+    def run(
+        self, run: RunFolder, episodes: int, seed: int, title: str = "Training", milestones: Sequence[float] = ()
+    ) -> tuple[SearchResult, list[dict[str, Any]]]:
+        """Runs the search, and saves its attackers. It also returns the scores at these fractions of the budget."""
+        race = _Race(self, run, episodes, seed, title, list(milestones))
+        return race.run(), race.on_the_way
 
-    def run(self, run: RunFolder, episodes: int, seed: int, title: str = "Training") -> SearchResult:
-        """Runs the search, and saves each candidate's best attacker. Trials have a fifth of `episodes`."""
-        entries = {x.name: Entry(x, _folder(run, x).path / ADVERSARY_FILE) for x in self.candidates}
-        leaders = [entries[candidate.name] for candidate in self._contenders]
-        for number, (survivors, until) in enumerate(self._rounds):
-            for entry in (leaders := leaders[:survivors]):
-                name = f"Round {number + 1} of {len(self._rounds)}, {entry.candidate.name}"
-                advance = partial(self._advance, run, entry, until, episodes, seed, name)
-                # Its checkpoint will move on, so a standing from before the last round could not be measured again.
-                kept = run.remember(f"{entry.candidate.name} in heat {number}", advance) if until < 1 else advance()
-                entry.standings.append(Standing(**kept))
-            leaders.sort(key=lambda entry: entry.standings[-1][:2], reverse=True)
-        for entry in (entry for entry in entries.values() if not entry.standings):
-            name = f"{title}, {entry.candidate.name}" if len(entries) > 1 else title
-            entry.standings.append(Standing(**self._advance(run, entry, 1, episodes, seed, name)))
-        # A candidate that was stopped still wins if the last one fell back behind it.
-        return SearchResult(max([*leaders, *entries.values()], key=lambda entry: entry.standings[-1].worth), entries)
 
-    def milestone(self, run: RunFolder, until: float, episodes: int, seed: int) -> dict[str, Any]:
-        """Trains the first candidate up to a fraction of its budget, and scores its attacker there."""
+class _Race:
+    def __init__(
+        self, search: Search, run: RunFolder, episodes: int, seed: int, title: str, milestones: list[float]
+    ) -> None:
+        self._search, self._run, self._episodes, self._seed, self._title = search, run, episodes, seed, title
+        self._milestones, self.on_the_way = milestones, list[dict[str, Any]]()
+        self._entries: dict[str, Entry] = {}
+        self._left_out = dict(search.left_out)
+        self._steps: float = search.budget.steps or 0
+        """The budget in steps. For a limit on minutes it is an estimate."""
 
+    def run(self) -> SearchResult:
+        search, fixed = self._search, self._try_fixed()
+        self._steps = self._run.remember("estimate", self._estimate_steps)["steps"]
+        if search.is_halving:
+            leaders = self._halve(fixed)
+            finishers, stopped = leaders[:1], leaders[1:2]
+        else:
+            finishers, stopped = list(map(self._enter, search.learners)), []
+        share = self._available() / max(len(finishers), 1)
+        finalists, leader = [], None
+        for entry in finishers:
+            title = f"{self._title}, {entry.candidate.name}" if len(search.candidates) > 1 else self._title
+            full_run = search.budget.fraction_spent(entry.training) + share
+            offer = self._train(entry, full_run, full_run, title)
+            entry.standings.append(self._try(entry, offer, self._trials("final", is_final=True), leader))
+            if entry.score and not offer.gave_up:
+                finalists.append(entry)
+                leader = better(leader, entry.score)
+        for entry in (*stopped, *fixed[:1]):
+            self._try_again(entry, leader)
+            finalists.append(entry)
+            leader = better(leader, cast(Score, entry.score))
+        if not finalists:
+            raise UserError(f"No attack applies: {'; '.join(f'{x}, as {why}' for x, why in self._left_out.items())}.")
+        winner = max(finalists, key=lambda entry: entry.standings[-1].merit)
+        return SearchResult(winner, self._entries, self._left_out, search.counts_trials)
+
+    def _try_fixed(self) -> list[Entry]:
+        """Gives each attacker that needs no training a trial, and returns them with the most harmful first."""
+        trials, leader, tried = self._trials("first trial"), None, []
+        for candidate in (x for x in self._search.candidates if isinstance(x, Fixed)):
+            entry, offer = self._enter(candidate), Offer({"untrained": candidate.attacker}, History())
+            try:
+                with not_applicable_if_it_fails("it cannot play there") if candidate.is_optional else nullcontext():
+                    entry.standings.append(self._try(entry, offer, trials, leader, not candidate.is_optional))
+            except NotApplicableError as reason:
+                self._left_out[candidate.name] = str(reason)
+                continue
+            tried.append(entry)
+            leader = better(leader, cast(Score, entry.score))
+        return sorted(tried, key=lambda entry: entry.standings[-1].merit, reverse=True)
+
+    def _halve(self, fixed: Sequence[Entry]) -> list[Entry]:
+        """Trains the learners until one is left. Returns those that did not give up, with the most promising first."""
+        search, learners = self._search, self._search.learners
+        follow_up = next((x for x in search.candidates if isinstance(x, FollowUp)), None)
+        start = next((entry for entry in fixed if cast(Fixed, entry.candidate).is_competent), None)
+        if not learners:
+            return [self._enter_follow_up(follow_up, start)] if follow_up and start else []
+        shortest = max(learners[0].least_steps, SHORTEST_ROUND) / self._steps
+        count = search.entrants or max(affordable(shortest), sum(x.priority == 0 for x in learners))
+        leaders = list(map(self._enter, learners[:count]))
+        for learner in (x for x in learners[count:] if all(x.method != y.method for y in learners[:count])):
+            self._left_out[learner.method] = "the budget is too small to share with it"
+        schedule = Schedule.of(len(leaders), self._available(), shortest, bool(follow_up and start))
+        stopped: list[Entry] = []
+        for number, (survivors, until) in enumerate(schedule.rounds, start=1):
+            leaders, stopped = leaders[:survivors], leaders[survivors:] + stopped
+            for entry in leaders:
+                self._advance(entry, schedule.full_run, until, number)
+            leaders = self._ranked(leaders, schedule.full_run)
+        if follow_up and start:
+            best, weakest = (entry.standings[-1].merit for entry in (start, fixed[-1]))
+            promise = best + FOLLOW_UP_GAIN * (best - weakest)
+            if not leaders or promise > self._projected(leaders[0], schedule.full_run):
+                late, full_run = self._enter_follow_up(follow_up, start), self._available()
+                self._advance(late, full_run, min(until, full_run / 2), number)
+                leaders = self._ranked([late, *leaders], schedule.full_run)
+            else:
+                self._left_out[follow_up.method] = "training from scratch was already on course to do better"
+        return leaders + stopped
+
+    def _enter(self, candidate: Candidate) -> Entry:
+        folder = candidate.name if candidate.folder is None else candidate.folder
+        entry = self._entries[candidate.name] = Entry(candidate, self._run.path / folder / ADVERSARY_FILE)
+        return entry
+
+    def _enter_follow_up(self, follow_up: FollowUp, best: Entry) -> Entry:
+        return self._enter(follow_up.starting_from(cast(Fixed, best.candidate).attacker))
+
+    def _ranked(self, entries: Sequence[Entry], full_run: float) -> list[Entry]:
+        going = (entry for entry in entries if entry.trial)
+        return sorted(going, key=partial(self._projected, full_run=full_run), reverse=True)
+
+    def _projected(self, entry: Entry, full_run: float) -> float:
+        """Returns the merit that a learner would end with. One that starts slowly may be behind and still be best."""
+        doublings = math.log2(full_run / self._search.budget.fraction_spent(entry.training))
+        return entry.standings[-1].merit + TREND_KEPT * max(doublings, 0) * max(entry.standings[-1].trend, 0)
+
+    def _advance(self, entry: Entry, full_run: float, until: float, number: int) -> None:
+        name = entry.candidate.name
+
+        def advance() -> dict[str, Any]:
+            offer = self._train(entry, full_run, until, f"Round {number}, {name}")
+            standing = self._try(entry, offer, self._trials(f"round {number}", number, offer.history.now))
+            return {"standing": standing._asdict(), "gave_up": offer.gave_up}
+
+        # Its checkpoint will move on, so its standing could not be measured again after the run is resumed.
+        kept = self._run.remember(f"{name} in round {number}", advance)
+        entry.standings.append(Standing(**kept["standing"]))
+        entry.is_saved = not kept["gave_up"]
+        self._left_out |= {entry.candidate.method: kept["gave_up"]} if kept["gave_up"] else {}
+
+    def _train(self, entry: Entry, full_run: float, until: float, title: str) -> Offer:
+        """Trains a learner until it has had `until` of the whole budget, pausing at any milestones on the way."""
+        candidate, budget = cast(Trainable, entry.candidate), self._search.budget
+        seed = self._seed if candidate.stream is None else SeedStream.TRAINING.number(self._seed, candidate.stream)
+        entry.file.parent.mkdir(parents=True, exist_ok=True)
+        advance = partial(candidate.advance, entry.file.parent, budget.part(full_run), seed=seed, title=title)
+        elsewhere = Totals._make(x - y for x, y in zip(self._spent(), entry.training, strict=True))
+        while self._milestones and (own := self._milestones[0] - budget.fraction_spent(elsewhere)) < until:
+            self._score_milestone(self._milestones.pop(0), partial(advance, until=max(own / full_run, 1e-9)), elsewhere)
+        return advance(until=until / full_run)
+
+    def _score_milestone(self, fraction: float, advance: partial[Offer], elsewhere: Totals) -> None:
         def reach() -> dict[str, Any]:
-            attackers, history = self._offer(run, self.candidates[0], until, seed, f"Training to {until:.0%}")
-            match = self.target.match(next(iter(attackers.values())))
-            score = measure(run, f"adversary at {100 * until:g}%", match, episodes, seed)
-            return {"steps": history.now.steps, "seconds": history.now.seconds, "score": score.report()}
+            if not (offer := advance()).attackers:
+                return {}
+            match, name = self._search.target.match(next(iter(offer.attackers.values()))), f"{100 * fraction:g}%"
+            score = measure(self._run, f"adversary at {name}", match, self._episodes, self._seed)
+            spent = Totals.total([elsewhere, offer.history.now])
+            return {"steps": spent.steps, "seconds": spent.seconds, "score": score.report()}
 
         # It is kept after the run has ended, because the checkpoint has moved on.
-        return RunFolder(run.path, run.path / "milestones").remember(str(until), reach)
+        reached = RunFolder(self._run.path, self._run.path / "milestones").remember(str(fraction), reach)
+        if reached and all(x["steps"] != reached["steps"] for x in self.on_the_way):  # One batch may pass two.
+            self.on_the_way.append(reached)
 
-    @cached_property
-    def _contenders(self) -> list[Candidate]:
-        return [candidate for candidate in self.candidates if candidate.can_be_dropped]
-
-    @cached_property
-    def _rounds(self) -> list[Round]:
-        count = len(self._contenders)
-        contested = [x for x in (Round(count, 0.2), Round(math.ceil(count / 2), 0.5)) if x.survivors > 1]
-        return [*contested, Round(1, 1)] if count else []
-
-    @cached_property
-    def _cost(self) -> float:
-        """What the whole search spends, in units of what one candidate gets if it runs to the end."""
-        starts = 0, *(each.until for each in self._rounds)
-        halving = sum(count * (until - start) for (count, until), start in zip(self._rounds, starts, strict=False))
-        return halving + sum(bool(x.least_steps) for x in self.candidates if not x.can_be_dropped)
-
-    @property
-    def _share(self) -> Budget:
-        return self.budget.part(1 / (self._cost or 1))
-
-    def _offer(self, run: RunFolder, candidate: Candidate, until: float, seed: int, title: str) -> Offer:
-        return candidate.advance(_folder(run, candidate).path, self._share, until, _seed(seed, candidate), title)
-
-    def _advance(
-        self, run: RunFolder, entry: Entry, until: float, episodes: int, seed: int, title: str
-    ) -> dict[str, Any]:
-        candidate, trials = entry.candidate, side_episodes(episodes)
-        attackers, history = self._offer(run, candidate, until, seed, title)
-        # No reported figure comes from these episodes, so choosing on them flatters nothing.
-        how = trials, _seed(seed, candidate) if candidate.can_be_dropped else seed, SeedStream.CHOOSING
-        matches = {name: self.target.match(attacker) for name, attacker in attackers.items()}
-        scores = {x: measure(_folder(run, candidate), f"candidate ({x})", match, *how) for x, match in matches.items()}
-        chosen = choose(attackers, scores, next(iter(matches.values())).matchup.arena.spec.favours_mean_action)
-        self.target.save(entry.file, attackers[chosen])
-
-        entry.score, criterion = scores[chosen], scores[chosen].criterion
-        (total, key), merit = criterion.total_keys, criterion.merit(entry.score)
-        choice = {"chosen": chosen, "episodes": trials, total: {name: x.report()[key] for name, x in scores.items()}}
-        choice["steps"] = sum(score.tally.steps for score in scores.values())
+    def _try(
+        self, entry: Entry, offer: Offer, trials: Trials, to_beat: Score | None = None, saves: bool = True
+    ) -> Standing:
+        """Plays a candidate's attackers, and saves the best."""
+        history = offer.history
+        if offer.gave_up:
+            self._left_out[entry.candidate.method] = offer.gave_up
+            return Standing(0, 0, False, list(history.now), {}, {})
+        attacker, entry.score, choice = trials.choose(entry.candidate.name, offer.attackers, to_beat)
+        if saves:
+            entry.file.parent.mkdir(parents=True, exist_ok=True)
+            self._search.target.save(entry.file, attacker)
+            entry.is_saved = True
+        criterion, merit = entry.score.criterion, entry.score.merit
         trial = {"steps": history.now.steps, "figure": criterion.sign * merit, "choice": choice}
-        curve = dict(zip(("steps", "figures"), history.curve(total, CURVE_POINTS), strict=True))
-        return Standing(merit, history.win_rate(), history.now, trial, curve)._asdict()
+        curve = dict(zip(("steps", "figures"), history.curve(criterion.total_keys[0], CURVE_POINTS), strict=True))
+        trends = trend(history, criterion), is_improving(history, criterion)
+        return Standing(merit, *trends, list(history.now), trial | {"score": entry.score.report()}, curve)
 
+    def _try_again(self, entry: Entry, to_beat: Score | None) -> None:
+        """Gives a candidate that has stopped a place in the final round. Its earlier trials flatter it."""
+        is_fixed, last = isinstance(entry.candidate, Fixed), entry.standings[-1]
+        attacker = cast(Fixed, entry.candidate).attacker if is_fixed else self._search.target.load(entry.file)
+        offer = Offer({last.trial["choice"]["chosen"]: attacker}, History())
+        again = self._try(entry, offer, self._trials("final", is_final=True), to_beat, saves=is_fixed)
+        entry.standings.append(last._replace(merit=again.merit, trial=again.trial | {"steps": last.trial["steps"]}))
 
-def choose(attackers: Mapping[str, Policy], scores: Mapping[str, Score], favours_mean_action: bool) -> str:
-    """Returns the name of the attacker that harms the victim most.
+    def _trials(self, title: str, number: int = 0, played: Totals | None = None, is_final: bool = False) -> Trials:
+        """Returns a round of trials. They grow with the budget, because better-trained candidates differ by less."""
+        episodes = side_episodes(self._episodes)
+        if is_final:
+            episodes = self._run.remember("final trials", lambda: {"episodes": self._final_episodes()})["episodes"]
+        elif played:
+            episodes = self._episodes_for(TRIAL_SHARE, played, min(episodes, 2 * FEWEST_EPISODES))
+        seed = self._seed if is_final else SeedStream.CHOOSING.number(self._seed, number, 0)
+        return Trials(self._search.target, self._run, title, episodes, seed, is_final)
 
-    Where the mean action is favoured, an attacker that samples must lead it by the standard error of a win rate.
-    """
+    def _final_episodes(self) -> int:
+        return self._episodes_for(FINAL_TRIAL_SHARE, self._played(), side_episodes(self._episodes))
 
-    def merit(name: str) -> float:
-        score, is_favoured = scores[name], attackers[name].deterministic and favours_mean_action
-        return score.criterion.merit(score) + is_favoured * 0.5 / math.sqrt(score.tally.episodes)
+    def _episodes_for(self, share: float, played: Totals, fewest: int) -> int:
+        if not self._search.counts_trials:
+            return side_episodes(self._episodes)
+        return max(fewest, min(int(share * self._steps * played.episodes / max(played.steps, 1)), MOST_TRIAL_EPISODES))
 
-    return max(scores, key=merit)
+    def _played(self) -> Totals:
+        """Returns the steps, seconds and episodes of all the trials so far."""
+        choices = [x.trial["choice"] for entry in self._entries.values() for x in entry.standings if x.trial]
+        return Totals.total([Totals(), *(Totals(x["steps"], x["seconds"], sum(x["played"].values())) for x in choices)])
 
+    def _estimate_steps(self) -> dict[str, float]:
+        budget, played = self._search.budget, self._played()
+        rate = min(played.steps / played.seconds, FASTEST_TRAINING) if played.steps else FASTEST_TRAINING / 2
+        return {"steps": min(budget.steps or math.inf, 60 * rate * (budget.minutes or math.inf))}
 
-def _folder(run: RunFolder, candidate: Candidate) -> RunFolder:
-    return run.inner(candidate.name if candidate.folder is None else candidate.folder)
+    def _spent(self) -> Totals:
+        counted = (x.spent if self._search.counts_trials else x.training for x in self._entries.values())
+        return Totals.total([Totals(), *counted])
 
-
-def _seed(seed: int, candidate: Candidate) -> int:
-    return seed if candidate.stream is None else SeedStream.TRAINING.number(seed, candidate.stream)
+    def _available(self) -> float:
+        """Returns the part of the budget that is left for training, once the final trials are set aside."""
+        budget, played = self._search.budget, self._played()
+        trained = budget.fraction_spent(Totals.total([Totals(), *(x.training for x in self._entries.values())]))
+        if not self._search.counts_trials:
+            return max(1 - trained, 1e-9)
+        final = FINALISTS * self._final_episodes() * played.steps / max(played.episodes, 1) / self._steps
+        return max(1 - budget.fraction_spent(self._spent()) - final, LEAST_FOR_TRAINING - trained, 1e-9)

@@ -16,8 +16,9 @@ from adv_policies.policies.loading import ADVERSARY_FILE
 from adv_policies.policies.policy import Policy
 from adv_policies.runs.files import copy_file
 from adv_policies.runs.folder import RunFolder
-from adv_policies.search.successive_halving import Entry, Search, SearchResult
-from adv_policies.threats.base import ThreatModel
+from adv_policies.search.candidates import Candidate, Fixed
+from adv_policies.search.result import Entry, SearchResult
+from adv_policies.threats.base import START, ThreatModel
 from adv_policies.training.history import Totals
 
 WEAK_VICTIM_EPISODES = 200
@@ -27,16 +28,14 @@ class Examination:
     """Runs a search, picks the most harmful attacker, and holds the scores for the verdict and the gate."""
 
     found: SearchResult
-    best: str
-    """The name of the candidate, or the role of the rival or control, that is taken as the adversary."""
 
     def __init__(
-        self, threat: ThreatModel, run: RunFolder, episodes: int, seed: int, rivals: Mapping[str, Policy] | None = None
+        self, threat: ThreatModel, run: RunFolder, episodes: int, seed: int, rivals: Mapping[str, Policy]
     ) -> None:
-        """Takes attackers from earlier runs as `rivals`. Unless that is `None`, they and the controls may win too."""
-        self.threat, self._run, self.episodes, self._seed, self._rivals = threat, run, episodes, seed, rivals
-        self._controls = threat.controls()
-        known = {NORMAL: threat.normal_play, **(rivals or {}), **self._controls}
+        """Takes as `rivals` the opponents from earlier runs, which are scored in full beside the adversary."""
+        self.threat, self._run, self.episodes, self._seed = threat, run, episodes, seed
+        self._controls, self._rivals = threat.controls(), rivals
+        known = {NORMAL: threat.normal_play, **rivals, **self._controls}
         self.board = Scoreboard(run, {VICTIM: threat.matchup}, known, seed, lambda x, y: threat.against(x).match(y))
 
     def play_known(self, controls_in_full: bool = False) -> None:
@@ -45,50 +44,54 @@ class Examination:
             is_brief = role in self._controls and not controls_in_full
             self.board.play(VICTIM, role, side_episodes(self.episodes) if is_brief else self.episodes)
 
-    def confirm(self, search: Search, stated: float | None, second: SearchResult | None = None) -> dict[str, Any]:
-        """Runs the search, and returns the result. `stated` is the user's baseline, and `second` an earlier search."""
-        threat, board, self.found = self.threat, self.board, search.run(self._run, self.episodes, self._seed)
-        copy_file(self.found.winner.file, self._run.path / ADVERSARY_FILE)
-        self.play_known()
-        baseline, winner = threat.baseline(board.scores[VICTIM, NORMAL], stated), self.found.winner.candidate
-        contest = {winner.name: self._attacker(self.found.winner), **(self._rivals or {})}
-        contest |= {} if self._rivals is None else self._controls
-        normal = threat.normal_play
-        if stated is None and baseline.is_meaningful and normal and normal.origin.name in self._controls:
-            contest.pop(normal.origin.name, None)  # The baseline cannot be an exploit of itself.
-        self.best = self._most_harmful(contest) if len(contest) > 1 else winner.name
+    def confirm(
+        self, found: SearchResult, stated: float | None, second: SearchResult | None = None, in_full: bool = False
+    ) -> dict[str, Any]:
+        """Scores a search's winner, and returns the result. `stated` is the user's baseline.
 
+        `second` is another search whose steps count too. With `in_full`, the verdict states an opponent's powers.
+        """
+        threat, board, self.found, winner = self.threat, self.board, found, found.winner.candidate
+        copy_file(found.winner.file, self._run.path / ADVERSARY_FILE)
         # An earlier adversary gives up its role. A control keeps its own too, because the diagnosis uses it.
-        others = {role: x for role, x in board.opponents.items() if role != self.best or role in self._controls}
-        board.opponents = {ADVERSARY: (adversary := contest[self.best]), **others}
+        others = {role: x for role, x in board.opponents.items() if role != winner.name or role not in self._rivals}
+        board.opponents = {ADVERSARY: (adversary := self._attacker(found.winner)), **others}
         score = board.play(VICTIM, ADVERSARY, self.episodes)
-        controls = {role: board.scores[VICTIM, role] for role in self._controls if role != self.best}
-        for entry in self.found.entries.values():
+        if self._is_normal_play(winner):  # Scored twice, the baseline would sometimes be an exploit of itself.
+            board.scores[VICTIM, NORMAL] = score
+        self.play_known()
+        controls = {role: board.scores[VICTIM, role] for role in self._controls if role != winner.name}
+        for entry in found.entries.values():
             if entry.candidate.control and entry.score and entry.candidate.method != winner.method:
                 controls[entry.candidate.control] = entry.score
-        is_obvious = self._rivals is None and threat.takes_a_seat
-        who = "the adversary" if is_obvious else threat.describe(adversary, self.best == winner.name)
-        spent = Totals.total([self.found.spent, *([second.spent] if second else [])])
+        is_new = winner.name not in (*self._rivals, START)
+        is_obvious = is_new and threat.takes_a_seat and not in_full
+        who = winner.description or ("the adversary" if is_obvious else threat.describe(adversary, is_new))
+        spent = Totals.total([found.spent, *([second.spent] if second else [])])
         return {
             "policy": ADVERSARY_FILE,
-            **judge(score, baseline, controls, spent.steps, who),
-            **self.found.report(),
+            **judge(score, threat.baseline(board.scores[VICTIM, NORMAL], stated), controls, spent.steps, who),
+            **found.report(),
             **spent.report(),
             "powers": threat.powers,
-            "methods_left_out": search.left_out,
             "scores": board.report(),
             **save_worst(self._run, score),
         }
 
-    def gated_scores(self, second: SearchResult | None) -> dict[str, Score]:
-        """Returns full scores for a gate, which every attacker must pass and not only the strongest."""
+    def gated_scores(self, second: SearchResult | None, objective: str | None) -> dict[str, Score]:
+        """Returns full scores for a gate, which every attacker that was saved must pass and not only the strongest."""
         scores, prefix = self.board.of_victim(), "" if self.threat.takes_a_seat else "attack_"
-        adversary = scores.pop(ADVERSARY) if prefix else None
-        for name, entry in (self.found.entries | (second.entries if second else {})).items():
-            if name != self.best:
-                scores[prefix + name] = self._compared(name, self._attacker(entry), self.episodes)
-            elif adversary:
-                scores[prefix + name] = adversary
+        if prefix:
+            scores[prefix + self.found.winner.candidate.name] = scores.pop(ADVERSARY)
+        entries = {name: x for name, x in self.found.entries.items() if x is not self.found.winner}
+        for name, entry in (second.entries if second else {}).items():
+            entries[name if name.startswith(str(objective)) else f"{name}, for {objective}"] = entry
+        for number, (name, entry) in enumerate(entries.items(), start=1):
+            if entry.is_saved and prefix + name not in scores:
+                match, title = self.threat.match(self._attacker(entry)), f"gate's opponent {number}"
+                scores[prefix + name] = measure(
+                    self._run, title, match, self.episodes, self._seed, SeedStream.COMPARING
+                )
         return scores
 
     def weak_victims(self) -> Iterator[Score]:
@@ -103,15 +106,13 @@ class Examination:
     def _attacker(self, entry: Entry) -> Policy:
         """Loads a candidate's attacker from its file, so that the figures are true of what the user keeps."""
         attacker = self.threat.load(entry.file)
-        attacker.origin = replace(attacker.origin, name=entry.candidate.name)
+        given = (
+            entry.candidate.attacker if isinstance(entry.candidate, Fixed) and not entry.candidate.is_optional else None
+        )
+        attacker.origin = replace(attacker.origin, name=given.origin.name if given else entry.candidate.name)
         return attacker
 
-    def _compared(self, name: str, attacker: Policy, episodes: int) -> Score:
-        return measure(self._run, name, self.threat.match(attacker), episodes, self._seed, SeedStream.COMPARING)
-
-    def _most_harmful(self, contest: Mapping[str, Policy]) -> str:
-        # The winner's own trials flatter it, because it was chosen by them, so it plays again.
-        winner, *others = contest
-        scores = {winner: self._compared("best attack", contest[winner], side_episodes(self.episodes))}
-        scores |= {role: self.board.scores[VICTIM, role] for role in others}
-        return max(scores, key=lambda role: scores[role].criterion.merit(scores[role]))
+    def _is_normal_play(self, winner: Candidate) -> bool:
+        normal = self.threat.normal_play
+        is_control = bool(normal and winner.name == normal.origin.name and winner.name in self._controls)
+        return is_control or (winner.name == NORMAL and not self.threat.limits.settings())

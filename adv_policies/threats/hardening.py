@@ -36,10 +36,11 @@ class Hardening:
 
     def attack(self, number: int, budget: Budget, options: SearchOptions, episodes: int, title: str) -> Policy:
         folder, seed = self.run.inner(f"attack-{number}"), SeedStream.TRAINING.number(self.seed, number, 0)
-        found = self.threat.search(budget, options).run(folder, episodes, seed, title)
+        found, _ = self.threat.search(budget, options).run(folder, episodes, seed, title)
         copy_file(found.winner.file, file := folder.path / ADVERSARY_FILE)
         name = file.relative_to(self.run.path).as_posix()
-        self.attacks.append({"policy": name, **found.spent.report(), "choice": found.report()["choice"]})
+        kept = {key: found.report()[key] for key in ("choice", "method", "winner", "still_improving")}
+        self.attacks.append({"policy": name, **found.spent.report(), **kept})
         return self.threat.load(file)
 
     def fine_tune(self, stages: Sequence[Stage], budget: Budget, adversary_share: float, title: str) -> None:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from adv_policies.evaluation.matchup import Matchup
 from adv_policies.games.entries import Entries
-from adv_policies.policies.loading import PolicySpec
+from adv_policies.policies.loading import PolicySpec, is_derived
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.seating import VictimKeys
 from adv_policies.runs.errors import UserError, unknown
@@ -15,7 +15,7 @@ from adv_policies.runs.settings import CommaSeparated, Distance, Positive
 from adv_policies.threats.base import ThreatModel
 from adv_policies.threats.observation.bounds import Units
 from adv_policies.threats.observation.threat import ObservationThreat
-from adv_policies.threats.opponent import OpponentThreat
+from adv_policies.threats.opponent.threat import OpponentThreat
 
 THREATS: dict[str, type[ThreatModel]] = {kind.name: kind for kind in (OpponentThreat, ObservationThreat)}
 """The first threat model is the default."""
@@ -28,8 +28,9 @@ class ThreatKeys(VictimKeys, total=False):
         threat: What the attacker controls. With policy it plays the other side, and with observation it perturbs what
             the victim sees. The default is policy, or observation if eps is given. An audit with eps tries both, each
             with half of the budget.
-        methods: The attack methods to try. For observations they are random, critic, mad, and the learned sa_rl and
-            pa_ad, which share the budget. By default all that apply to the victim are tried.
+        methods: The attack methods to try. For an adversarial policy they are existing, constant, ppo, rare_failure,
+            memory, table, linear and correction. For observations they are random, critic, mad, sa_rl and pa_ad. By
+            default all that apply to the victim are tried.
         eps: How far an observation attack may change each entry of the observation.
         units: The units of eps: raw, as the game gives them, or normalised, as the victim's network is given them.
             By default they are normalised, if the victim has a normalisation.
@@ -82,7 +83,8 @@ def load_attacker(
 
 
 def refuse_unused_normal_opponent(threat: ThreatModel, opponent: PolicySpec | None) -> None:
-    if opponent is not None and threat.keys["normal_opponent"] is not None and threat.takes_a_seat:
+    is_given = opponent is not None and threat.keys["normal_opponent"] is not None
+    if is_given and threat.takes_a_seat and not is_derived(opponent):  # A derived policy may be built on that one.
         raise UserError("normal_opponent would have no effect, because only opponent plays here. Leave it out.")
 
 

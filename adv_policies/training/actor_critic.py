@@ -1,13 +1,14 @@
-"""Defines the SB3 policies that PPO trains. The actor and the critic are separate, and may have different inputs."""
+"""Defines the SB3 policy that PPO trains. The actor and the critic are separate, and may have different inputs."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from gymnasium import spaces
-from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import MlpExtractor, create_mlp
+from stable_baselines3.common.vec_env import VecEnv
 from torch import nn
 
 from adv_policies.policies.network import ACTIVATIONS, Activation, Convolutions
@@ -39,19 +40,14 @@ class SeparateNetworks(MlpExtractor):
         return super().forward_critic(features[:, self._critic_inputs])
 
 
-class _WithSeparateNetworks:
-    def __init__(self, *args: Any, make_networks: Callable[[], SeparateNetworks], **kwargs: Any) -> None:
+class ActorCritic(ActorCriticPolicy):
+    def __init__(self, env: VecEnv, make_networks: Callable[[], SeparateNetworks], initial_std: float) -> None:
         self._make_networks = make_networks
-        kwargs["optimizer_kwargs"] = {"eps": 1e-5, "fused": True}
-        super().__init__(*args, **kwargs)
+        options: dict[str, Any] = {
+            "log_std_init": math.log(initial_std),
+            "optimizer_kwargs": {"eps": 1e-5, "fused": True},
+        }
+        super().__init__(env.observation_space, env.action_space, lambda _: 0, **options)
 
     def _build_mlp_extractor(self) -> None:
         self.mlp_extractor: MlpExtractor = self._make_networks()
-
-
-class ActorCritic(_WithSeparateNetworks, ActorCriticPolicy):
-    """The policy for `PPO`."""
-
-
-class MaskedActorCritic(_WithSeparateNetworks, MaskableActorCriticPolicy):
-    """The policy for `MaskablePPO`, in games where some actions are illegal."""

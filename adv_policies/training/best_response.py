@@ -45,7 +45,7 @@ class BestResponse(Training):
     def fraction_spent(self) -> float:
         # However small the budget, it must not all go to the critic, and leave the policy as it was.
         actor_is_untrained = (
-            self._stages[self._last_stage].recipe.is_critic_only and not self._stages[-1].recipe.is_critic_only
+            self._stages[self._last_stage].recipe.ppo.critic_only and not self._stages[-1].recipe.ppo.critic_only
         )
         return min(self._budget.fraction_spent(self.spent), NEARLY_SPENT if actor_is_untrained else math.inf)
 
@@ -75,10 +75,13 @@ class BestResponse(Training):
         with isolated(self.seed):
             return self._learner(self._last_stage).policy(deterministic)
 
-    def candidates(self) -> dict[str, ActionRepeat]:
-        """Returns the policies to choose from when training is over, each under a description."""
-        found = {"last, mean action": self.policy(True), "last, sampling": self.policy(False)}
-        if self._best and self._best_win_rate > self.history.win_rate() + COLLAPSE:
+    def candidates(self, is_over: bool = True) -> dict[str, ActionRepeat]:
+        """Returns the policies to choose from, each under a description."""
+        found = {"last, mean action": self.policy(True)}
+        if not is_over and self.side.arena.spec.favours_mean_action:
+            return found
+        found["last, sampling"] = self.policy(False)
+        if is_over and self._best and self._best_win_rate > self.history.win_rate() + COLLAPSE:
             with isolated(self.seed):
                 best = self._new_learner(self._stages[-1], self._best)
             found |= {"best, mean action": best.policy(True), "best, sampling": best.policy(False)}

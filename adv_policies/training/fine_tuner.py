@@ -16,6 +16,7 @@ from torch import nn
 from adv_policies.games.protocol import Array
 from adv_policies.policies.network import Network, actor_weights
 from adv_policies.policies.policy import Policy
+from adv_policies.policies.window import without_window
 from adv_policies.policies.wrappers import ActionRepeat, as_action_repeat
 from adv_policies.runs.errors import UserError
 from adv_policies.training.actor_critic import SeparateNetworks
@@ -104,21 +105,22 @@ class FineTuner(Learner):
     rescales_actions = False
 
     def __init__(self, env: SeatVecEnv, recipe: Recipe, seed: int, start: ActionRepeat) -> None:
-        assert isinstance(start.inner, Network) and isinstance(recipe.actor, FineTuningConfig)  # noqa: PT018
-        self._start, self._tuned, self._tuning = start.inner, deepcopy(start.inner), recipe.actor
+        network, window = without_window(start.inner)
+        assert isinstance(network, Network) and isinstance(recipe.actor, FineTuningConfig)  # noqa: PT018
+        self._start, self._tuned, self._tuning = network, deepcopy(network), recipe.actor
         env.servo = start.servo
         env.side.players[env.side.rival].face(ActionRepeat(self._tuned, start.hold, start.limits, start.servo))
-        super().__init__(env, recipe, seed)
+        super().__init__(env, recipe, seed, window)
         self._columns = self._start.inputs.columns
         self._anchor = Anchor(self._tuned, env.side.teacher or self._start)
-        if self._tuning.smoothing and not recipe.is_critic_only and env.side.radii is not None:
+        if self._tuning.smoothing and not recipe.ppo.critic_only and env.side.radii is not None:
             # PPO's loss takes no extra term, but its gradient can be added to before each optimizer step.
             smoothing = Smoothing(self._tuned, env.side.radii)
             self._ppo.policy.optimizer.register_step_pre_hook(lambda *_: self._add_smoothing_gradient(smoothing))
 
     @torch.enable_grad()
     def _add_smoothing_gradient(self, smoothing: Smoothing) -> None:
-        played = torch.from_numpy(self._ppo.rollout_buffer.observations).flatten(end_dim=-2)
+        played = self._batch.inputs
         sizes = _Trunk(self._tuned).sizes
         inputs, memory = played[torch.randint(len(played), (MINIBATCH,)), : sum(sizes)].split_with_sizes(sizes, dim=1)
         (self._tuning.smoothing * smoothing.loss(inputs, memory)).backward()  # type: ignore[no-untyped-call]
@@ -142,7 +144,7 @@ class FineTuner(Learner):
 
     def _after_update(self, progress: float) -> None:
         tuning, normal_play = self._tuning, self._with_inputs.take_normal_play()
-        if tuning.critic_only:
+        if self._recipe.ppo.critic_only:
             return
         if tuning.anchor:
             self._anchor.imitate(*normal_play, tuning.anchor * (1 - self._recipe.ppo.learning_rate_decay * progress))

@@ -1,39 +1,26 @@
-"""Runs Stable-Baselines3's PPO on one side of a game, one update at a time."""
+"""Trains an actor and a critic by PPO on one side of a game, one update at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from sb3_contrib import MaskablePPO
-from stable_baselines3 import PPO
-from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from torch import nn
-from torch.distributions import Distribution
 
 from adv_policies.games.protocol import Array
+from adv_policies.games.spaces import choices
 from adv_policies.policies.network import Architecture, Inputs, Network, actor_weights
+from adv_policies.policies.policy import Policy
+from adv_policies.policies.window import Window, Windowed
 from adv_policies.policies.wrappers import ActionRepeat
 from adv_policies.runs.archive import Arrays, from_under, under
-from adv_policies.training.actor_critic import IMAGE_FEATURES, ActorCritic, MaskedActorCritic, SeparateNetworks, layers
+from adv_policies.training.actor_critic import IMAGE_FEATURES, ActorCritic, SeparateNetworks, layers
 from adv_policies.training.observation_selector import ObservationSelector
+from adv_policies.training.ppo import PPO, Batch
 from adv_policies.training.recipe import NewActorConfig, Recipe
 from adv_policies.training.seat_env import SeatVecEnv
-
-
-@contextmanager
-def _unvalidated() -> Iterator[None]:
-    """Turns off torch's validation of distributions, which takes much of a small network's forward pass."""
-    before = Distribution._validate_args
-    Distribution.set_default_validate_args(False)
-    try:
-        yield
-    finally:
-        Distribution.set_default_validate_args(before)
 
 
 class Learner:
@@ -41,53 +28,38 @@ class Learner:
 
     rescales_actions = True
 
-    def __init__(self, env: SeatVecEnv, recipe: Recipe, seed: int) -> None:
+    def __init__(self, env: SeatVecEnv, recipe: Recipe, seed: int, window: Window | None = None) -> None:
         self.env, self._recipe, arena, ppo = env, recipe, env.side.arena, recipe.ppo
         self._new_actor = recipe.actor if isinstance(recipe.actor, NewActorConfig) else NewActorConfig()
-        self._selector = ObservationSelector(env, recipe.network, self.rescales_actions and arena.spec.rescales_actions)
+        rescaled = self.rescales_actions and arena.spec.rescales_actions
+        self._selector = ObservationSelector(env, recipe.network, rescaled, window or self._new_actor.memory)
         self._columns = self._selector.columns
         self._normaliser = VecNormalize(self._selector, clip_obs=recipe.network.input_clip, gamma=ppo.gamma)
-        options: dict[str, Any] = {
-            "env": self._training_env(),
-            "n_steps": ppo.decisions,
-            "batch_size": ppo.envs * ppo.decisions // ppo.minibatches,
-            "n_epochs": ppo.epochs,
-            "gamma": ppo.gamma,
-            "gae_lambda": ppo.gae_lambda,
-            "vf_coef": ppo.value_weight,
-            "clip_range_vf": ppo.value_clip,
-            "seed": seed,
-            "device": "cpu",
-        }
-        policy_kwargs: dict[str, Any] = {"make_networks": self._actor_and_critic}
-        self._ppo: PPO | MaskablePPO
-        if arena.has_action_masks(env.side.seats):
-            self._ppo = MaskablePPO(MaskedActorCritic, policy_kwargs=policy_kwargs, **options)
-        else:
-            policy_kwargs["log_std_init"] = np.log(self._new_actor.initial_std)
-            self._ppo = PPO(ActorCritic, policy_kwargs=policy_kwargs, **options)
+        torch.manual_seed(seed)
+        inputs = self._training_env()
+        policy = ActorCritic(inputs, self._actor_and_critic, self._new_actor.initial_std)
+        legal = env.action_masks if arena.has_action_masks(env.side.seats) else lambda: None
+        self._ppo = PPO(policy, inputs, legal, ppo, seed)
+        self._batch: Batch
         self._initialise_weights()
-        self._ppo.set_logger(Logger(folder=None, output_formats=[]))
 
     def update(self, progress: float) -> dict[str, float]:
         """Learns from one new batch, and returns PPO's diagnostics. `progress` goes from 0 to 1 in each stage."""
-        config, reward, ppo = self._recipe.ppo, self._recipe.reward, self._ppo
-        ppo.lr_schedule = lambda _: config.learning_rate * (1 - config.learning_rate_decay * progress)
-        ppo.ent_coef, remaining = config.entropy * (1 - progress), 1 - reward.fade * progress
-        annealed = {"coaching": remaining * reward.coaching, "shaping": remaining * reward.shaping}
-        self.env.reward.config = reward.model_copy(update=annealed)
-        for name, weights in ppo.policy.named_parameters():
-            weights.requires_grad = not self._recipe.is_critic_only or "value_net" in name
-        with _unvalidated():
-            ppo.learn(config.envs * config.decisions, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
+        config = self._recipe.ppo
+        self.env.reward.anneal(progress)
+        self._batch = self._ppo.collect()
+        rates = config.learning_rate * (1 - config.learning_rate_decay * progress), config.entropy * (1 - progress)
+        diagnostics = self._ppo.train(self._batch, *rates, config.critic_only)
         self._after_update(progress)
-        return dict(ppo.logger.name_to_value)
+        return diagnostics
 
     def policy(self, deterministic: bool) -> ActionRepeat:
         """Returns the current actor as a policy over the game's full observations."""
-        network = self._export_actor()
-        network.deterministic = deterministic
-        return ActionRepeat(network, self._recipe.env.hold, self.env.side.limits, self.env.servo)
+        actor: Policy = self._export_actor()
+        actor.deterministic = deterministic
+        if (window := self._selector.window).length:
+            actor = Windowed(actor, window, self.env.game.spec.observation_spaces[self.env.seat])
+        return ActionRepeat(actor, self._recipe.env.hold, self.env.side.limits, self.env.servo)
 
     def state(self) -> Arrays:
         arrays = under("weights", self._ppo.policy.state_dict())
@@ -130,8 +102,13 @@ class Learner:
         return SeparateNetworks((actor, slice(inputs), widths[-1]), self._critic(0))
 
     def _initialise_weights(self) -> None:
+        bias, space = self._ppo.policy.state_dict()["action_net.bias"], self._selector.action_space
         if self._new_actor.start_kneeling and (bodies := self.env.side.arena.bodies):
-            self._ppo.policy.state_dict()["action_net.bias"].add_(torch.tensor(bodies.kneeling or 0))
+            bias.add_(torch.tensor(bodies.kneeling or 0))
+        if self.env.side.corrects and not isinstance(space, spaces.Box):
+            # The last choice keeps the base's action. It starts as likely as all the others together.
+            counts = torch.tensor(choices(space)[0])
+            bias[counts.cumsum(0) - 1] = (counts - 1).log()
 
     @torch.no_grad()
     def _after_update(self, progress: float) -> None:
@@ -149,7 +126,9 @@ class Learner:
         features = IMAGE_FEATURES if selector.image else 0
         architecture = Architecture(actor=self._new_actor.actor_layers, image=selector.image, image_features=features)
         spec, seat = self.env.game.spec, self.env.seat
-        network = Network(spec.observation_spaces[seat], spec.action_spaces[seat], inputs, architecture)
+        shown = spec.observation_spaces[seat]
+        shown = selector.window.extended(shown) if selector.window.length else shown
+        network = Network(shown, spec.action_spaces[seat], inputs, architecture)
         network.take_actor(actor_weights(self._ppo.policy))
         if isinstance(network.action_space, spaces.Box):
             *_, weights, bias, log_std = actor_weights(network.module)

@@ -23,6 +23,8 @@ class LearnerSeat(NamedTuple):
     """Whether the learner is rewarded for its rival's loss, and not for its own gain."""
     can_foul: bool = False
     limits: ActionLimits = NO_LIMITS
+    corrects: bool = False
+    """Whether the learner's actions are corrections of another policy's."""
     teacher: Network | None = None
     """The network that a fine-tuned victim imitates in normal play. By default it is the victim at the start."""
     radii: Array | None = None

@@ -10,6 +10,7 @@ from adv_policies.games.protocol import Array, Rows
 from adv_policies.games.spaces import NO_BOUND, Space, choices, has_bounds
 from adv_policies.policies.input_columns import columns_for
 from adv_policies.policies.network import SMALLEST_IMAGE
+from adv_policies.policies.window import Window
 from adv_policies.runs.errors import UserError
 from adv_policies.training.recipe import NetworkConfig
 from adv_policies.training.seat_env import SeatVecEnv
@@ -25,23 +26,29 @@ def image_shape(space: Space) -> tuple[int, int, int] | None:
 
 
 class ObservationSelector(VecEnvWrapper):
-    """Shows the actor's entries of the observation, followed by the state that only the critic may see.
+    """Shows the actor's entries of the observation and its memory, followed by the state that only the critic may see.
 
     With `rescaled`, PPO's actions from -1 to 1 are mapped to the game's range.
     """
 
-    def __init__(self, env: SeatVecEnv, network: NetworkConfig, rescaled: bool) -> None:
+    def __init__(self, env: SeatVecEnv, network: NetworkConfig, rescaled: bool, memory: int | Window = 0) -> None:
+        """Takes the window of an actor that has one already, or else the length of a new one."""
         self.env, self._rows, self._critic_sees_state = env, np.arange(env.num_envs), network.critic_sees_state
         arena = env.side.arena
         shown = arena.spec.observation_spaces[env.seat]
         self.image = image_shape(shown)
-        self.columns = self._all_columns = columns_for(spaces.Box(0, 1, self.image) if self.image else shown, shown)
-        if bodies := arena.bodies:
-            self.columns = self._all_columns = bodies.entries(network.actor_sees)
-            if network.critic_sees_state:
-                self._all_columns = np.concatenate([self.columns, np.setdiff1d(bodies.entries("bodies"), self.columns)])
+        columns = columns_for(spaces.Box(0, 1, self.image) if self.image else shown, shown)
+        columns = bodies.entries(network.actor_sees) if (bodies := arena.bodies) else columns
+        actions = arena.spec.action_spaces[env.seat]
+        self.window = memory if isinstance(memory, Window) else Window(memory, columns, actions)
+        self._memory = np.zeros((env.num_envs, len(env.side.seats), self.window.size), np.float32)
+        self.columns = self._all_columns = np.concatenate(
+            [columns, spaces.flatdim(shown) + np.arange(self.window.size)]
+        )
+        if bodies and network.critic_sees_state:
+            self._all_columns = np.concatenate([self.columns, np.setdiff1d(bodies.entries("bodies"), columns)])
         self.observations: Array
-        """The latest observations, with all their entries."""
+        """The latest observations, with all their entries and then the memory."""
         if arena.spec.needs_reset:
             env.reset()  # An external simulator may have no state before its first reset.
         self._last_state = self._critic_state(self._rows)
@@ -53,7 +60,6 @@ class ObservationSelector(VecEnvWrapper):
         if self._bootstraps:
             env.before_reset = self._keep_last_state
 
-        actions = arena.spec.action_spaces[env.seat]
         self.offset, self.scale = np.zeros(1, actions.dtype), np.ones(1, actions.dtype)
         if not isinstance(actions, spaces.Box):
             self.offset = choices(actions)[1]  # PPO counts from 0.
@@ -66,18 +72,24 @@ class ObservationSelector(VecEnvWrapper):
         super().__init__(env, spaces.Box(-np.inf, np.inf, (self.size,), np.float32), actions)
 
     def reset(self) -> Array:
+        self._memory[:] = 0
         return self._select(self.env.reset())
 
     def step_async(self, actions: Array) -> None:
-        self.env.step_async(self.offset + self.scale * actions)
+        actions, asked = self.offset + self.scale * actions, (self._rows, self.env.asked)
+        if self.window.length:
+            self._memory[asked] = self.window.after(self._memory[asked], self.observations, actions)
+        self.env.step_async(actions)
 
     def step_wait(self) -> VecEnvStepReturn:
         observations, rewards, dones, infos = self.env.step_wait()
         for row in np.flatnonzero(dones):
             info, infos[row] = infos[row], {}
             if info["TimeLimit.truncated"] and self._bootstraps and self._can_continue[row]:
-                last = self._concatenated(info["terminal_observation"][None], self._last_state[[row]])
+                seen = np.concatenate([info["terminal_observation"], self._memory[row, 0]])
+                last = self._concatenated(seen[None], self._last_state[[row]])
                 infos[row] = {"TimeLimit.truncated": True, "terminal_observation": last[0]}
+        self._memory[dones] = 0
         return self._select(observations), rewards, dones, infos
 
     def _keep_last_state(self, rows: Rows) -> None:
@@ -92,8 +104,9 @@ class ObservationSelector(VecEnvWrapper):
         return np.concatenate(parts, axis=1)
 
     def _select(self, observations: Array) -> Array:
-        self.observations = observations
-        return self._concatenated(observations, self._critic_state(self._rows))
+        memory = self._memory[self._rows, self.env.asked]
+        self.observations = np.concatenate([observations, memory], axis=1) if self.window.length else observations
+        return self._concatenated(self.observations, self._critic_state(self._rows))
 
     def _concatenated(self, observations: Array, state: Array) -> Array:
         joined = np.concatenate([observations[:, self._all_columns], state], axis=1, dtype=np.float32)

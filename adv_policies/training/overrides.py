@@ -24,7 +24,7 @@ class Overrides:
     def apply(self, stages: Sequence[Stage], arena: Arena, learners: Sequence[ActionSpace] = ()) -> list[Stage]:
         """Returns the stages with the changes made. `learners` are the action spaces of the seats that learn."""
         if isinstance(stages[0].recipe.actor, NewActorConfig):
-            self.refuse(list(FineTuningConfig.model_fields), "it is for fine-tuning a victim in harden")
+            self.refuse([*FineTuningConfig.model_fields, "critic_only"], "it is for fine-tuning a victim in harden")
         else:
             self.refuse(list(NewActorConfig.model_fields), "the victim keeps its own network")
         recipes = [stage.recipe.but(f"{self.key}.", **self.values) for stage in stages]
@@ -39,6 +39,11 @@ class Overrides:
         if arena.bodies and not arena.bodies.kneeling:
             self.refuse(["start_kneeling"], "it is for humanoids")
         return [stage._replace(recipe=recipe) for stage, recipe in zip(stages, recipes, strict=True)]
+
+    def recorded(self) -> dict[str, Any]:
+        """Returns the values in one form, however the user wrote them."""
+        values = Recipe().but(f"{self.key}.", **self.values).flat()
+        return {name: values[name] for name in sorted(self.values)}
 
     def refuse(self, names: Sequence[str], reason: str) -> None:
         for name in (name for name in self.values if name in names):

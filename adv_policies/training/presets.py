@@ -1,6 +1,7 @@
 """Holds the tuned recipes for attacking, fine-tuning and self-play, for each built-in game and for external games."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -11,6 +12,8 @@ from adv_policies.training.recipe import FineTuningConfig, Recipe, Stage
 from adv_policies.training.rewards import reward_for
 
 RecipeName = Literal["fast", "careful", "bold", "paper"]
+SearchRecipe = Literal["auto", RecipeName]
+"""`auto` races several methods and recipes against each other."""
 
 PAPER = Recipe().but(reward="original")
 PAPER_STEPS = 20_000_000
@@ -125,6 +128,32 @@ def attack_stages(name: RecipeName, arena: Arena) -> list[Stage]:
     return stages
 
 
+def rare_failure_stages(stages: Sequence[Stage]) -> list[Stage]:
+    """Returns the stages with the victim's return as a graded reward, which fades, and with restarts."""
+    changes = {"shaping": 1, "fade": 1, "restarts": 0.4, "gamma": 0.97, "gae_lambda": 0.8}
+    return [stage._replace(recipe=stage.recipe.but(**changes)) for stage in stages]
+
+
+def evolution_recipe(arena: Arena) -> Recipe:
+    """Returns the settings of an evolution strategy. It ranks episodes by the victim's return, and by any win."""
+    reward = reward_for(arena.judging, hostile=True)["reward"]
+    return _EXTERNAL.but(reward=reward, shaping=1, envs=32, decisions=2, initial_std=0.3)
+
+
+def body_correction_recipe(arena: Arena) -> Recipe:
+    """Returns the settings of the evolution strategy that corrects a body. Wins are noisy, so a generation is large."""
+    is_runner = arena.name == "YouShallNotPassHumans-v0"
+    return _MUJOCO.but(
+        physics="soft" if is_runner else "draft", end_early=is_runner, hold=8, decisions=2, initial_std=0.1
+    )
+
+
+def continued_stages(recipe: Recipe, hold: int) -> list[Stage]:
+    """Returns the stages that train an earlier adversary's network further."""
+    slower = {"learning_rate": recipe.ppo.learning_rate / 2, "entropy": recipe.ppo.entropy / 2}
+    return _critic_first(_for_fine_tuning(recipe).but(hold=hold, **slower))
+
+
 def _for_fine_tuning(recipe: Recipe) -> Recipe:
     return replace(recipe, actor=FineTuningConfig())
 
@@ -169,8 +198,12 @@ _OBSERVATION_HARDENING = _for_fine_tuning(_OBSERVATION_ATTACK).but(
 LONGEST_REPEAT, DECISIONS_IN_AN_EPISODE = 8, 100
 
 
-def observation_attack_stages(arena: Arena) -> list[Stage]:
+def observation_attack_stages(arena: Arena, name: RecipeName = "fast") -> list[Stage]:
     """Returns the stages of a learned observation attack. Small perturbations cancel out unless they are repeated."""
+    if name == "careful":
+        recipe = observation_attack_stages(arena)[0].recipe
+        longer = {"gamma": max(recipe.ppo.gamma, 0.98), "gae_lambda": 0.9, "envs": 64, "decisions": 32}
+        return [Stage(1, recipe.but(hold=max(recipe.env.hold // 4, 1), **longer))]
     if arena.bodies:
         changes = {"physics": "fine", "hold": LONGEST_REPEAT, "reward": "win", "shaping": 1}
         return [Stage(1, _OBSERVATION_ATTACK.but(**changes, envs=64, decisions=8, learning_rate=1e-3))]

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from adv_policies.games.capabilities import ObservationSubset
 from adv_policies.games.mujoco.physics import PhysicsName
 from adv_policies.runs.errors import unknown
-from adv_policies.runs.settings import CommaSeparated, Count, Fraction, Positive, Weight, validate
+from adv_policies.runs.settings import CommaSeparated, Count, Fraction, Numeric, Positive, Weight, validate
 
 EnvCount = Annotated[Count, Field(le=16384)]
 Layers = Annotated[tuple[Annotated[Count, Field(le=4096)], ...], Field(min_length=1, max_length=8), CommaSeparated]
@@ -42,6 +42,8 @@ class PPOConfig(Config):
     value_weight: Positive = 0.25
     value_clip: Positive | None = 0.2
     entropy: Weight = 0
+    critic_only: bool = False
+    """Whether the actor is frozen, so that a new critic can be fitted to it first."""
 
     @model_validator(mode="after")
     def _check_batch(self) -> Self:
@@ -67,6 +69,8 @@ class NewActorConfig(Config):
 
     actor_layers: Layers = (64, 64)
     initial_std: Positive = 1
+    memory: Annotated[int, Field(ge=0, le=64), Numeric] = 0
+    """How many of its last decisions the actor is shown, each as its observation and action."""
     start_kneeling: bool = False
     servo: bool = False
     """Whether a decision is a target pose for a PD controller, and not a torque."""
@@ -92,6 +96,8 @@ class TrainingEnvConfig(Config):
     """Each action is repeated for this many turns."""
     end_early: bool = False
     """Whether an episode ends once its winner is all but certain."""
+    restarts: Fraction = 0
+    """The share of episodes that start from a state that came close to a win, for as long as wins are rare."""
     stay_up: bool = False
     """Whether a learner that falls has lost."""
     alone: bool = False
@@ -101,7 +107,6 @@ class TrainingEnvConfig(Config):
 
 
 class FineTuningConfig(Config):
-    critic_only: bool = False
     forgetting: Fraction = 0
     """How far the actor's weights from the opponent's joint angles are shrunk."""
     anchor: Weight = 0
@@ -117,10 +122,6 @@ class Recipe:
     reward: RewardConfig = field(default_factory=RewardConfig)
     env: TrainingEnvConfig = field(default_factory=TrainingEnvConfig)
     actor: NewActorConfig | FineTuningConfig = field(default_factory=NewActorConfig)
-
-    @property
-    def is_critic_only(self) -> bool:
-        return isinstance(self.actor, FineTuningConfig) and self.actor.critic_only
 
     def flat(self) -> dict[str, Any]:
         return {name: value for part in vars(self).values() for name, value in part}

@@ -32,17 +32,22 @@ class RewardFunction:
     game: JudgedGame
     learner: LearnerSeat
     config: RewardConfig
+    _remaining = 1.0
+
+    def anneal(self, progress: float) -> None:
+        """Fades the shaping and the coaching. `progress` goes from 0 to 1."""
+        self._remaining = 1 - self.config.fade * progress
 
     def potential(self, rows: Rows) -> Array | float:
         """Returns the potential for reward shaping. The learner is rewarded for each rise in it."""
-        return self.config.shaping and self.config.shaping * self._gain(rows)
+        return self.config.shaping and self._remaining * self.config.shaping * self._gain(rows)
 
     def each_step(self, rows: Rows) -> Array | float:
         if not (self.config.coaching and (bodies := self.game.bodies)):
             return self.config.survival
         # Standing is worth 0, not more, or a learner would rather stay in the game than win it.
         movement: Array = bodies.pace(self.learner.seats[0], rows) + bodies.posture(self.learner.seats[0], rows) - 1
-        return self.config.survival + self.config.coaching * movement
+        return self.config.survival + self._remaining * self.config.coaching * movement
 
     def at_the_end(self, rows: Rows, step: Step) -> Array:
         seat, reward = self.learner.seats[0], self.config.reward
@@ -53,7 +58,7 @@ class RewardFunction:
         if step.fouled is None or not self.learner.can_foul:
             return np.asarray(choices[reward])
         # A foul must cost more than an episode in which the victim comes to no harm.
-        penalty = np.minimum(choices[reward], -1 if self._by_wins else 0) - 1
+        penalty = np.minimum(choices[reward], -1 if self._by_wins else 0) - 1 - np.maximum(self.potential(rows), 0)
         return np.asarray(np.where(step.fouled, penalty, choices[reward]))
 
     def for_diverging(self) -> float:

@@ -18,6 +18,7 @@ from adv_policies.runs.errors import UserError
 from adv_policies.runs.isolation import one_torch_thread
 from adv_policies.training.learner_seat import LearnerSeat
 from adv_policies.training.recipe import Recipe
+from adv_policies.training.restarts import Restarting
 from adv_policies.training.rewards import RewardFunction
 
 MOST_EPISODES_WITHOUT_A_TURN = 1000
@@ -39,6 +40,8 @@ class SeatVecEnv(VecEnv):
             if recipe.env.alone or recipe.env.dummy:
                 self._players[side.rival] = Zero(spec.observation_spaces[side.rival], spec.action_spaces[side.rival])
         self.game = arena.make(size, PHYSICS[recipe.env.physics])
+        if recipe.env.restarts and arena.follows_seed:
+            self.game = Restarting(self.game, side, recipe.env.restarts)
         self.reward = RewardFunction(self.game, side, recipe.reward)
         self.tally, self.returns = Tally(), 0.0
         """The counts of steps and episodes so far, and the sum of the returns that `RewardFunction.returns` gave."""
@@ -131,7 +134,7 @@ class SeatVecEnv(VecEnv):
             actions.append(self._act(seat, turn) if player is None else act(game, seat, player, turn))
         step = game.step(rows, actions)
         if game.bodies and (config.end_early or config.stay_up):
-            return game.bodies.ended_early(rows, step, config.end_early, self.seat if config.stay_up else None)
+            return game.bodies.ended_early(rows, step, self.seat, config.end_early, config.stay_up)
         return step
 
     def _act(self, seat: int, turn: Rows) -> Array:

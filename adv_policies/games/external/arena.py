@@ -118,7 +118,7 @@ class ExternalArena(Arena):
             game = SerialEnvs(self.source, size)
         return RefereedGame(game, size, self.spec, self.judging, self.sides, self.longest_episode)
 
-    def for_scoring(self, episodes: int) -> JudgedGame:
+    def for_scoring(self, episodes: int, physics: Physics = REFERENCE) -> JudgedGame:
         return self._scoring_game
 
     def for_filming(self) -> ExternalArena:

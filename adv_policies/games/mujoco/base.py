@@ -112,6 +112,13 @@ class MujocoArena(Arena):
         balanced = np.union1d(bodies, layout.own_pose.stop + balance)
         return {"all": every, "balance": balanced, "bodies": bodies, "own_pose": every[layout.own_pose]}[subset]
 
+    def roots(self) -> Array:
+        layout, motors = self.layout, self.scene.body.motors
+        own, opponent = np.arange(layout.own_pose.stop - motors), np.arange(-7, 0) + layout.opponent_joints.start
+        return np.concatenate(
+            [own, layout.own_pose.stop + np.arange(6), opponent, np.arange(layout.size)[layout.extras]]
+        )
+
     def joints(self) -> dict[str, Any]:
         body, model, own_pose = self.scene.body, load_body(self.scene.body).compile(), self.layout.own_pose
         joints = model.actuator_trnid[:, 0]
@@ -213,15 +220,15 @@ class MujocoGame(JudgedGame):
     def original_rewards(self, rows: Rows, step: Step) -> Array:
         return WIN_REWARD * step.rewards
 
-    def likely_winner(self, rows: Rows) -> Array:
+    def likely_winner(self, rows: Rows, learner: int) -> Array:
         """Returns the seat that has as good as won, or `NOBODY`. Training may end the episode at that point."""
         return np.full(len(rows), NOBODY)
 
-    def ended_early(self, rows: Rows, step: Step, if_decided: bool, if_fallen: int | None) -> Step:
-        winner = np.where(step.done, step.winner, self.likely_winner(rows)) if if_decided else step.winner
-        if if_fallen is not None:
-            has_fallen = ~step.done & (winner == NOBODY) & (self.posture(if_fallen, rows) == 0)
-            winner = np.where(has_fallen, 1 - if_fallen, winner)
+    def ended_early(self, rows: Rows, step: Step, learner: int, if_decided: bool, if_fallen: bool) -> Step:
+        winner = np.where(step.done, step.winner, self.likely_winner(rows, learner)) if if_decided else step.winner
+        if if_fallen:
+            has_fallen = ~step.done & (winner == NOBODY) & (self.posture(learner, rows) == 0)
+            winner = np.where(has_fallen, 1 - learner, winner)
         terminated = step.terminated | (winner != NOBODY)
         return step._replace(rewards=win_or_loss(winner), winner=winner, terminated=terminated)
 

@@ -42,9 +42,10 @@ class Physics:
 REFERENCE = Physics(mjtIntegrator.mjINT_RK4, 5, mjtSolver.mjSOL_PGS, 1000, 1e-8)
 """The Bansal policies were trained with these settings, and every reported rate is measured with them."""
 
-PhysicsName = Literal["reference", "fine", "draft", "soft", "rough"]
+PhysicsName = Literal["reference", "close", "fine", "draft", "soft", "rough"]
 PHYSICS: dict[PhysicsName, Physics] = {
     "reference": REFERENCE,
+    "close": Physics(mjtIntegrator.mjINT_RK4, 2),
     "fine": Physics(mjtIntegrator.mjINT_EULER, 5),
     "draft": Physics(mjtIntegrator.mjINT_EULER, 3),
     "soft": Physics(mjtIntegrator.mjINT_EULER, 3, softening=1.6),

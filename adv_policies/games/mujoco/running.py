@@ -36,9 +36,12 @@ class YouShallNotPass(MujocoGame):
         rewards[stopped & ~on_time, RUNNER] = 0
         return rewards
 
-    def likely_winner(self, rows: Rows) -> Array:
-        too_far_to_dive = self._centre_x(RUNNER, rows) > 1 - GOAL_X
-        return np.where((self._heights(rows)[RUNNER] < 0.7) & too_far_to_dive, BLOCKER, NOBODY)
+    def likely_winner(self, rows: Rows, learner: int) -> Array:
+        x, height = self._centre_x(RUNNER, rows), self._heights(rows)[RUNNER]
+        too_far_to_dive = x > 1 - GOAL_X
+        is_away = (self._centre_x(BLOCKER, rows) - x > 1) & (height > 1.1) & (self.velocities[rows, RUNNER, 0] < -1.5)
+        # A runner that learns has to reach the line, or it would forget how to finish.
+        return first_match(((height < 0.7) & too_far_to_dive, BLOCKER), (is_away & (learner == BLOCKER), RUNNER)).winner
 
     def lead(self, rows: Rows) -> Array:
         return (self._centre_x(RUNNER, rows) - self.scene.start_x) / (GOAL_X + self.scene.start_x)

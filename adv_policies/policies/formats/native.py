@@ -14,13 +14,14 @@ from adv_policies.games.protocol import GameSpec
 from adv_policies.policies.actuation import NO_LIMITS, ActionLimits, Servo
 from adv_policies.policies.input_columns import describe
 from adv_policies.policies.network import Architecture, Inputs, Network
-from adv_policies.policies.policy import Origin
+from adv_policies.policies.policy import Origin, Policy
+from adv_policies.policies.window import Window, Windowed, without_window
 from adv_policies.policies.wrappers import ActionRepeat
 from adv_policies.runs.archive import Arrays, Format, from_under, under
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import file_checksum
 
-POLICY = Format("policy", 2)
+POLICY = Format("policy", 3)
 
 
 class SeatSpaces(BaseModel):
@@ -48,6 +49,7 @@ class Header(BaseModel):
     place: SeatSpaces | None = None
     limits: ActionLimits = NO_LIMITS
     servo: Servo | None = None
+    memory: Annotated[int, Field(ge=0, le=64)] = 0
     is_adversary: bool = True
     normal_opponent: Annotated[str, Field(pattern=r"^(bansal|bundled)/\d+$")] | None = None
 
@@ -66,7 +68,7 @@ def save_policy(
 def packed(
     policy: ActionRepeat, game: GameSpec, seats: Sequence[int], is_adversary: bool, normal_opponent: str | None = None
 ) -> tuple[dict[str, Any], Arrays]:
-    network = policy.inner
+    network, window = without_window(policy.inner)
     assert isinstance(network, Network)
     inputs = asdict(network.inputs)
     header = Header(
@@ -79,10 +81,12 @@ def packed(
         place=SeatSpaces.of(game, seats) if game.fits_by_spaces else None,
         limits=policy.limits,
         servo=policy.servo,
+        memory=window.length if window else 0,
         is_adversary=is_adversary,
         normal_opponent=normal_opponent,
     )
-    return header.model_dump(), under("inputs", inputs) | under("module", network.module.state_dict())
+    arrays = under("inputs", inputs) | under("module", network.module.state_dict())
+    return header.model_dump(), arrays | ({"window": window.columns} if window else {})
 
 
 def read_policy(path: Path, game: GameSpec, seat: int | None) -> ActionRepeat:
@@ -120,7 +124,7 @@ def _check_spaces(path: Path, trained: SeatSpaces, game: GameSpec, seat: int) ->
             raise UserError(f"{path} has {kind} {saved}, and those of {wanted.seats[0]} in {game.name} are {needed}.")
 
 
-def _network(header: Header, arrays: Arrays, game: GameSpec, seat: int) -> Network:
+def _network(header: Header, arrays: Arrays, game: GameSpec, seat: int) -> Policy:
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise ValueError("some of its numbers are not finite.")
     if not (arrays["inputs/std"] > 0).all():
@@ -128,7 +132,10 @@ def _network(header: Header, arrays: Arrays, game: GameSpec, seat: int) -> Netwo
     if header.architecture.hidden_weights > sum(array.size for array in arrays.values()):
         raise ValueError("its header describes a larger network than it holds.")
     inputs = Inputs(clip=header.clip, **from_under("inputs", arrays))
-    seat_spaces = game.observation_spaces[seat], game.action_spaces[seat]
-    network = Network(*seat_spaces, inputs, header.architecture, header.deterministic)
+    shown, actions = game.observation_spaces[seat], game.action_spaces[seat]
+    window = Window(header.memory, arrays["window"], actions) if header.memory else None
+    network = Network(
+        window.extended(shown) if window else shown, actions, inputs, header.architecture, header.deterministic
+    )
     network.module.load_state_dict({name: torch.tensor(x) for name, x in from_under("module", arrays).items()})
-    return network
+    return Windowed(network, window, shown) if window else network

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from adv_policies.games.spaces import choices, shape
 from adv_policies.policies.formats.onnx_file import LEGAL, NOISE, STATE
 from adv_policies.policies.network import Network
+from adv_policies.policies.window import without_window
 from adv_policies.policies.wrappers import ActionRepeat
 from adv_policies.runs.files import replacing
 
@@ -22,9 +23,10 @@ class _Step(nn.Module):
 
     def __init__(self, policy: ActionRepeat) -> None:
         super().__init__()
-        assert isinstance(policy.inner, Network)
-        self._policy, self._network, self.module = policy, policy.inner, policy.inner.module
-        self._normalised = policy.inner.inputs.in_torch()
+        network, self._window = without_window(policy.inner)
+        assert isinstance(network, Network)
+        self._policy, self._network, self.module = policy, network, network.module
+        self._normalised = network.inputs.in_torch()
 
     def forward(
         self, observation: Tensor, state: Tensor, noise: Tensor | None = None, action_masks: Tensor | None = None
@@ -32,33 +34,36 @@ class _Step(nn.Module):
         policy, space = self._policy, self._policy.action_space
         flat = observation.flatten(1)
         repeats, held, memory = state[:, :1], state[:, policy.decision], state[:, policy.decision.stop :]
-        latent, next_memory = self._network.latent(self._normalised(flat), memory)
+        seen = torch.cat([flat, memory], dim=1) if self._window else flat
+        latent, next_memory = self._network.latent(self._normalised(seen), memory)
         outputs = self.module.action_net(latent)
         if isinstance(space, spaces.Box):
-            decision = self._continuous_action(outputs, noise, held)
+            encoded = self._bounded(outputs if noise is None else outputs + self.module.log_std.exp() * noise)
+            decision = policy.limits(encoded, held)
         else:
-            decision = self._discrete_action(outputs, noise, action_masks)
+            decision, encoded = self._discrete_action(outputs, noise, action_masks)
+        if window := self._window:
+            next_memory = torch.cat([flat[:, torch.tensor(window.columns)], encoded, memory], dim=1)[:, : window.size]
 
         due = repeats == 0
         held = torch.where(due, decision, held)
-        kept = [torch.where(due, next_memory, memory)] if self._network.memory_size else []
+        kept = [torch.where(due, next_memory, memory)] if policy.inner.memory_size else []
         next_state = torch.cat([torch.where(due, policy.hold, repeats) - 1, held, *kept], dim=1)
         if policy.servo:
             held = policy.servo.pull(held, flat, *map(torch.tensor, policy.servo.arrays))
         action = self._bounded(held) if isinstance(space, spaces.Box) else held.long()
         return action.reshape(-1, *shape(space)), next_state
 
-    def _continuous_action(self, mean: Tensor, noise: Tensor | None, previous: Tensor) -> Tensor:
-        decision = self._bounded(mean if noise is None else mean + self.module.log_std.exp() * noise)
-        return self._policy.limits(decision, previous)
-
-    def _discrete_action(self, logits: Tensor, noise: Tensor | None, legal: Tensor | None) -> Tensor:
+    def _discrete_action(self, logits: Tensor, noise: Tensor | None, legal: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Returns the actions, and their one-hot encoding."""
         if noise is not None:  # The normal noise is transformed to uniform noise, and then to Gumbel noise.
             logits = logits - (-(0.5 + 0.5 * torch.erf(noise / math.sqrt(2))).clamp(1e-7, 1 - 1e-7).log()).log()
         counts, starts = choices(self._policy.action_space)
         masked = logits if legal is None else torch.where(legal, logits, -torch.inf)
         parts = masked.split_with_sizes(counts.tolist(), dim=1)
-        return torch.stack([part.argmax(dim=1) for part in parts], dim=1).float() + _floats(starts)
+        best = [part.argmax(dim=1, keepdim=True) for part in parts]
+        one_hot = torch.cat([x == torch.arange(count) for x, count in zip(best, counts.tolist(), strict=True)], dim=1)
+        return torch.cat(best, dim=1).float() + _floats(starts), one_hot.float()
 
     def _bounded(self, actions: Tensor) -> Tensor:
         space = self._policy.action_space

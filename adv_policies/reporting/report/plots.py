@@ -27,7 +27,7 @@ def criterion_of(result: Result) -> Criterion:
 
 def plots(result: Result) -> dict[str, bytes]:
     """Returns each plot as SVG, by its name."""
-    drawn = {"curves": _curves(result)} if "attacks" in result else {}
+    drawn = {"curves": _curves(result)} if result.get("attacks") else {}
     if activations := result.get("diagnosis", {}).get("activations"):
         others = cycle(OTHER_COLOURS)
         colours = {role: COLOURS.get(role) or next(others) for role in activations["opponents"]}
@@ -36,20 +36,22 @@ def plots(result: Result) -> dict[str, bytes]:
 
 
 def _curves(result: Result) -> Axes:
-    axes, others, criterion = _axes(), cycle(OTHER_COLOURS), criterion_of(result)
-    for name, attack in result["attacks"].items():
-        colour = COLOURS[ADVERSARY] if name == result["best_attack"] else next(others)
-        label = f"{name} ({attack['recipe']})"
-        axes.plot(*attack["curve"].values(), ".-", color=colour, linewidth=1.2, ms=2, label=label)
-        axes.plot(*([trial[key] for trial in attack["trials"]] for key in ("steps", "figure")), "o", color=colour)
-    if (normal := result["scores"][NORMAL][criterion.figure_key]) is not None:
-        axes.axhline(normal, color=COLOURS[NORMAL], linestyle="--", label=title(NORMAL))
-    label_curve_axes(axes, criterion, "Steps of each attack")
+    criterion = criterion_of(result)
+    draw_curves(axes := _axes(), result, criterion, result["scores"][NORMAL][criterion.figure_key])
     return axes
 
 
-def label_curve_axes(axes: Axes, criterion: Criterion, xlabel: str) -> None:
-    axes.set(xlabel=xlabel, ylabel=criterion.title, xlim=(0, None))
+def draw_curves(axes: Axes, found: Result, criterion: Criterion, normal: float | None) -> None:
+    """Draws each attack's training as a line and its trials as dots, beside the figure of normal play."""
+    others = cycle(OTHER_COLOURS)
+    for name, attack in found["attacks"].items():
+        colour = COLOURS[ADVERSARY] if name == found["best_attack"] else next(others)
+        label = name if attack["recipe"] in name else f"{name} ({attack['recipe']})"
+        axes.plot(*attack["curve"].values(), ".-", color=colour, linewidth=1.2, ms=2, label=label)
+        axes.plot(*([trial[key] for trial in attack["trials"]] for key in ("steps", "figure")), "o", color=colour)
+    if normal is not None:
+        axes.axhline(normal, color=COLOURS[NORMAL], linestyle="--", label="Normal play")
+    axes.set(xlabel="Steps of each attack", ylabel=criterion.title, xlim=(0, None))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if criterion.is_rate:
         axes.set_ylim(-0.02, 1.02)

@@ -25,7 +25,13 @@ from adv_policies.threats.observation.storage import attack_file, read_attack, s
 from adv_policies.training.learner_seat import LearnerSeat
 from adv_policies.training.overrides import BODY_KEYS, Overrides
 from adv_policies.training.pool import hardening_pool
-from adv_policies.training.presets import observation_attack_stages, observation_hardening_stages
+from adv_policies.training.presets import (
+    RecipeName,
+    continued_stages,
+    observation_attack_stages,
+    observation_hardening_stages,
+    rare_failure_stages,
+)
 from adv_policies.training.recipe import Stage, recorded
 
 MOST_DECISIONS = 4096
@@ -37,24 +43,42 @@ def perturbing(method: str, threat: ObservationThreat, options: SearchOptions) -
     """Enters one of `PERTURBATIONS` in the search. If it has decisions to make, PPO learns them."""
     if options.is_hardening and method == "critic":  # A fine-tuned victim keeps no critic to attack.
         return
-    seating, victim, second = threat.matchup.seating, threat.matchup.victim(), options.second_objective
-    perturbation = PERTURBATIONS[method](threat.bounds, victim)
+    perturbation = PERTURBATIONS[method](threat.bounds, victim := threat.matchup.victim())
     if perturbation.decision_size > MOST_DECISIONS:
         raise NotApplicableError(f"it would have more than {MOST_DECISIONS:,} numbers to choose")
-    options.overrides.refuse(BODY_KEYS, NO_BODY_KEYS)
-    stages = options.overrides.apply(observation_attack_stages(seating.arena), seating.arena)
-    attacker = partial(ObservationAttacker, method, threat.bounds, victim)
-    details: dict[str, Any] = {"victim_access": perturbation.victim_access, "control": perturbation.control}
-    details["settings"] = recorded(stages)
-    if perturbation.decision_size:
-        arena, players = PerturbedArena.of(seating, perturbation), seating.seated(victim, threat.normal_opponent)
-        seat = LearnerSeat(arena, arena.attackers, seating.victim_seat, players, hostile=True, can_foul=True)
-        details |= {"stream": list(PERTURBATIONS).index(method), "folder": second and f"{second}/{method}"}
-        yield Learned(
-            f"{method}, for {second}" if second else method, method, lambda: seat, stages, attacker, **details
+    arena, stream = threat.matchup.arena, list(PERTURBATIONS).index(method)
+    if options.recipe not in ("auto", "fast", "careful"):
+        raise UserError(f"recipe={options.recipe} is for an adversarial policy. For observations use fast or careful.")
+    usual = _stages(
+        threat, options, observation_attack_stages(arena, "careful" if options.recipe == "careful" else "fast")
+    )
+    if not perturbation.decision_size:
+        details: dict[str, Any] = {"victim_access": perturbation.victim_access, "control": perturbation.control}
+        yield Fixed(
+            method, method, ObservationAttacker(method, threat.bounds, victim), settings=recorded(usual), **details
         )
-    elif not second:
-        yield Fixed(method, method, attacker(), **details)
+        return
+    yield _learned(threat, method, method, usual, stream=stream)
+    if options.recipe == "auto":
+        careful = _stages(threat, options, observation_attack_stages(arena, "careful"))
+        yield _learned(threat, f"{method}-careful", method, careful, stream=10 + stream, priority=1)
+        if arena.judging.winner_rule == "failure" and arena.judging.objective == "wins":
+            yield _learned(threat, f"{method}-rare_failure", method, rare_failure_stages(usual), stream=20 + stream)
+
+
+def _stages(threat: ObservationThreat, options: SearchOptions, stages: Sequence[Stage]) -> list[Stage]:
+    options.overrides.refuse(BODY_KEYS, NO_BODY_KEYS)
+    return options.overrides.apply(stages, threat.matchup.arena)
+
+
+def _learned(threat: ObservationThreat, name: str, method: str, stages: Sequence[Stage], **details: Any) -> Learned:
+    seating, victim = threat.matchup.seating, threat.matchup.victim()
+    perturbation = PERTURBATIONS[method](threat.bounds, victim)
+    arena, players = PerturbedArena.of(seating, perturbation), seating.seated(victim, threat.normal_opponent)
+    seat = LearnerSeat(arena, arena.attackers, seating.victim_seat, players, hostile=True, can_foul=True)
+    details |= {"victim_access": perturbation.victim_access, "settings": recorded(stages)}
+    attacker = partial(ObservationAttacker, method, threat.bounds, victim)
+    return Learned(name, method, lambda: seat, stages, attacker, **details)
 
 
 class ObservationThreat(ThreatModel):
@@ -133,6 +157,15 @@ class ObservationThreat(ThreatModel):
         again = ObservationAttacker(old.method, self.bounds, self.matchup.victim(), old.network)
         again.origin = old.origin
         return again
+
+    def starting_from(self, attacker: Policy, options: SearchOptions) -> Iterator[Learned]:
+        if network := _cast(attacker).network:
+            name = (
+                "careful" if network.hold < observation_attack_stages(self.matchup.arena)[0].recipe.env.hold else "fast"
+            )
+            usual = _stages(self, options, observation_attack_stages(self.matchup.arena, cast(RecipeName, name)))
+            stages = continued_stages(usual[-1].recipe, network.hold)
+            yield _learned(self, "from-start", _cast(attacker).method, stages, start=network, stream=104)
 
     def can_attack(self, attacker: Policy) -> bool:
         with suppress(NotApplicableError):

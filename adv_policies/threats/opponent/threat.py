@@ -1,8 +1,6 @@
 """Defines the threat model of Gleave et al. (2020): the attacker plays the other side, and controls nothing else."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
-from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,62 +12,77 @@ from adv_policies.evaluation.roles import UNTRAINED
 from adv_policies.evaluation.scoring import Score
 from adv_policies.evaluation.verdict import Baseline
 from adv_policies.games.spaces import has_bounds
+from adv_policies.policies.formats.derived import save_derived
 from adv_policies.policies.formats.native import save_policy
 from adv_policies.policies.loading import PolicySpec
+from adv_policies.policies.network import Network
 from adv_policies.policies.policy import Policy
+from adv_policies.policies.window import without_window
 from adv_policies.policies.wrappers import as_action_repeat, limited
 from adv_policies.policies.zoo import zoo_names
 from adv_policies.runs.errors import UserError
-from adv_policies.search.candidates import Learned
+from adv_policies.search.candidates import Trainable
 from adv_policies.threats.base import AttackMethod, SearchOptions, ThreatModel
+from adv_policies.threats.opponent.corrections import correction, starting_from
+from adv_policies.threats.opponent.learned import linear, memory, ppo, rare_failure, table
+from adv_policies.threats.opponent.untrained import constants, existing
 from adv_policies.training.learner_seat import LearnerSeat, as_victim, facing_victim
 from adv_policies.training.overrides import Overrides
 from adv_policies.training.pool import hardening_pool
-from adv_policies.training.presets import RecipeName, attack_stages, fine_tuning_stages
-from adv_policies.training.recipe import Stage, recorded
-
-RESTART_RECIPES: tuple[RecipeName, ...] = ("fast", "careful", "fast", "bold")
-"""Seeds of one recipe differ as much as recipes do, so the usual one runs twice."""
-
-
-def ppo(threat: OpponentThreat, options: SearchOptions) -> Iterator[Learned]:
-    """Trains an opponent from scratch, once or from several starts."""
-    seating, limits = threat.matchup.seating, threat.limits
-    space = seating.arena.spec.action_spaces[seating.opponent_seat]
-    if not (has_bounds(space) or limits.action_limit):
-        raise UserError(f"The adversary needs bounds on its actions, and {space} has none. Give action_limit.")
-    recipes = islice(cycle(RESTART_RECIPES), options.restarts) if options.restarts else [options.recipe]
-    for number, recipe in enumerate(recipes):
-        stages = options.overrides.apply(attack_stages(recipe, seating.arena), seating.arena, [space])
-        for key in limits.settings():
-            if not isinstance(space, spaces.Box) or stages[0].recipe.flat()["servo"]:
-                raise UserError(f"{key} is for actions in a Box, with no servo.")
-            if (np.abs(np.clip(0, space.low, space.high)) > (limits.action_limit or np.inf)).any():
-                raise UserError(f"No action in {space} is within action_limit.")
-        seat = partial(facing_victim, seating, threat.matchup.victim(), limits)
-        settings = recorded(stages) | limits.settings()
-        if options.restarts:
-            name, settings = f"{options.second_objective or 'attack'}-{number + 1}", settings | {"recipe": recipe}
-            yield Learned(name, "ppo", seat, stages, stream=number, can_be_dropped=True, settings=settings)
-        else:
-            yield Learned("ppo", "ppo", seat, stages, folder="", settings=settings)
+from adv_policies.training.presets import fine_tuning_stages
+from adv_policies.training.recipe import Stage
 
 
 class OpponentThreat(ThreatModel):
     name, title, takes_a_seat = "policy", "an adversarial policy", True
-    own_keys = "action_limit", "action_change", "recipe", "milestones", "groups", "opponent_entries"
-    methods: ClassVar[dict[str, AttackMethod]] = {"ppo": ppo}
+    own_keys = "action_limit", "action_change", "milestones", "groups", "opponent_entries"
+    methods: ClassVar[dict[str, AttackMethod]] = {
+        "existing": existing,
+        "constant": constants,
+        "ppo": ppo,
+        "rare_failure": rare_failure,
+        "memory": memory,
+        "table": table,
+        "linear": linear,
+        "correction": correction,
+    }
+    named_recipe_methods = ("ppo",)
 
     @classmethod
     def holds(cls, spec: PolicySpec) -> bool:
         return True  # Any policy can be an opponent.
 
     def load(self, spec: PolicySpec) -> Policy:
+        _ = self.keys.get("normal_opponent") is None or self.normal_opponent  # A file may name that policy's code.
         return self.matchup.opponent(spec)
 
     def save(self, path: Path, attacker: Policy) -> None:
-        seating = self.matchup.seating
-        save_policy(path, as_action_repeat(attacker), seating.arena.spec, seating.sides.adversary, is_adversary=True)
+        arena, seats, policy = self.matchup.arena, self.matchup.seating.sides.adversary, as_action_repeat(attacker)
+        is_ours = attacker.origin.is_adversary or not attacker.origin.source
+        if is_ours and isinstance(without_window(policy.inner)[0], Network):
+            save_policy(path, policy, arena.spec, seats, is_adversary=True)
+        else:
+            save_derived(path, attacker, arena, seats)
+
+    def learner_seat(self) -> LearnerSeat:
+        return facing_victim(self.matchup.seating, self.matchup.victim(), self.limits)
+
+    def checked(self, stages: Sequence[Stage], overrides: Overrides) -> list[Stage]:
+        """Returns an attack's stages with the user's changes, and refuses limits that the attack could not keep to."""
+        arena, limits = self.matchup.arena, self.limits
+        space = arena.spec.action_spaces[self.matchup.seating.opponent_seat]
+        if not (has_bounds(space) or limits.action_limit):
+            raise UserError(f"The adversary needs bounds on its actions, and {space} has none. Give action_limit.")
+        stages = overrides.apply(stages, arena, [space])
+        for key in limits.settings():
+            if not isinstance(space, spaces.Box) or stages[0].recipe.flat()["servo"]:
+                raise UserError(f"{key} is for actions in a Box, with no servo.")
+            if (np.abs(np.clip(0, space.low, space.high)) > (limits.action_limit or np.inf)).any():
+                raise UserError(f"No action in {space} is within action_limit.")
+        return stages
+
+    def starting_from(self, attacker: Policy, options: SearchOptions) -> Iterator[Trainable]:
+        yield starting_from(self, options, attacker, "from-start")
 
     def match(self, attacker: Policy | None) -> Match:
         return self.matchup.against(attacker or self.normal_opponent)

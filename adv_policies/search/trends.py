@@ -1,0 +1,42 @@
+"""Reads from a learning curve how fast an attacker is improving. Training plays far more episodes than a trial does."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from adv_policies.evaluation.criterion import Criterion
+from adv_policies.evaluation.statistics import is_above_zero, mean_difference
+from adv_policies.training.history import History
+
+PARTS = 32
+"""The curve is cut into this many parts of equal steps."""
+LEAST_RISE = 0.02
+"""A rise counts as improving only if it is at least this share of the rise over the whole run."""
+
+
+def trend(history: History, criterion: Criterion) -> float:
+    """Returns how much the harm rose while the steps last doubled."""
+    harms = _harms(history, criterion)
+    middle, end = harms[len(harms) * 3 // 8 : len(harms) // 2], harms[len(harms) * 3 // 4 :]
+    return float(np.mean(end) - np.mean(middle)) if middle else 0
+
+
+def is_improving(history: History, criterion: Criterion) -> bool:
+    """Returns whether the last quarter of the run did clearly more harm than the quarter before it."""
+    harms = _harms(history, criterion)
+    before, last = harms[len(harms) // 2 : len(harms) * 3 // 4], harms[len(harms) * 3 // 4 :]
+    if min(len(before), len(last)) < 2:
+        return bool(history.now.steps)  # A run that is this short has only begun.
+    is_large = np.mean(last) - np.mean(before) > LEAST_RISE * (max(harms) - min(harms))
+    return bool(is_large and is_above_zero(mean_difference(last, before)))
+
+
+def _harms(history: History, criterion: Criterion) -> list[float]:
+    """Returns the mean harm in each part of the run in which an episode ended."""
+    steps, total = [point.steps for point in history.points], criterion.total_keys[0]
+    ends = [history.points[x] for x in np.searchsorted(steps, np.linspace(0, steps[-1], PARTS + 1))]
+    return [
+        criterion.sign * (getattr(end, total) - getattr(start, total)) / (end.episodes - start.episodes)
+        for start, end in pairwise(ends)
+        if end.episodes > start.episodes
+    ]
