@@ -1,0 +1,1 @@
+"""A yardstick for `attack`: victims whose best response is known exactly."""
