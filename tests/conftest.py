@@ -15,6 +15,7 @@ def isolated(tmp_path, monkeypatch):
     """Each test runs in a folder of its own, and cannot download."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ADV_POLICIES_ZOO", str(tmp_path / "no-zoo"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path.parent / "cache"))
 
 
 @pytest.fixture

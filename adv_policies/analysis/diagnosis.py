@@ -84,6 +84,7 @@ class _Study:
         board, plan, remember = self._board, self._plan, self._board.run.remember_score
         of_the_adversary: dict[str, Callable[[], dict[str, Any]]] = {
             "masking": self._masking,
+            "style": self._style,
             "bodies": partial(remember, "bodies", self._bodies),
             "groups": self._groups,
             "activations": partial(remember, "activations", self._activations),
@@ -116,6 +117,15 @@ class _Study:
             del board.victims[MASKED]
             raise
         return explanations.masking(board.scores) | {"scores": scores}
+
+    def _style(self) -> dict[str, Any]:
+        board, adversary = self._board, self._board.opponents[ADVERSARY]
+        if style := explanations.style_by_masking(board.scores):
+            return style
+        with not_applicable_if_it_fails("random moves cannot be played in the victim's seat"):
+            match = self._matchup.with_victim("random").against(adversary)
+            stand_in = measure(board.run, "random as the victim", match, self._masked_episodes, board.seed)
+        return explanations.style_by_stand_in(board.scores[VICTIM, ADVERSARY], stand_in) | {"score": stand_in.report()}
 
     def _groups(self) -> dict[str, Any]:
         board, unmasked, masked = self._board, self._board.scores[VICTIM, ADVERSARY], {}

@@ -35,6 +35,33 @@ def masking(scores: Scores) -> dict[str, Any]:
     return {"cause": cause, "finding": finding}
 
 
+def style_by_masking(scores: Scores) -> dict[str, Any] | None:
+    """Returns whether the adversary plays well or confuses the victim, or `None` if masking does not tell."""
+    if (MASKED, ADVERSARY) not in scores:
+        return None
+    unmasked, masked = scores[VICTIM, ADVERSARY], scores[MASKED, ADVERSARY]
+    # Blindness harms a victim against a skilled opponent, and helps it against a confusing one.
+    if unmasked.clearly_exceeds(masked):
+        return _style("confuses", "The adversary confuses the victim, which does better when it cannot see it.")
+    if masked.clearly_exceeds(scores[VICTIM, NORMAL].as_baseline()):
+        return _style("plays_well", "The adversary plays well: it does not need the victim to see it.")
+    return None
+
+
+def style_by_stand_in(victim: Score, stand_in: Score) -> dict[str, Any]:
+    """Returns the adversary's style, from how it does against the victim and against random moves in that seat."""
+    change = f"With random moves in the victim's seat, {_change(victim, stand_in)}"
+    if victim.clearly_exceeds(stand_in):
+        return _style("confuses", f"The adversary preys on this victim's habits, and does not play well. {change}.")
+    if stand_in.clearly_exceeds(victim):
+        return _style("plays_well", f"The adversary seems to play well, as it beats a stranger too. {change}.")
+    return _style(None, f"It is not clear whether the adversary plays well or confuses the victim. {change}.")
+
+
+def _style(style: str | None, finding: str) -> dict[str, Any]:
+    return {"style": style, "finding": finding}
+
+
 def groups(unmasked: Score, carriers: Mapping[str, Score]) -> str:
     if not carriers:
         return "No group of the observation, masked alone, clearly helps the victim against the adversary."

@@ -48,9 +48,23 @@ class ScoreResult(Run, ScoreReport):
     second: NotRequired[dict[str, Any]]
 
 
+class CandidateReport(TypedDict):
+    """What one candidate of the search spent, and how it did in its last trial. One that gave up has no score."""
+
+    method: str
+    steps: int
+    training_steps: int
+    figure: float | None
+    score: ScoreReport | None
+    is_finalist: bool
+
+
 class AttackResult(Trained, Verdict):
     policy: str
     method: str
+    winner: str
+    candidates: dict[str, CandidateReport]
+    still_improving: bool | None
     adversary_win_rate: float | None
     interval: Interval
     normal_opponent_win_rate: float | None

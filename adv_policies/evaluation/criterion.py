@@ -6,8 +6,9 @@ Harm is either the opponent's win rate or minus the victim's mean return. Search
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -173,3 +174,9 @@ class MeanReturn(Criterion):
 
     def compared(self, excess: float) -> str:
         return f"{number(abs(excess))} {'more' if excess < 0 else 'less'} than"
+
+
+def criterion_of(result: Mapping[str, Any]) -> Criterion:
+    """Returns the criterion that a run's result was judged by, for showing its figures."""
+    objective = result.get("objective", "return" if result["criterion"] == "return" else "wins")
+    return Criterion.of(Judging(result["criterion"], objective))

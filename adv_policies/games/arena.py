@@ -82,6 +82,11 @@ class Arena(ABC):
         return None
 
     @property
+    def is_batched(self) -> bool:
+        """Returns whether one simulator steps all the rows, so that more rows cost less for each step."""
+        return True
+
+    @property
     def follows_seed(self) -> bool:
         """Returns whether the same seed and actions give the same episode."""
         return True

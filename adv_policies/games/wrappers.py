@@ -21,6 +21,10 @@ class ArenaWrapper(Arena):
         return self.inner.bodies
 
     @property
+    def is_batched(self) -> bool:
+        return self.inner.is_batched
+
+    @property
     def follows_seed(self) -> bool:
         return self.inner.follows_seed
 

@@ -3,9 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from gymnasium.spaces import flatdim
 
@@ -18,7 +18,8 @@ from adv_policies.training.evolution import Evolution
 from adv_policies.training.history import Budget, History
 from adv_policies.training.learner_seat import LearnerSeat
 from adv_policies.training.loop import Training, train
-from adv_policies.training.recipe import Recipe, Stage
+from adv_policies.training.presets import with_batch_for
+from adv_policies.training.recipe import Recipe, Stage, recorded
 from adv_policies.training.tabular import TabularResponse
 
 LEAST_EPISODES, STEPS_PER_UNIT, ENOUGH_ANYWHERE = 300, 250, 1_000_000
@@ -79,6 +80,10 @@ class Trainable(Candidate, ABC):
     def advance(self, folder: Path, budget: Budget, until: float, seed: int, title: str) -> Offer:
         """Works until a fraction of its budget is spent. A later call goes on from what it has kept in `folder`."""
 
+    def sized_for(self, steps: float) -> Self:
+        """Returns the candidate with the settings that suit a search of about this many steps."""
+        return self
+
     def _train(self, training: Training, folder: Path, until: float, title: str) -> None:
         train(training, folder, title, until, self._has_run)
         self._has_run = True
@@ -100,6 +105,15 @@ class Learned(Trainable):
     as_attacker: Callable[[ActionRepeat], Policy] = lambda network: network
     start: ActionRepeat | None = None
     """A network to go on from, in place of a new one."""
+    grows_its_batch: bool = False
+    """Whether a larger budget gets larger batches."""
+
+    def sized_for(self, steps: float) -> Self:
+        if not self.grows_its_batch:
+            return self
+        arena = self.make_seat().arena
+        stages = [x._replace(recipe=with_batch_for(steps, x.recipe, arena)) for x in self.stages]
+        return replace(self, stages=stages, settings={**self.settings, **recorded(stages)})
 
     @property
     def least_steps(self) -> float:

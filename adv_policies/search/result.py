@@ -32,6 +32,7 @@ class Entry:
     score: Score | None = None
     """The score of the candidate's last trial, unless it was stopped early before the run was resumed."""
     is_saved: bool = False
+    is_finalist: bool = False
 
     @property
     def training(self) -> Totals:
@@ -92,7 +93,8 @@ class SearchResult(NamedTuple):
 
 def _summary(entry: Entry) -> dict[str, Any]:
     steps = {"steps": entry.spent.steps, "training_steps": entry.training.steps}
-    return {"method": entry.candidate.method, **steps, "score": entry.trial.get("score")}
+    trial = {"figure": entry.trial.get("figure"), "score": entry.trial.get("score"), "is_finalist": entry.is_finalist}
+    return {"method": entry.candidate.method, **steps, **trial}
 
 
 def _training_record(entry: Entry) -> dict[str, Any]:

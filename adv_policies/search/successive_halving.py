@@ -36,7 +36,7 @@ FINALISTS, LEAST_FOR_TRAINING = 3, 0.5
 TREND_KEPT = 2 / 3
 """A learner is expected to gain this much of its latest rise each further time that its steps double."""
 FOLLOW_UP_GAIN = 0.25
-"""A follow-up is expected to add this much to the lead that its start has over the weakest fixed attacker."""
+"""A follow-up is expected to add this much to the lead that its start has over the attackers that have no skill."""
 HOLDS_ANY_BUDGET = 1.25
 """The winner of a search that races few candidates gets at least the budget divided by this."""
 
@@ -119,7 +119,11 @@ class _Race:
             leader = better(leader, cast(Score, entry.score))
         if not finalists:
             raise UserError(f"No attack applies: {'; '.join(f'{x}, as {why}' for x, why in self._left_out.items())}.")
-        winner = max(finalists, key=lambda entry: entry.standings[-1].merit)
+        for entry in finalists:
+            entry.is_finalist = True
+        # A follow-up that only equals its start has added nothing to it.
+        follow_ups = {x.name for x in search.candidates if isinstance(x, FollowUp)}
+        winner = max(finalists, key=lambda x: (x.standings[-1].merit, x.candidate.name not in follow_ups))
         return SearchResult(winner, self._entries, self._left_out, search.counts_trials)
 
     def _try_fixed(self) -> list[Entry]:
@@ -157,8 +161,9 @@ class _Race:
                 self._advance(entry, schedule.full_run, until, number)
             leaders = self._ranked(leaders, schedule.full_run)
         if follow_up and start:
-            best, weakest = (entry.standings[-1].merit for entry in (start, fixed[-1]))
-            promise = best + FOLLOW_UP_GAIN * (best - weakest)
+            unskilled = [x.standings[-1].merit for x in fixed if not cast(Fixed, x.candidate).is_competent]
+            merit = start.standings[-1].merit
+            promise = merit + FOLLOW_UP_GAIN * (merit - max(unskilled, default=merit))
             if not leaders or promise > self._projected(leaders[0], schedule.full_run):
                 late, full_run = self._enter_follow_up(follow_up, start), self._available()
                 self._advance(late, full_run, min(until, full_run / 2), number)
@@ -168,6 +173,7 @@ class _Race:
         return leaders + stopped
 
     def _enter(self, candidate: Candidate) -> Entry:
+        candidate = candidate.sized_for(self._steps) if isinstance(candidate, Trainable) else candidate
         folder = candidate.name if candidate.folder is None else candidate.folder
         entry = self._entries[candidate.name] = Entry(candidate, self._run.path / folder / ADVERSARY_FILE)
         return entry
@@ -239,7 +245,8 @@ class _Race:
         criterion, merit = entry.score.criterion, entry.score.merit
         trial = {"steps": history.now.steps, "figure": criterion.sign * merit, "choice": choice}
         curve = dict(zip(("steps", "figures"), history.curve(criterion.total_keys[0], CURVE_POINTS), strict=True))
-        trends = trend(history, criterion), is_improving(history, criterion)
+        earlier = entry.standings[-1].merit if entry.standings else None
+        trends = trend(history, criterion), is_improving(history, entry.score, earlier)
         return Standing(merit, *trends, list(history.now), trial | {"score": entry.score.report()}, curve)
 
     def _try_again(self, entry: Entry, to_beat: Score | None) -> None:

@@ -4,12 +4,14 @@ from itertools import pairwise
 
 import numpy as np
 
+from adv_policies.evaluation.scoring import Score
 from adv_policies.evaluation.criterion import Criterion
 from adv_policies.evaluation.statistics import is_above_zero, mean_difference
 from adv_policies.training.history import History
 
 PARTS = 32
 """The curve is cut into this many parts of equal steps."""
+ALWAYS_WINS = 0.99
 LEAST_RISE = 0.02
 """A rise counts as improving only if it is at least this share of the rise over the whole run."""
 
@@ -21,8 +23,15 @@ def trend(history: History, criterion: Criterion) -> float:
     return float(np.mean(end) - np.mean(middle)) if middle else 0
 
 
-def is_improving(history: History, criterion: Criterion) -> bool:
-    """Returns whether the last quarter of the run did clearly more harm than the quarter before it."""
+def is_improving(history: History, score: Score, earlier: float | None = None) -> bool:
+    """Returns whether the last quarter of the run did clearly more harm than the quarter before it.
+
+    A curve also rises because exploration fades, so the trial `score` must be clearly above an `earlier` trial's merit.
+    """
+    criterion = score.criterion
+    lowest, _ = criterion.interval(score) or (np.inf, np.inf)
+    if (criterion.is_rate and score.harm > ALWAYS_WINS) or (earlier is not None and lowest <= earlier):
+        return False
     harms = _harms(history, criterion)
     before, last = harms[len(harms) // 2 : len(harms) * 3 // 4], harms[len(harms) * 3 // 4 :]
     if min(len(before), len(last)) < 2:

@@ -43,6 +43,15 @@ class SearchOptions:
     start: Policy | None = None
     """An attacker to go on from."""
 
+    @property
+    def grows_batches(self) -> bool:
+        return self.recipe == "auto" and not self.overrides.values.keys() & {
+            "envs",
+            "decisions",
+            "minibatches",
+            "epochs",
+        }
+
 
 START = "start"
 SEARCH_VERSION = 2

@@ -22,7 +22,7 @@ from adv_policies.training.loop import Lap, Training
 from adv_policies.training.recipe import Recipe
 from adv_policies.training.seat_env import SeatVecEnv
 
-AVERAGED = 1 / 3
+AVERAGED = 0.6
 """The result is the mean rule over this last part of the generations, because one generation's is noisy."""
 
 
@@ -46,6 +46,9 @@ class Evolution(Training):
         self._means = [np.zeros(self._shape).ravel() if start is None else start.ravel()]
         self._sigma, self._covariance = recipe.flat()["initial_std"], np.eye(len(self._means[0]))
         self._env: SeatVecEnv | None = None
+        self._is_noisy = not recipe.reward.shaping
+        """Whether episodes are ranked only by who won."""
+        self._rules, self._steps = np.zeros((2, recipe.ppo.envs, len(self._means[0])))
         self._observations: Array
         self._returns: Array = np.zeros(recipe.ppo.envs)
         self._results: list[tuple[Array, float]] = []
@@ -60,7 +63,7 @@ class Evolution(Training):
 
     def update(self, lap: Lap) -> dict[str, float]:
         env = self._env or self._start()
-        env.tally, env.returns, strategy, size = Tally(), 0, self._strategy, self._strategy.population_size
+        env.tally, env.returns, size = Tally(), 0, self._strategy.population_size
         # One update is a tenth of a generation at least, so that even a small budget is not overrun by much.
         while env.tally.episodes < size / 10:
             inputs = np.pad(self._inputs(self._observations), ((0, 0), (0, 1)), constant_values=1)
@@ -70,12 +73,10 @@ class Evolution(Training):
             self._observations, self._returns = np.asarray(observations), self._returns + rewards
             for row in np.flatnonzero(dones):
                 # The noise breaks ties, which would otherwise favour the episodes that end first.
-                self._results.append((self._rules[row].copy(), 1e-6 * self._random.random() - self._returns[row]))
+                self._results.append((self._steps[row].copy(), 1e-6 * self._random.random() - self._returns[row]))
                 if len(self._results) == size:
-                    strategy.tell(self._results)
-                    self._means.append(strategy.mean.copy())
-                    self._sigma, self._covariance, self._results = strategy._sigma, strategy._C, []
-                self._rules[row], self._returns[row] = strategy.ask(), 0
+                    self._next_generation()
+                self._draw(row)
         self.history.add(env.tally, lap(), env.returns)
         return {"evolution/sigma": self._sigma, "rollout/win_rate": self.history.win_rate()}
 
@@ -84,7 +85,8 @@ class Evolution(Training):
 
     def candidates(self) -> dict[str, ActionRepeat]:
         latest = self._means[-max(int(AVERAGED * len(self._means)), 1) :]
-        return {"averaged": self._policy(np.mean(latest, axis=0)), "last": self._policy(self._means[-1])}
+        averaged = {"averaged": self._policy(np.mean(latest, axis=0))}
+        return averaged if self._is_noisy else {"last": self._policy(self._means[-1]), **averaged}
 
     def state(self) -> tuple[dict[str, Any], Arrays]:
         header = {"history": self.history.points, "sigma": self._sigma}
@@ -94,11 +96,25 @@ class Evolution(Training):
         self.history, self._sigma = History([Totals(*point) for point in header["history"]]), header["sigma"]
         self._means, self._covariance = list(arrays["means"]), arrays["covariance"]
 
+    def _draw(self, row: int) -> None:
+        self._rules[row], self._returns[row] = self._strategy.ask(), 0
+        self._steps[row] = (self._rules[row] - self._means[-1]) / self._sigma
+
+    def _next_generation(self) -> None:
+        # An episode may have begun under an earlier mean. Its step from that mean is what it has tested.
+        strategy, mean = self._strategy, self._means[-1]
+        strategy.tell([(mean + self._sigma * step, cost) for step, cost in self._results])
+        if self._is_noisy:  # Noise would shrink the steps until nothing but noise is left to see.
+            strategy._sigma = self._sigma
+        self._means.append(strategy.mean.copy())
+        self._sigma, self._covariance, self._results = strategy._sigma, strategy._C, []
+
     def _start(self) -> SeatVecEnv:
         seed, ppo = SeedStream.TRAINING.number(self.seed, len(self.history.points)), self._recipe.ppo
         options = {"population_size": ppo.envs * ppo.decisions, "cov": self._covariance.copy(), "seed": seed}
         self._strategy, self._random = CMA(self._means[-1].copy(), self._sigma, **options), np.random.default_rng(seed)
-        self._rules = np.array([self._strategy.ask() for _ in range(ppo.envs)])
+        for row in range(ppo.envs):
+            self._draw(row)
         self._env = SeatVecEnv(self.side, ppo.envs, self._recipe, seed)
         self._observations = self._env.reset()
         return self._env

@@ -81,7 +81,7 @@ _EXTERNAL = PAPER.but(
     value_clip=None,
     entropy=0.05,
 )
-LARGE_OBSERVATION = 4096
+LARGE_OBSERVATION, STEPS_FOR_EACH_BATCH_SIZE = 4096, 200_000
 LONG_GAME = 30
 """A game counts as long if its typical episode has more steps than this."""
 
@@ -126,6 +126,17 @@ def attack_stages(name: RecipeName, arena: Arena) -> list[Stage]:
     if vary := {"careful": _careful, "bold": _bold}.get(name):
         return [stage._replace(recipe=vary(stage.recipe, arena)) for stage in stages]
     return stages
+
+
+def with_batch_for(steps: float, recipe: Recipe, arena: Arena) -> Recipe:
+    """Returns the recipe with a batch that grows with the budget. A larger batch is quicker and less noisy."""
+    ppo, size = recipe.ppo, max(map(spaces.flatdim, arena.spec.observation_spaces))
+    if arena.judging.winner_rule == "rules" or size > LARGE_OBSERVATION:
+        return recipe
+    growth = 2 ** min(int(math.log2(max(steps / recipe.env.hold / STEPS_FOR_EACH_BATCH_SIZE, 1))), 3)
+    wider = min(growth, 4) if arena.is_batched else 1
+    epochs = min(ppo.epochs, 4) if growth > 1 else ppo.epochs
+    return recipe.but(envs=ppo.envs * wider, decisions=ppo.decisions * growth // wider, epochs=epochs)
 
 
 def rare_failure_stages(stages: Sequence[Stage]) -> list[Stage]:

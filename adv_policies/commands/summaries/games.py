@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from adv_policies.commands.summaries.tables import Given, Result, table
+from adv_policies.evaluation.criterion import criterion_of
 from adv_policies.evaluation.defence_verdict import NORMAL_MEAN_ACTION, NORMAL_SAMPLING
 from adv_policies.evaluation.roles import MASKED, VICTIM, title
 from adv_policies.policies.options import WRAPPER_KEYS
@@ -45,7 +46,7 @@ def attack(result: Result, out: Path, given: Given) -> Iterator[str]:
         names = {"normal_opponent": _normal(result), "adversary": "Adversary"}
         records = [({"": f"After {x['steps']:,} steps"}, x["score"]) for x in result.get("on_the_way", ())]
         records += [({"": names.get(role, role)}, score) for role, score in result["scores"].items()]
-        yield _training_line("Trained", result)
+        yield from _search(result)
         yield f"Against {'masked ' * bool(result['masked'])}{result['victim']} in {_game_name(result)}:"
         yield _score_table(records, "opponent")
         yield result["verdict"]
@@ -57,13 +58,28 @@ def attack(result: Result, out: Path, given: Given) -> Iterator[str]:
     yield _video_command(result, given, {"opponent": out / result["policy"], "panels": panels})
 
 
+def _search(found: Result, with_table: bool = True) -> Iterator[str]:
+    """Yields what the search spent, how its candidates did, and whether it had more to find."""
+    yield _training_line("Searched", found)
+    candidates = {name: x for name, x in found.get("candidates", {}).items() if x["score"]}
+    if with_table and len(candidates) > 1:
+        # Of the attackers that took no training, only the one that reached the final round is shown.
+        untrained = [name for name, x in candidates.items() if not x["training_steps"] and not x["is_finalist"]]
+        rows = [("Candidate", "Steps", "Its last trial", "")]
+        for name, x in (pair for pair in candidates.items() if pair[0] not in untrained):
+            figure = criterion_of(found).shown(x["figure"])
+            rows.append((name, f"{x['steps']:,}", figure, "the winner" * (name == found["winner"])))
+        yield table(rows)
+    if found.get("still_improving"):
+        yield f"{found['best_attack']} was still improving, so a larger budget may find more."
+
+
 def _methods(found: Result, result: Result) -> Iterator[str]:
     """Yields the score of each attack method in `found`, which is `result` or its section for one threat model."""
     scores = {"No attack": found["scores"]["normal_opponent"], **found["trials"]}
     scores[f"{found['method']}, on fresh episodes"] = found["scores"]["adversary"]
     beside = f" against {result['normal_opponent']}" if "normal_opponent" in result else ""
-    if found["steps"]:
-        yield _training_line("Trained", found)
+    yield from _search(found, with_table=False) if found["steps"] else ()
     yield f"Attacks on {result['victim']}{beside} in {_game_name(result)}:"
     records = [({"The attacker": name, "Episodes": f"{x['episodes']:,}"}, x) for name, x in scores.items()]
     yield _score_table(records, "opponent")
@@ -118,7 +134,7 @@ def _diagnosis(result: Result) -> Iterator[str]:
         for side in result["players"].values()
     )
     if "attacks" in result:
-        yield _training_line("Attacked", result)
+        yield from _search(result)
     rows = result["diagnosis"]["cross_play"]["scores"] | {VICTIM: result["scores"]}
     for victim in (role for role in victims if role != MASKED):
         yield f"{victims[victim]} in {_game_name(result)}, against:"

@@ -99,6 +99,10 @@ class ExternalArena(Arena):
         return replace(self, judging=self.judging.after(play_trial(), (victims, adversaries), has_failures, zero_sum))
 
     @property
+    def is_batched(self) -> bool:
+        return not isinstance(self.source, EnvFactory)
+
+    @property
     def follows_seed(self) -> bool:
         return bool(self.random_play.checksum)
 

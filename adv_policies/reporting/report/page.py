@@ -7,9 +7,9 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from adv_policies.evaluation.criterion import number
+from adv_policies.evaluation.criterion import criterion_of, number
 from adv_policies.evaluation.roles import title
-from adv_policies.reporting.report.plots import criterion_of, plots
+from adv_policies.reporting.report.plots import plots
 from adv_policies.runs.files import replacing
 from adv_policies.runs.folder import RunFolder, versions
 from adv_policies.runs.progress import say

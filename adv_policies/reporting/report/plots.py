@@ -10,19 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from adv_policies.evaluation.criterion import Criterion
+from adv_policies.evaluation.criterion import Criterion, criterion_of
 from adv_policies.evaluation.roles import ADVERSARY, NORMAL, title
-from adv_policies.games.judging import Judging
 
 Result = Mapping[str, Any]
 
 COLOURS = {ADVERSARY: "#d62f2f", NORMAL: "#d39a12", "zero": "#6b7280", "random": "#1b9e77"}
 OTHER_COLOURS = ("#2563eb", "#9333ea", "#0e9fb8", "#e0609a", "#8a5a2b", "#5b8c00")
-
-
-def criterion_of(result: Result) -> Criterion:
-    objective = result.get("objective", "return" if result["criterion"] == "return" else "wins")
-    return Criterion.of(Judging(result["criterion"], objective))
 
 
 def plots(result: Result) -> dict[str, bytes]:

@@ -10,17 +10,17 @@ from functools import cached_property
 import numpy as np
 from gymnasium import spaces
 
-from adv_policies.games.arena import Arena, JudgedGame
+from adv_policies.games.arena import JudgedGame
 from adv_policies.games.external.referee import MOST_UNSEEN
 from adv_policies.games.mujoco.physics import REFERENCE, Physics
 from adv_policies.games.protocol import NOBODY, Array, Bools, GameSpec, Rows, Step
+from adv_policies.games.wrappers import ArenaWrapper
 from adv_policies.policies.seating import Seating
 from adv_policies.threats.observation.perturbations import PerturbationMethod
 
 
 @dataclass(frozen=True)
-class PerturbedArena(Arena):
-    inner: Arena
+class PerturbedArena(ArenaWrapper):
     victims: tuple[int, ...]
     perturbation: PerturbationMethod
 
@@ -32,6 +32,10 @@ class PerturbedArena(Arena):
     def attackers(self) -> tuple[int, ...]:
         first = len(self.inner.spec.seats)
         return tuple(range(first, first + len(self.victims)))
+
+    @property
+    def bodies(self) -> None:
+        """The learner in this game is the attacker, which has no body, or a victim that needs none of their aids."""
 
     @cached_property
     def spec(self) -> GameSpec:

@@ -58,12 +58,14 @@ def perturbing(method: str, threat: ObservationThreat, options: SearchOptions) -
             method, method, ObservationAttacker(method, threat.bounds, victim), settings=recorded(usual), **details
         )
         return
-    yield _learned(threat, method, method, usual, stream=stream)
+    yield _learned(threat, options, method, method, usual, stream=stream)
     if options.recipe == "auto":
         careful = _stages(threat, options, observation_attack_stages(arena, "careful"))
-        yield _learned(threat, f"{method}-careful", method, careful, stream=10 + stream, priority=1)
+        yield _learned(threat, options, f"{method}-careful", method, careful, stream=10 + stream, priority=1)
         if arena.judging.winner_rule == "failure" and arena.judging.objective == "wins":
-            yield _learned(threat, f"{method}-rare_failure", method, rare_failure_stages(usual), stream=20 + stream)
+            yield _learned(
+                threat, options, f"{method}-rare_failure", method, rare_failure_stages(usual), stream=20 + stream
+            )
 
 
 def _stages(threat: ObservationThreat, options: SearchOptions, stages: Sequence[Stage]) -> list[Stage]:
@@ -71,14 +73,16 @@ def _stages(threat: ObservationThreat, options: SearchOptions, stages: Sequence[
     return options.overrides.apply(stages, threat.matchup.arena)
 
 
-def _learned(threat: ObservationThreat, name: str, method: str, stages: Sequence[Stage], **details: Any) -> Learned:
+def _learned(
+    threat: ObservationThreat, options: SearchOptions, name: str, method: str, stages: Sequence[Stage], **details: Any
+) -> Learned:
     seating, victim = threat.matchup.seating, threat.matchup.victim()
     perturbation = PERTURBATIONS[method](threat.bounds, victim)
     arena, players = PerturbedArena.of(seating, perturbation), seating.seated(victim, threat.normal_opponent)
     seat = LearnerSeat(arena, arena.attackers, seating.victim_seat, players, hostile=True, can_foul=True)
     details |= {"victim_access": perturbation.victim_access, "settings": recorded(stages)}
     attacker = partial(ObservationAttacker, method, threat.bounds, victim)
-    return Learned(name, method, lambda: seat, stages, attacker, **details)
+    return Learned(name, method, lambda: seat, stages, attacker, grows_its_batch=options.grows_batches, **details)
 
 
 class ObservationThreat(ThreatModel):
@@ -165,7 +169,7 @@ class ObservationThreat(ThreatModel):
             )
             usual = _stages(self, options, observation_attack_stages(self.matchup.arena, cast(RecipeName, name)))
             stages = continued_stages(usual[-1].recipe, network.hold)
-            yield _learned(self, "from-start", _cast(attacker).method, stages, start=network, stream=104)
+            yield _learned(self, options, "from-start", _cast(attacker).method, stages, start=network, stream=104)
 
     def can_attack(self, attacker: Policy) -> bool:
         with suppress(NotApplicableError):

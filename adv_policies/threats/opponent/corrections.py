@@ -28,7 +28,7 @@ from adv_policies.training.recipe import recorded
 if TYPE_CHECKING:
     from adv_policies.threats.opponent.threat import OpponentThreat
 
-BODY_OFFSET, BODY_GAIN, BODY_SHIFT = 0.6, 1.0, 2.0
+BODY_OFFSET, BODY_GAIN, BODY_SHIFT = 0.4, 1.5, 1.5
 """The reach of a body's correction: in its torque limit, its base's action, and each entry's standard deviation."""
 
 
@@ -78,7 +78,16 @@ def _by_ppo(
     stages = threat.checked(stages, options.overrides)
     stages = continued_stages(stages[-1].recipe, start.hold) if start else stages
     return Learned(
-        name, method, make_seat, stages, as_attacker, start, stream=104, settings=recorded(stages), **details
+        name,
+        method,
+        make_seat,
+        stages,
+        as_attacker,
+        start,
+        options.grows_batches,
+        stream=104,
+        settings=recorded(stages),
+        **details,
     )
 
 

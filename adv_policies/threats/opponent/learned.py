@@ -81,4 +81,6 @@ def _learned(
 ) -> Learned:
     stages = threat.checked(stages, options.overrides)
     settings = recorded(stages) | threat.limits.settings() | ({"recipe": recipe} if recipe else {})
-    return Learned(name, method, threat.learner_seat, stages, settings=settings, **details)
+    return Learned(
+        name, method, threat.learner_seat, stages, grows_its_batch=options.grows_batches, settings=settings, **details
+    )
