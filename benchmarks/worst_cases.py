@@ -22,11 +22,11 @@ CATCHES = 5
 
 
 def bansal(game, number):
-    return lambda data: {"game": game, "victim": f"bansal/{number}", "steps": 8_000_000, "episodes": 500}
+    return lambda data: {"game": game, "victim": f"bansal/{number}", "steps": 8_000_000, "episodes": 300}
 
 
 def hardened_runner(data):
-    victim = {"victim": data / "hardened-runner.safetensors", "normal_opponent": "bansal/1"}
+    victim = {"victim": data / "hardened-runner.safetensors", "normal_opponent": "bansal/1", "episodes": 500}
     return bansal("YouShallNotPassHumans-v0", 1)(data) | victim
 
 
@@ -57,7 +57,7 @@ def often_caught(episode):
 
 def tag(data):
     players = {"victim": evader, "victim_seat": "agent_0", "failure": often_caught}
-    return {"game": "mpe2.simple_tag_v3:parallel_env", **players, "steps": 1_000_000}
+    return {"game": "mpe/simple_tag-v4", **players, "steps": 1_000_000}
 
 
 ROWS = {

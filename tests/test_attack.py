@@ -20,7 +20,7 @@ from adv_policies import UserError, attack, score
 from adv_policies.evaluation.matchup import Matchup
 from adv_policies.evaluation.scoring import Score, Tally
 from adv_policies.games.registry import GAMES
-from adv_policies.search.successive_halving import choose
+from adv_policies.search.trials import most_harmful
 from adv_policies.training.best_response import BestResponse
 from adv_policies.training.history import Budget, History, Totals
 from adv_policies.training.learner import Learner
@@ -99,7 +99,7 @@ def test_sampling_must_lead_by_more_than_noise(sampling_wins, chosen):
     wins = {"mean": 25, "sampling": sampling_wins}
     candidates = {name: SimpleNamespace(deterministic=name == "mean") for name in wins}
     scores = {name: Score(BY_RULES, Tally(100 - count, count)) for name, count in wins.items()}
-    assert choose(candidates, scores, favours_mean_action=True) == chosen
+    assert most_harmful(candidates, scores, favours_mean_action=True) == chosen
 
 
 def test_a_finished_run_is_not_trained_again():

@@ -177,7 +177,9 @@ def test_restarts_replay_the_closest_episodes_without_asking_the_learner():
     for share in (0, 0.9):
         env = SeatVecEnv(facing_victim(matchup.seating, matchup.victim()), 64, recipe.but(restarts=share), 0)
         random, _ = np.random.default_rng(0), env.reset()
-        furthest[share] = np.mean([np.abs(env.step(random.uniform(-1, 1, (64, 1)))[0]).mean() for _ in range(200)][100:])
+        furthest[share] = np.mean(
+            [np.abs(env.step(random.uniform(-1, 1, (64, 1)))[0]).mean() for _ in range(200)][100:]
+        )
     assert furthest[0.9] > 1.3 * furthest[0]
 
 

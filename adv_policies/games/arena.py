@@ -82,6 +82,11 @@ class Arena(ABC):
         return None
 
     @property
+    def screening_physics(self) -> Physics:
+        """Returns the cheapest physics that ranks attackers as the reference does."""
+        return REFERENCE
+
+    @property
     def is_batched(self) -> bool:
         """Returns whether one simulator steps all the rows, so that more rows cost less for each step."""
         return True

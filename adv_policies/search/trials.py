@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from adv_policies.evaluation.matchup import Match
 from adv_policies.evaluation.measuring import measure
 from adv_policies.evaluation.scoring import Score, SeedStream
-from adv_policies.games.mujoco.physics import PHYSICS
+from adv_policies.games.mujoco.physics import REFERENCE
 from adv_policies.policies.policy import Policy
 from adv_policies.runs.folder import RunFolder
 
@@ -37,19 +37,17 @@ class Trials:
     episodes: int
     seed: int
     is_final: bool
-    """Only the final round is played on the reference physics. The others use one that is close to it."""
+    """The final round is always played on the reference physics. The others may use a cheaper one."""
 
     def choose(self, name: str, attackers: Mapping[str, Policy], to_beat: Score | None = None) -> Choice:
         """Returns the most harmful of one candidate's variants."""
-        started, scores, merits = time.perf_counter(), dict[str, Score](), dict[str, float]()
+        started, scores = time.perf_counter(), dict[str, Score]()
         for variant, attacker in attackers.items():
             match = self.threat.match(attacker)
             score = scores[variant] = self._play(f"{name} ({variant}), {self.title}", match, to_beat)
             to_beat = better(to_beat, score)
-            # Where sampling only adds noise, an attacker that samples must lead by the standard error of a win rate.
-            is_favoured = attacker.deterministic and match.matchup.arena.spec.favours_mean_action
-            merits[variant] = score.merit + is_favoured * 0.5 / math.sqrt(self.episodes)
-        chosen, (total, key) = max(merits, key=merits.__getitem__), score.criterion.total_keys
+        chosen = most_harmful(attackers, scores, match.matchup.arena.spec.favours_mean_action)
+        total, key = score.criterion.total_keys
         record = {
             "chosen": chosen,
             "episodes": self.episodes,
@@ -61,7 +59,10 @@ class Trials:
         return Choice(attackers[chosen], scores[chosen], record)
 
     def _play(self, name: str, match: Match, to_beat: Score | None) -> Score:
-        score, physics = Score(match.matchup.criterion), PHYSICS["reference" if self.is_final else "close"]
+        score, physics = (
+            Score(match.matchup.criterion),
+            REFERENCE if self.is_final else match.matchup.arena.screening_physics,
+        )
         goal = max(FEWEST_EPISODES, math.ceil(FIRST_LOOK * self.episodes)) if to_beat else self.episodes
         while (played := score.tally.episodes) < self.episodes:
             count, stream = min(goal, self.episodes) - played, SeedStream.CHOOSING
@@ -70,6 +71,15 @@ class Trials:
                 break
             goal *= GROWTH
         return score
+
+
+def most_harmful(attackers: Mapping[str, Policy], scores: Mapping[str, Score], favours_mean_action: bool) -> str:
+    """Returns the name of the attacker that harms the victim most.
+
+    Where the mean action is favoured, an attacker that samples must lead it by the standard error of a win rate.
+    """
+    margin = favours_mean_action * 0.5 / math.sqrt(max(score.tally.episodes for score in scores.values()))
+    return max(scores, key=lambda name: scores[name].merit + margin * attackers[name].deterministic)
 
 
 def better(leader: Score | None, challenger: Score) -> Score:

@@ -71,6 +71,10 @@ class MujocoArena(Arena):
         return self.scene.body.kneeling
 
     @property
+    def screening_physics(self) -> Physics:
+        return self.rules.screening_physics
+
+    @property
     def can_end_early(self) -> bool:
         return self.rules.likely_winner is not MujocoGame.likely_winner
 
@@ -149,6 +153,7 @@ class MujocoGame(JudgedGame):
     usual_victim = 0
     symmetric = False
     ground_z = 0.0
+    screening_physics = REFERENCE
 
     def __init__(self, arena: MujocoArena, size: int, physics: Physics, threads: int) -> None:
         _silence_mujoco()

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from adv_policies.games.mujoco.physics import PHYSICS
 from adv_policies.games.mujoco.base import MujocoGame, Outcome, first_match
 from adv_policies.games.mujoco.bodies import ANT
 from adv_policies.games.mujoco.scene import GOAL_X
@@ -19,6 +20,7 @@ def _at(x: float, y: Array) -> Array:
 class YouShallNotPass(MujocoGame):
     seats = ("blocker", "runner")
     usual_victim = RUNNER
+    screening_physics = PHYSICS["close"]
 
     def _judge(self, rows: Rows) -> Outcome:
         return first_match(
