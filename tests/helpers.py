@@ -20,7 +20,8 @@ BY_RULES, ZERO_SUM = WinRate(Judging()), WinRate(Judging("zero_sum"))
 
 TINY_RECIPE = {"envs": 8, "decisions": 4, "hold": 4, "epochs": 2, "actor_layers": "8", "critic_layers": "8"}
 TINY_ATTACK = {"game": PASS, "victim": "random", "normal_opponent": "zero", "episodes": 4, "overrides": TINY_RECIPE}
-TINY_COMMAND = f"attack with game={PASS} victim=random normal_opponent=zero episodes=4 " + " ".join(
+TINY_ATTACK |= {"recipe": "fast"}
+TINY_COMMAND = f"attack with game={PASS} victim=random normal_opponent=zero episodes=4 recipe=fast " + " ".join(
     f"overrides.{key}={value}" for key, value in TINY_RECIPE.items()
 )
 

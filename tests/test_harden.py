@@ -21,6 +21,7 @@ from adv_policies.training.seat_env import SeatVecEnv
 
 SMALL = {"envs": 8, "decisions": 4, "epochs": 2, "minibatches": 2, "critic_layers": "8"}
 TINY = {"game": PASS, "victim": "runner.safetensors", "normal_opponent": "random", "episodes": 2, "steps": 400}
+TINY |= {"attack_recipe": "fast"}
 TINY |= {"overrides": SMALL, "attack_overrides": TINY_RECIPE, "attack_steps": 200}
 
 

@@ -1,5 +1,6 @@
 """Trains an actor and a critic by PPO on one side of a game, one update at a time."""
 
+import math
 from collections import defaultdict
 from typing import Any
 
@@ -40,6 +41,8 @@ class Learner:
         policy = ActorCritic(inputs, self._actor_and_critic, self._new_actor.initial_std)
         legal = env.action_masks if arena.has_action_masks(env.side.seats) else lambda: None
         self._ppo = PPO(policy, inputs, legal, ppo, seed)
+        if ppo.decisions < (length := arena.judging.typical_length / recipe.env.hold) < math.inf:
+            env.stagger(int(length))
         self._batch: Batch
         self._initialise_weights()
 

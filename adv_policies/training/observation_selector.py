@@ -57,8 +57,7 @@ class ObservationSelector(VecEnvWrapper):
         self._bootstraps = not arena.judging.ends_in_a_verdict
         self._can_continue = np.ones(env.num_envs, dtype=bool)
         """It is false where the victim terminated and the attacker was truncated, so no more reward could follow."""
-        if self._bootstraps:
-            env.before_reset = self._keep_last_state
+        env.before_reset = self._keep_last_state
 
         self.offset, self.scale = np.zeros(1, actions.dtype), np.ones(1, actions.dtype)
         if not isinstance(actions, spaces.Box):
@@ -85,7 +84,7 @@ class ObservationSelector(VecEnvWrapper):
         observations, rewards, dones, infos = self.env.step_wait()
         for row in np.flatnonzero(dones):
             info, infos[row] = infos[row], {}
-            if info["TimeLimit.truncated"] and self._bootstraps and self._can_continue[row]:
+            if "staggered" in info or (info["TimeLimit.truncated"] and self._bootstraps and self._can_continue[row]):
                 seen = np.concatenate([info["terminal_observation"], self._memory[row, 0]])
                 last = self._concatenated(seen[None], self._last_state[[row]])
                 infos[row] = {"TimeLimit.truncated": True, "terminal_observation": last[0]}

@@ -5,6 +5,7 @@ time on buffers, distribution objects and logging.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,7 @@ class Batch(NamedTuple):
     log_probs: Tensor
     values: Tensor
     advantages: Tensor
+    returns: Tensor
 
 
 class PPO:
@@ -70,9 +72,10 @@ class PPO:
 
         seen, taken, allowed = (self._tensor(np.concatenate(x)) for x in (inputs, actions, masks))
         values, seen = self._values(seen), seen[: len(taken)]
-        advantages = _advantages(rewards, dones, values.cpu().numpy().reshape(-1, env.num_envs), config)
+        estimate = partial(_advantages, rewards, dones, values.cpu().numpy().reshape(-1, env.num_envs), config.gamma)
+        advantages, errors = (self._tensor(estimate(max(config.gae_lambda, x))) for x in (0, config.critic_lambda))
         log_probs, _ = self._log_probs_and_entropy(seen, taken, allowed)
-        return Batch(seen, taken, allowed, log_probs, values[: len(taken)], self._tensor(advantages.ravel()))
+        return Batch(seen, taken, allowed, log_probs, values := values[: len(taken)], advantages, values + errors)
 
     def train(self, batch: Batch, learning_rate: float, entropy: float, critic_only: bool = False) -> dict[str, float]:
         """Takes `epochs` passes over the batch, and returns the usual diagnostics of the last minibatch."""
@@ -111,7 +114,7 @@ class PPO:
         values = self._values(part.inputs)
         if limit := self._config.value_clip:
             values = part.values + (values - part.values).clamp(-limit, limit)
-        return mse_loss(values, part.values + part.advantages)
+        return mse_loss(values, part.returns)
 
     def _log_probs_and_entropy(self, inputs: Tensor, actions: Tensor, legal: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the log-probability of each action and the mean entropy. A Gaussian's leave out their constants."""
@@ -134,7 +137,7 @@ class PPO:
         return (spread or {"train/entropy_loss": -entropy.item()}) | {
             "train/approx_kl": (log_ratios.expm1() - log_ratios).mean().item(),
             "train/clip_fraction": (log_ratios.expm1().abs() > CLIP_RANGE).float().mean().item(),
-            "train/explained_variance": explained_variance(values, values + part.advantages.cpu().numpy()),
+            "train/explained_variance": explained_variance(values, part.returns.cpu().numpy()),
         }
 
     def _outputs(self, inputs: Tensor) -> Tensor:
@@ -147,10 +150,10 @@ class PPO:
         return torch.from_numpy(array).to(self.policy.value_net.weight.device)
 
 
-def _advantages(rewards: Array, dones: Array, values: Array, config: PPOConfig) -> Array:
-    """Returns the advantages, with shape (decisions, rows). `values` has one more row, for the last observations."""
-    discounts = config.gamma * (1 - dones)
+def _advantages(rewards: Array, dones: Array, values: Array, gamma: float, gae_lambda: float) -> Array:
+    """Takes arrays of shape (decisions, rows). `values` has one more decision, for the last observations."""
+    discounts = gamma * (1 - dones)
     advantages: Array = rewards + discounts * values[1:] - values[:-1]
     for step in reversed(range(len(rewards) - 1)):
-        advantages[step] += config.gae_lambda * discounts[step] * advantages[step + 1]
-    return advantages
+        advantages[step] += gae_lambda * discounts[step] * advantages[step + 1]
+    return advantages.ravel()

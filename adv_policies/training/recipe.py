@@ -39,6 +39,8 @@ class PPOConfig(Config):
     learning_rate_decay: Fraction = 0
     gamma: Fraction = 0.99
     gae_lambda: Fraction = 0.95
+    critic_lambda: Fraction = 0
+    """The λ of the critic's targets, where it is higher than `gae_lambda`. It carries a late reward back sooner."""
     value_weight: Positive = 0.25
     value_clip: Positive | None = 0.2
     entropy: Weight = 0

@@ -55,6 +55,7 @@ class SeatVecEnv(VecEnv):
         self._decisions = np.zeros((size, len(side.seats), *shape(self._space)), dtype=self._space.dtype)
         self._turns_left = np.zeros((size, len(side.seats)), dtype=int)
         self._started = False
+        self._until_cut = np.full(size, -1)
         self.before_reset: Callable[[Rows], None] = lambda rows: None
         """This is called with the rows whose episodes have ended, while their last state can still be read."""
         self._reseed(seed)
@@ -67,6 +68,13 @@ class SeatVecEnv(VecEnv):
         self._started = True
         self._start(self._all_rows)
         return self._observe(self._all_rows)
+
+    def stagger(self, decisions: int) -> None:
+        """Cuts each row's episode short once, within this many decisions.
+
+        Episodes of one length would otherwise stay in step for ever, and each batch would hold only one part of them.
+        """
+        self._until_cut = np.random.default_rng(0).permutation(np.arange(self.num_envs) * decisions // self.num_envs)
 
     def step_async(self, actions: Array) -> None:
         if not self._started:
@@ -81,6 +89,9 @@ class SeatVecEnv(VecEnv):
         rewards, endings = self._play_on(self._all_rows)
         rewards += self.reward.potential(self._all_rows) - before
 
+        self._until_cut -= 1
+        cut = {"diverged": False, "TimeLimit.truncated": True, "staggered": True}
+        endings = dict.fromkeys(np.flatnonzero(self._until_cut == 0).tolist(), cut) | endings
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         done = np.zeros(self.num_envs, dtype=bool)
         if endings:
