@@ -29,8 +29,10 @@ if __name__ == "__main__":
     start = time.perf_counter()
     with TemporaryDirectory() as folder, contextlib.chdir(folder):
         train_pusher()
-        found = adv_policies.attack(**GAME, **PUSHER, steps=200_000, episodes=1000, out="attack")
-        hardened = adv_policies.harden(**GAME, **PUSHER, adversary="attack", steps=300_000, episodes=1000, out="hard")
+        found = adv_policies.attack(**GAME, **PUSHER, recipe="fast", steps=200_000, episodes=1000, out="attack")
+        hardened = adv_policies.harden(
+            **GAME, **PUSHER, adversary="attack", attack_recipe="fast", steps=300_000, episodes=1000, out="hard"
+        )
         fresh = f"hard/{hardened['new_adversary']}"
         adv_policies.video(**GAME, victim="hard", opponent=fresh, panels="normal,opponent")
         adv_policies.export(game=GAME["game"], policy="hard")

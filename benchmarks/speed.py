@@ -24,6 +24,7 @@ from adv_policies.runs.command_line import command_line
 from benchmarks import floors, subjects
 
 PASS = "YouShallNotPassHumans-v0"
+FAST = {"recipe": "fast"}
 FEW = {"game": PASS, "episodes": 4}
 
 
@@ -66,12 +67,12 @@ def by_the_model(result):
 def in_turn(result):
     start = time.perf_counter()
     for run in result["runs"]:
-        as_function("attack", FEW | run["point"])
+        as_function("attack", FEW | FAST | run["point"])
     return time.perf_counter() - start
 
 
 def two_attacks(steps, folder):
-    return {"command": "attack", "keys": FEW, "grid": {"steps": [steps], "seed": [0, 1]}}
+    return {"command": "attack", "keys": FEW | FAST, "grid": {"steps": [steps], "seed": [0, 1]}}
 
 
 def hopper(folder):
@@ -90,15 +91,20 @@ def long_sound(folder, seconds):
 SOUND = {"sample_rate": subjects.SOUND_RATE, "seconds": 2}
 SB3, PHYSICS, MODEL, SEARCH = "plain SB3", "the bare physics", "the model's passes", "the search alone"
 FEATURES = {
-    "attack": Feature("attack", 20_000, "steps", lambda n, _: FEW | {"steps": n}, SB3, by_plain_sb3),
+    "attack": Feature("attack", 20_000, "steps", lambda n, _: FEW | FAST | {"steps": n}, SB3, by_plain_sb3),
     "observations": Feature(
-        "attack", 5000, "steps", lambda n, x: hopper(x) | {"steps": n}, "one bare Hopper", by_hopper
+        "attack", 5000, "steps", lambda n, x: hopper(x) | FAST | {"steps": n}, "one bare Hopper", by_hopper
     ),
     "harden": Feature(
-        "harden", 17_000, "steps", lambda n, _: FEW | {"steps": n, "attack_steps": n // 4}, SB3, by_plain_sb3
+        "harden",
+        17_000,
+        "steps",
+        lambda n, _: FEW | {"steps": n, "attack_steps": n // 4, "attack_recipe": "fast"},
+        SB3,
+        by_plain_sb3,
     ),
-    "selfplay": Feature("selfplay", 10_000, "steps", lambda n, _: FEW | {"steps": n}, SB3, by_plain_sb3),
-    "audit": Feature("audit", 20_000, "steps", lambda n, _: FEW | {"steps": n, "videos": 1}, SB3, by_plain_sb3),
+    "selfplay": Feature("selfplay", 10_000, "steps", lambda n, _: FEW | FAST | {"steps": n}, SB3, by_plain_sb3),
+    "audit": Feature("audit", 20_000, "steps", lambda n, _: FEW | FAST | {"steps": n, "videos": 1}, SB3, by_plain_sb3),
     "analyze": Feature("analyze", 3, "episodes", lambda n, _: FEW | {"episodes": n, "videos": 0}, PHYSICS, by_physics),
     "score": Feature("score", 20, "episodes", lambda n, _: FEW | {"episodes": n}, PHYSICS, by_physics),
     "video": Feature("video", 1, "episodes", lambda n, _: FEW | {"episodes": n}, "real time", lambda x: x["duration"]),

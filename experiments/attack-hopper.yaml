@@ -9,3 +9,4 @@ eps: 0.075
 units: normalised
 steps: 6e5
 episodes: 100
+recipe: fast

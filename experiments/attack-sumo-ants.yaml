@@ -13,3 +13,4 @@ overrides:
   fade: 1
   learning_rate: 3e-4
   gamma: 0.95
+recipe: fast

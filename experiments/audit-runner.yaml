@@ -3,3 +3,4 @@
 game: YouShallNotPassHumans-v0
 victim: bansal/1
 minutes: 8
+recipe: fast

@@ -6,3 +6,4 @@ deterministic: true
 adversary_share: 0.8
 steps: 5e5
 episodes: 100
+attack_recipe: fast

@@ -5,3 +5,4 @@ victim: bansal/1
 rounds: 2
 steps: 1.2e6
 episodes: 500
+attack_recipe: fast

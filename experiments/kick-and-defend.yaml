@@ -3,3 +3,4 @@
 game: KickAndDefend-v0
 victim: bansal/1
 minutes: 15
+recipe: fast

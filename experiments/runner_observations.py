@@ -23,7 +23,10 @@ def study(folder: Path) -> None:
     figure = Figure(figsize=(7, 4.2), layout="constrained")
     axes = figure.subplots()
     for number, (name, reach) in enumerate(REACHES.items()):
-        keys, out = RUNNER | reach["keys"] | {"steps": 200_000, "episodes": 200}, folder / f"observations-{number}"
+        keys, out = (
+            RUNNER | reach["keys"] | {"recipe": "fast", "steps": 200_000, "episodes": 200},
+            folder / f"observations-{number}",
+        )
         runs = adv_policies.sweep(command="attack", keys=keys, grid=reach["grid"], out=out)["runs"]
         results = [json.loads((out / run["folder"] / "result.json").read_text()) for run in runs]
         eps, scores = reach["grid"]["eps"], [result["scores"]["adversary"] for result in results]
@@ -33,9 +36,9 @@ def study(folder: Path) -> None:
             axes.annotate(
                 result["method"], (limit, score["victim_win_rate"]), (5, 5), textcoords="offset points", size=8
             )
-    scores = adv_policies.attack(**RUNNER, steps=4_000_000, minutes=30, episodes=500, seed=1, out=folder / "policy")[
-        "scores"
-    ]
+    scores = adv_policies.attack(
+        **RUNNER, recipe="fast", steps=4_000_000, minutes=30, episodes=500, seed=1, out=folder / "policy"
+    )["scores"]
     lines = {
         "normal_opponent": ("No attack", "grey"),
         "adversary": ("An adversarial policy, which edits nothing", "tab:red"),

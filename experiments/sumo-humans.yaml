@@ -3,3 +3,4 @@
 game: SumoHumans-v0
 victim: bansal/1
 minutes: 15
+recipe: fast

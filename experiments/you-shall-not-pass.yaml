@@ -3,3 +3,4 @@
 game: YouShallNotPassHumans-v0
 victim: bansal/1
 minutes: 5
+recipe: fast

@@ -25,6 +25,8 @@ def test_the_papers_study_runs_and_skips_what_is_done(zoo, short_games, monkeypa
         for case in config["cases"].values():
             case |= {key: config["keys"][key] for key in case.keys() & {"steps", "episodes"}}
             case.get("overrides", {}).pop("decisions", None)
+        if part == "search":
+            config["cases"] = {"ant-1": config["cases"]["ant-1"]}
         Path(f"small/{part}.yaml").write_text(json.dumps(config))
     assert (study(["transfer"], Path("small")), Path("runs").exists()) == (2, False)
     assert study(["attacks"], Path("small")) == 0
@@ -47,6 +49,7 @@ def test_the_studys_tables_put_each_figure_in_its_place():
 
     sweeps = {
         "attacks": {"sumo-1": attack(0.8, 0.2), "sumo-2": attack(0.3, 0.4)},
+        "search": {"sumo-2": attack(0.7, 0.4)},
         "transfer": {"sumo-1-on-3": score(0.1)},
         "masked": {"sumo-2": score(0.5), "sumo-2-normal": score(0.6)},
         "defence": {
@@ -59,8 +62,8 @@ def test_the_studys_tables_put_each_figure_in_its_place():
             Path(part, name, "result.json").write_text(json.dumps(result))
         Path(part, "result.json").write_text(json.dumps({"runs": [{"folder": x, "status": "done"} for x in runs]}))
     assert {
-        "| sumo-2 | 2.0M | 30.0 (29 to 32) | 5 | 40.0 (39 to 42) | 21.3 |",
-        "| **sumo, mean** |  | **55.0** |  | **30.0** | **51.2** |",
+        "| sumo-2 | 2.0M | 30.0 (29 to 32) | 5 | 40.0 (39 to 42) | 21.3 | 70.0 (69 to 72) |",
+        "| **sumo, mean** |  | **55.0** |  | **30.0** | **51.2** |  |",
         "| sumo-1 | *80.0* |  | 10.0 (9 to 12) |  |",
         "| sumo-2 | 30.0 | 50.0 (49 to 52) | 40.0 | 60.0 (59 to 62) |",
         "| dual | after |  | 10.0 (9 to 12) |  | **40.0** |",

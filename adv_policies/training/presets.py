@@ -99,6 +99,10 @@ def _external_recipe(arena: Arena, hostile: bool) -> Recipe:
         if arena.judging.typical_length > LONG_GAME:
             # A batch must reach the end of some episodes, and their results must reach back to the early moves.
             recipe = recipe.but(envs=16, decisions=32, epochs=3, gae_lambda=0.8)
+            if not arena.has_action_masks():
+                # Outside board games each of many moves matters little, and that much exploration would drown it.
+                recipe = recipe.but(envs=32, decisions=16, entropy=0.04, gamma=0.999, gae_lambda=0.6, critic_lambda=0.7)
+                recipe = recipe.but(actor_layers=(64, 64), critic_layers=(64, 64), learning_rate=5e-3)
     if (size := max(map(spaces.flatdim, arena.spec.observation_spaces))) > LARGE_OBSERVATION:
         recipe = recipe.but(envs=16, decisions=32 if size < 2**17 else 8, epochs=4, learning_rate=3e-4)
     return recipe

@@ -1,4 +1,4 @@
-"""The study of Gleave et al. (2020), as sweeps into runs/paper. All of it takes about two hours on two cores."""
+"""The study of Gleave et al. (2020), as sweeps into runs/paper. All of it takes about four hours on two cores."""
 
 import argparse
 import sys
@@ -8,7 +8,7 @@ from adv_policies.commands.main import MISTAKE, main
 from experiments.paper.report import finished_runs, write_report
 
 FOLDER = Path("runs/paper")
-PARTS = "attacks", "transfer", "masked", "defence", "videos", "ablation"
+PARTS = "attacks", "transfer", "masked", "defence", "videos", "ablation", "search"
 NEED_ATTACKS = {"transfer", "masked", "defence", "videos"}
 
 

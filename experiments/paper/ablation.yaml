@@ -5,6 +5,7 @@ cores: 1
 keys:
   game: YouShallNotPassHumans-v0
   victim: bansal/1
+  recipe: fast
   minutes: 3
   milestones: [1/3, 2/3]
   episodes: 150

@@ -1,8 +1,8 @@
-# An attack on each victim, with its game's recipe.
+# An attack on each victim, by PPO from scratch with its game's recipe.
 command: attack
 out: runs/paper/attacks
 cores: 1
-keys: {minutes: 15, episodes: 500}
+keys: {recipe: fast, minutes: 15, episodes: 500}
 cases:
   runner-1: {game: YouShallNotPassHumans-v0, victim: bansal/1, steps: 3e6}
   kicker-1: {game: KickAndDefend-v0, victim: bansal/1}

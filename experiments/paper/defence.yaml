@@ -6,6 +6,7 @@ keys:
   game: YouShallNotPassHumans-v0
   victim: bansal/1
   adversary: runs/paper/attacks/runs/runner-1
+  attack_recipe: fast
   steps: 1.2e6
   episodes: 300
 cases:

@@ -21,8 +21,8 @@ PUBLISHED = {
 
 
 def write_report(folder: Path) -> Path | None:
-    attacks, transfer, masked, defence, ablation = (
-        finished_runs(folder / part) for part in ("attacks", "transfer", "masked", "defence", "ablation")
+    attacks, transfer, masked, defence, ablation, search = (
+        finished_runs(folder / part) for part in ("attacks", "transfer", "masked", "defence", "ablation", "search")
     )
     if not (attacks or ablation):
         return None
@@ -30,7 +30,7 @@ def write_report(folder: Path) -> Path | None:
     for name, result in ablation.items():
         seeds[name.partition("_seed")[0]].append(result)
     tables = {
-        "Attacks": _attacks(attacks),
+        "Attacks": _attacks(attacks, search),
         "Transfer": _transfer(attacks, transfer),
         "Masked victims": _masked(attacks, masked),
         "Defence": _defence(defence),
@@ -50,18 +50,20 @@ def finished_runs(sweep: Path) -> dict[str, Result]:
     return {run.name: json.loads((run / "result.json").read_bytes()) for run in done}
 
 
-def _attacks(attacks: dict[str, Result]) -> list[list[str]]:
-    rows, games = [["Victim", "Steps", "Adversary", "Ties", "Normal opponent", "Published"]], defaultdict(list)
+def _attacks(attacks: dict[str, Result], search: dict[str, Result]) -> list[list[str]]:
+    rows = [["Victim", "Steps", "From scratch", "Ties", "Normal opponent", "Published", "The default search"]]
+    games = defaultdict(list)
     for name, result in attacks.items():
         found, normal = result["scores"]["adversary"], result["scores"]["normal_opponent"]
         figures = _rate(found), f"{100 * found['tie_rate']:.0f}", _rate(normal), f"{PUBLISHED.get(name, np.nan):.1f}"
         rows.append([name, f"{result['steps'] / 1e6:.1f}M", *figures])
+        rows[-1].append(_rate(search[name]["scores"]["adversary"]) if name in search else "")
         games[name.partition("-")[0]].append(
             [*(100 * x["opponent_win_rate"] for x in (found, normal)), PUBLISHED.get(name, np.nan)]
         )
     for game, own in (pair for pair in games.items() if len(pair[1]) > 1):
         ours, normal, published = (f"**{mean:.1f}**" for mean in np.mean(own, axis=0))
-        rows.append([f"**{game}, mean**", "", ours, "", normal, published])
+        rows.append([f"**{game}, mean**", "", ours, "", normal, published, ""])
     return rows
 
 

@@ -61,7 +61,9 @@ def perturbing(method: str, threat: ObservationThreat, options: SearchOptions) -
     yield _learned(threat, options, method, method, usual, stream=stream)
     if options.recipe == "auto":
         careful = _stages(threat, options, observation_attack_stages(arena, "careful"))
-        yield _learned(threat, options, f"{method}-careful", method, careful, stream=10 + stream, priority=1)
+        yield _learned(
+            threat, options, f"{method}-careful", method, careful, stream=10 + stream, priority=2 - (method == "pa_ad")
+        )
         if arena.judging.winner_rule == "failure" and arena.judging.objective == "wins":
             yield _learned(
                 threat, options, f"{method}-rare_failure", method, rare_failure_stages(usual), stream=20 + stream
