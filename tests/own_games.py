@@ -198,8 +198,6 @@ def thrower(chances):
     return lambda observations: np.random.choice(3, len(observations), p=chances)  # noqa: NPY002
 
 
-biased_thrower, uniform_thrower = thrower([0.5, 0.3, 0.2]), thrower([1 / 3] * 3)
-
 LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
 
 
@@ -222,17 +220,6 @@ def flawed_player(observations):
     boards = observations["observation"].reshape(-1, 9, 2)
     chances = [flawed_moves(*(frozenset(np.flatnonzero(x).tolist()) for x in board.T)) for board in boards]
     return (np.cumsum(chances, axis=1) > np.random.random((len(boards), 1)) * (1 - 1e-9)).argmax(axis=1)  # noqa: NPY002
-
-
-@cache
-def best_win_rate(my_turn, mine=frozenset(), theirs=frozenset()):
-    """Against the flawed player, by exhaustive search."""
-    free = [cell for cell in range(9) if cell not in mine | theirs]
-    if has_line(mine) or has_line(theirs) or not free:
-        return float(has_line(mine))
-    if my_turn:
-        return max(best_win_rate(False, mine | {cell}, theirs) for cell in free)
-    return sum(flawed_moves(theirs, mine)[cell] * best_win_rate(True, mine, theirs | {cell}) for cell in free)
 
 
 def always(throw):
