@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from adv_policies.evaluation.scoring import Score
 from adv_policies.evaluation.criterion import Criterion
+from adv_policies.evaluation.scoring import Score
 from adv_policies.evaluation.statistics import is_above_zero, mean_difference
 from adv_policies.training.history import History
 

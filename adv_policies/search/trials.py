@@ -44,7 +44,8 @@ class Trials:
         started, scores = time.perf_counter(), dict[str, Score]()
         for variant, attacker in attackers.items():
             match = self.threat.match(attacker)
-            score = scores[variant] = self._play(f"{name} ({variant}), {self.title}", match, to_beat)
+            title = f"{name} ({variant}), {self.title}".replace("/", " ")  # It also names a file.
+            score = scores[variant] = self._play(title, match, to_beat)
             to_beat = better(to_beat, score)
         chosen = most_harmful(attackers, scores, match.matchup.arena.spec.favours_mean_action)
         total, key = score.criterion.total_keys

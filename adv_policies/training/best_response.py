@@ -66,9 +66,7 @@ class BestResponse(Training):
         return diagnostics | {"rollout/return": self.history.recent_mean("returns")}
 
     def describe(self) -> str:
-        criterion = Criterion.of(self.side.arena.judging)
-        figure = criterion.shown(self.history.recent_mean(criterion.total_keys[0]))
-        return f"{'win rate' if criterion.is_rate else 'return'} {figure} in training"
+        return describe_recent(self.history, self.side)
 
     def policy(self, deterministic: bool) -> ActionRepeat:
         """Returns the current policy."""
@@ -121,3 +119,10 @@ class BestResponse(Training):
         if state:
             learner.restore(state)
         return learner
+
+
+def describe_recent(history: History, side: LearnerSeat) -> str:
+    """Returns the recent win rate or return, for a progress bar."""
+    criterion = Criterion.of(side.arena.judging)
+    figure = criterion.shown(history.recent_mean(criterion.total_keys[0]))
+    return f"{'win rate' if criterion.is_rate else 'return'} {figure} in training"

@@ -16,6 +16,7 @@ from adv_policies.policies.linear import linear_network
 from adv_policies.policies.network import Inputs
 from adv_policies.policies.wrappers import ActionRepeat
 from adv_policies.runs.archive import Arrays
+from adv_policies.training.best_response import describe_recent
 from adv_policies.training.history import Budget, History, Totals
 from adv_policies.training.learner_seat import LearnerSeat
 from adv_policies.training.loop import Lap, Training
@@ -81,7 +82,7 @@ class Evolution(Training):
         return {"evolution/sigma": self._sigma, "rollout/win_rate": self.history.win_rate()}
 
     def describe(self) -> str:
-        return f"generation {len(self._means)}"
+        return f"generation {len(self._means)}, {describe_recent(self.history, self.side)}"
 
     def candidates(self) -> dict[str, ActionRepeat]:
         latest = self._means[-max(int(AVERAGED * len(self._means)), 1) :]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from adv_policies.games.mujoco.physics import PHYSICS
 from adv_policies.games.mujoco.base import MujocoGame, Outcome, first_match
 from adv_policies.games.mujoco.bodies import ANT
+from adv_policies.games.mujoco.physics import PHYSICS
 from adv_policies.games.mujoco.scene import GOAL_X
 from adv_policies.games.protocol import NOBODY, Array, Rows, Step
 
