@@ -144,7 +144,7 @@ def test_a_file_that_names_code_runs_it_only_if_it_is_trusted_and_unchanged(monk
 
     forget()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another-machine"))
-    with pytest.raises(UserError, match="not allowed to run code.*normal_opponent=my_bot:act"):
+    with pytest.raises(UserError, match=r"not allowed to run code.*normal_opponent=my_bot:act"):
         score(**BULLSEYE, opponent="found")
     assert "my_bot" not in sys.modules
     assert score(**BULLSEYE, opponent="found", normal_opponent="my_bot:act")["opponent_win_rate"] == 1

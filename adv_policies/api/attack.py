@@ -16,6 +16,7 @@ from adv_policies.runs.settings import CommaSeparated, Count, Episodes, Positive
 from adv_policies.threats.base import SearchOptions
 from adv_policies.threats.earlier import earlier_attackers
 from adv_policies.threats.examination import Examination
+from adv_policies.threats.portfolio import make_search
 from adv_policies.threats.registry import ThreatKeys, choose_threats
 from adv_policies.training.history import Budget
 from adv_policies.training.overrides import Overrides
@@ -83,7 +84,7 @@ def attack(
         Overrides(overrides or {}), recipe_of_run(out, recipe), start=first and threat.replayable(first)
     )
     earlier = threat.named(earlier_attackers([threat], adversaries)[threat.name])
-    search, fractions = threat.search(budget, options, earlier), sorted(set(milestones or ()))
+    search, fractions = make_search(threat, budget, options, earlier), sorted(set(milestones or ()))
     settings = matchup.settings(normal_opponent=threat.normal_opponent, **earlier) | threat.terms() | search.settings
     settings |= {"milestones": fractions or None, "baseline": baseline, "episodes": episodes, "seed": seed}
 

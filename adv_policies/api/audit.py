@@ -27,6 +27,7 @@ from adv_policies.search.successive_halving import Search
 from adv_policies.threats.base import SearchOptions, ThreatModel
 from adv_policies.threats.earlier import earlier_attackers
 from adv_policies.threats.examination import Examination
+from adv_policies.threats.portfolio import make_search
 from adv_policies.threats.registry import ThreatKeys, choose_threats
 from adv_policies.training.history import Budget
 from adv_policies.training.overrides import Overrides
@@ -164,13 +165,13 @@ class _Plan(NamedTuple):
         if other and options.restarts:
             options = replace(options, restarts=math.ceil(options.restarts / 2))
         # With `auto` the controls are among the methods. Otherwise they are added, so that they can still win.
-        search = threat.search(budget, options, named | ({} if options.recipe == "auto" else threat.controls()))
+        search = make_search(threat, budget, options, named | ({} if options.recipe == "auto" else threat.controls()))
         if other:
             seeking_other = threat.against(threat.matchup.seeking(other))
-            second = seeking_other.search(budget, replace(options, second_objective=other))
+            second = make_search(seeking_other, budget, replace(options, second_objective=other))
         rates = [x.stages[-1].recipe.ppo.learning_rate for x in search.candidates if isinstance(x, Learned)]
-        unskilled = (isinstance(x, Fixed) and bool(x.control or threat.takes_a_seat) for x in search.candidates)
-        gate.check_search(rates, is_only_noise=all(unskilled))
+        is_skilled = any(isinstance(x, Fixed) and not x.control for x in search.candidates) and not threat.takes_a_seat
+        gate.check_search(rates, is_only_noise=not (search.learners or is_skilled))
         return cls(threat, search, second if second and second.candidates else None, named)
 
     @property
@@ -191,5 +192,7 @@ class _Plan(NamedTuple):
         run, how = examination.board.run, (examination.episodes, examination.board.seed)
         other = gate.other_objective(self.threat.matchup.arena)
         second = self.second.run(run.inner(str(other)), *how)[0] if self.second else None
-        result = examination.confirm(self.search.run(run, *how)[0], baseline, second, in_full=True)
+        found, _ = self.search.run(run, *how)
+        gate.check_search((), is_only_noise=bool(self.search.learners) and not found.learners)  # All may have given up.
+        result = examination.confirm(found, baseline, second, in_full=True)
         return result, examination.gated_scores(second, other) if gate.limits else {}

@@ -25,6 +25,7 @@ from adv_policies.runs.migrations import upgraded_settings
 from adv_policies.runs.settings import Count, Episodes, Positive, Real, Seed, checked
 from adv_policies.threats.base import SearchOptions, ThreatModel
 from adv_policies.threats.hardening import Hardening
+from adv_policies.threats.portfolio import make_search
 from adv_policies.threats.registry import ThreatKeys, choose_threats
 from adv_policies.training.fine_tuner import tunable
 from adv_policies.training.history import Budget, Totals
@@ -97,12 +98,13 @@ def harden(
     first_run = _run_that_found(given)
     for rule in (rule for rule in ("failure", "foul") if rule in first_run and rule not in keys):
         raise UserError(f"The adversary was found under the {rule} rule {first_run[rule]}. Give {rule} here too.")
-    first_run = {} if "recipes" in first_run else first_run  # That run split its steps among restarts.
+    if "recipes" in first_run or "start" in first_run or first_run.get("winner", "").startswith("earlier"):
+        first_run = {}  # That run's steps are not what it took to find the adversary.
     attack_steps = attack_steps or (None if attack_minutes else first_run.get("steps"))
     attack_budget = Budget.of(attack_steps, attack_minutes, DEFAULT_MINUTES)
     changes = Overrides(attack_overrides or {}, "attack_overrides")
     options = SearchOptions(changes, recipe_of_run(out, attack_recipe), is_hardening=True)
-    attack = threat.terms() | threat.search(attack_budget, options).settings
+    attack = threat.terms() | make_search(threat, attack_budget, options).settings
     stages = threat.hardening_stages(hold, Overrides(overrides or {}))
     settings = original.settings(normal_opponent=threat.normal_opponent, adversary=given) | threat.terms()
     settings |= {"rounds": rounds, "adversary_share": adversary_share, "baseline": baseline, "episodes": episodes}

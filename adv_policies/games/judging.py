@@ -49,6 +49,10 @@ class Judging:
         return self.winner_rule != "rules"
 
     @property
+    def seeks_failures(self) -> bool:
+        return self.winner_rule == "failure" and self.objective == "wins"
+
+    @property
     def ends_in_a_verdict(self) -> bool:
         return self.has_winner or self.has_fouls
 

@@ -70,17 +70,20 @@ class Follower(Policy):
 
 
 class Corrected(Policy):
-    """A base policy together with the network that corrects it. `deterministic` is the network's."""
+    """A base policy together with the network that corrects it."""
 
     def __init__(self, correction: Correction, network: ActionRepeat) -> None:
         self.correction, self.network, self._follower = correction, network, Follower(correction)
         base, memory_size = correction.base, network.memory_size + self._follower.memory_size
-        super().__init__(base.observation_space, base.action_space, memory_size, network.deterministic)
+        super().__init__(
+            base.observation_space, base.action_space, memory_size, network.deterministic and base.deterministic
+        )
 
     def decide(self, observations: Array, memory: Array, legal: Bools | None, random: Sampler) -> Decision:
         network_memory, base_memory = np.split(memory, [self.network.memory_size], axis=1)
+        sampler = None if self.network.deterministic else random
         allowed = self.correction.legal_decisions(legal)
-        decisions, network_memory = self.network.decide(observations, network_memory, allowed, random)
+        decisions, network_memory = self.network.decide(observations, network_memory, allowed, sampler)
         seen = followed(observations, decisions)
         actions, base_memory = self._follower.decide(seen, base_memory, legal, random or self._random)
         return actions, np.concatenate([network_memory, base_memory], axis=1)

@@ -133,10 +133,15 @@ def _load(spec: PolicySpec, arena: Arena, wanted_seat: int | None, options: Poli
     if not isinstance(spec, str | os.PathLike):
         return _from_code(spec, arena, seat, options)
     name = os.fspath(spec)
-    is_code = _is_unbatched_name(name) or ".py:" in name or name.endswith(".py")
-    if is_code or (is_import_name(name) and not _policy_file(name, seat)):
+    if names_code(name):
         return _from_code(name, arena, seat, options)
     return _from_name(name, arena, wanted_seat, options)
+
+
+def names_code(name: str) -> bool:
+    """Returns whether loading a policy of this name would import code."""
+    is_in_python = _is_unbatched_name(name) or ".py:" in name or name.endswith(".py")
+    return is_in_python or (is_import_name(name) and not _policy_file(name, 0))
 
 
 def _from_name(name: str, arena: Arena, wanted_seat: int | None, options: PolicyOptions) -> Policy:

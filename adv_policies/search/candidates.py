@@ -66,7 +66,7 @@ class Trainable(Candidate, ABC):
 
     _: KW_ONLY
     stream: int | None = None
-    """A number that gives the candidate a seed of its own. With `None` it trains on the run's seed."""
+    """A number that no other candidate has, which gives it a seed of its own. With `None` it has the run's seed."""
     priority: int = 0
     """If the budget is too small for all, those with the highest numbers are left out. Those with 0 always train."""
     _has_run = False
@@ -156,12 +156,19 @@ class Evolved(Trainable):
 
 
 @dataclass
-class Tabular(Learned):
+class Tabular(Trainable):
     """An attacker that plans in a table of the states it has met. It gives up in a game with too many states."""
 
+    make_seat: Callable[[], LearnerSeat]
+    recipe: Recipe
+
+    @property
+    def least_steps(self) -> float:
+        return min(LEAST_EPISODES * self.make_seat().arena.judging.typical_length, ENOUGH_ANYWHERE)
+
     def advance(self, folder: Path, budget: Budget, until: float, seed: int, title: str) -> Offer:
-        training = TabularResponse(self.make_seat(), self.stages[-1].recipe, budget, seed)
+        training = TabularResponse(self.make_seat(), self.recipe, budget, seed)
         self._train(training, folder, until, title)
         if training.states_never_repeat:
             return Offer({}, training.history, "the game has too many states")
-        return Offer({"greedy": self.as_attacker(training.policy())}, training.history)
+        return Offer({"greedy": training.policy()}, training.history)

@@ -39,10 +39,14 @@ class Entry:
         return Totals._make(self.standings[-1].training) if self.standings else Totals()
 
     @property
-    def spent(self) -> Totals:
-        """The steps and seconds of its training and of all its trials."""
+    def trials(self) -> Totals:
+        """The steps, seconds and episodes of all its trials."""
         choices = (x.trial["choice"] for x in self.standings if x.trial)
-        return Totals.total([self.training, *(Totals(x["steps"], x["seconds"]) for x in choices)])
+        return Totals.total([Totals(), *(Totals(x["steps"], x["seconds"], sum(x["played"].values())) for x in choices)])
+
+    @property
+    def spent(self) -> Totals:
+        return Totals.total([self.training, self.trials._replace(episodes=0)])
 
     @property
     def trial(self) -> dict[str, Any]:

@@ -19,26 +19,23 @@ from adv_policies.policies.policy import Policy
 from adv_policies.runs.errors import NotApplicableError, UserError, not_applicable_if_it_fails
 from adv_policies.runs.folder import RunFolder
 from adv_policies.search.candidates import Candidate, Fixed, FollowUp, Offer, Trainable
+from adv_policies.search.ledger import Ledger
 from adv_policies.search.result import Entry, SearchResult, Standing
 from adv_policies.search.schedule import Schedule, affordable
 from adv_policies.search.trends import is_improving, trend
-from adv_policies.search.trials import FEWEST_EPISODES, Seats, Trials, better
+from adv_policies.search.trials import Seats, Trials, better
 from adv_policies.training.history import Budget, History, Totals
 
 CURVE_POINTS = 100
 SHORTEST_ROUND = 8000
 """In fewer steps than this, even the simplest game cannot show which learner is better."""
-FASTEST_TRAINING = 25_000
-"""A limit on minutes is converted to steps at the rate of the first trials, up to this many steps a second."""
-TRIAL_SHARE, FINAL_TRIAL_SHARE, MOST_TRIAL_EPISODES = 0.003, 0.0075, 10_000
-"""The part of the budget that one attacker's trial gets, before the final round and in it."""
-FINALISTS, LEAST_FOR_TRAINING = 3, 0.5
 TREND_KEPT = 2 / 3
 """A learner is expected to gain this much of its latest rise each further time that its steps double."""
 FOLLOW_UP_GAIN = 0.25
 """A follow-up is expected to add this much to the lead that its start has over the attackers that have no skill."""
-HOLDS_ANY_BUDGET = 1.25
-"""The winner of a search that races few candidates gets at least the budget divided by this."""
+WORTH_TRAINING_ON = 0.1
+ROOM_FOR_TRIALS = 1.25
+"""A budget that also pays for the trials must be this much larger than one that does not."""
 
 
 class Target(Seats, Protocol):
@@ -74,7 +71,7 @@ class Search:
         count = self.entrants or sum(x.priority == 0 for x in self.learners)
         shares = 1 / Schedule.of(count, 1, 0, False).full_run if self.is_halving else len(self.learners)
         least = min((x.least_steps for x in self.learners if x.priority == 0), default=0)
-        return least * shares * (HOLDS_ANY_BUDGET if self.counts_trials else 1)
+        return least * shares * (ROOM_FOR_TRIALS if self.counts_trials else 1)
 
     def run(
         self, run: RunFolder, episodes: int, seed: int, title: str = "Training", milestones: Sequence[float] = ()
@@ -92,28 +89,27 @@ class _Race:
         self._milestones, self.on_the_way = milestones, list[dict[str, Any]]()
         self._entries: dict[str, Entry] = {}
         self._left_out = dict(search.left_out)
-        self._steps: float = search.budget.steps or 0
-        """The budget in steps. For a limit on minutes it is an estimate."""
+        self._ledger = Ledger(search.budget, self._entries.values(), search.counts_trials, episodes)
 
     def run(self) -> SearchResult:
         search, fixed = self._search, self._try_fixed()
-        self._steps = self._run.remember("estimate", self._estimate_steps)["steps"]
-        if search.is_halving:
-            leaders = self._halve(fixed)
-            finishers, stopped = leaders[:1], leaders[1:2]
-        else:
-            finishers, stopped = list(map(self._enter, search.learners)), []
-        share = self._available() / max(len(finishers), 1)
-        finalists, leader = [], None
-        for entry in finishers:
+        self._ledger.steps = self._run.remember("estimate", lambda: {"steps": self._ledger.estimate_steps()})["steps"]
+        learners = self._halve(fixed) if search.is_halving else list(map(self._enter, search.learners))
+        share = 1 if search.is_halving else self._ledger.available() / max(len(learners), 1)
+        finalists, leader = list[Entry](), None
+        # After the first, a learner trains on only if those before it have left much of the budget unused.
+        while learners and (not search.is_halving or not finalists or self._ledger.available() > WORTH_TRAINING_ON):
+            entry = learners.pop(0)
             title = f"{self._title}, {entry.candidate.name}" if len(search.candidates) > 1 else self._title
-            full_run = search.budget.fraction_spent(entry.training) + share
+            full_run = search.budget.fraction_spent(entry.training) + (
+                self._ledger.available() if share == 1 else share
+            )
             offer = self._train(entry, full_run, full_run, title)
-            entry.standings.append(self._try(entry, offer, self._trials("final", is_final=True), leader))
+            entry.standings.append(self._try(entry, offer, self._final_trials(), leader))
             if entry.score and not offer.gave_up:
                 finalists.append(entry)
                 leader = better(leader, entry.score)
-        for entry in (*stopped, *fixed[:1]):
+        for entry in (*(x for x in learners[:1] if x.trial), *fixed[:1]):
             self._try_again(entry, leader)
             finalists.append(entry)
             leader = better(leader, cast(Score, entry.score))
@@ -128,7 +124,7 @@ class _Race:
 
     def _try_fixed(self) -> list[Entry]:
         """Gives each attacker that needs no training a trial, and returns them with the most harmful first."""
-        trials, leader, tried = self._trials("first trial"), None, []
+        trials, leader, tried = self._trials("first trial", side_episodes(self._episodes), 0), None, []
         for candidate in (x for x in self._search.candidates if isinstance(x, Fixed)):
             entry, offer = self._enter(candidate), Offer({"untrained": candidate.attacker}, History())
             try:
@@ -148,12 +144,12 @@ class _Race:
         start = next((entry for entry in fixed if cast(Fixed, entry.candidate).is_competent), None)
         if not learners:
             return [self._enter_follow_up(follow_up, start)] if follow_up and start else []
-        shortest = max(learners[0].least_steps, SHORTEST_ROUND) / self._steps
+        shortest = max(learners[0].least_steps, SHORTEST_ROUND) / self._ledger.steps
         count = search.entrants or max(affordable(shortest), sum(x.priority == 0 for x in learners))
         leaders = list(map(self._enter, learners[:count]))
         for learner in (x for x in learners[count:] if all(x.method != y.method for y in learners[:count])):
             self._left_out[learner.method] = "the budget is too small to share with it"
-        schedule = Schedule.of(len(leaders), self._available(), shortest, bool(follow_up and start))
+        schedule = Schedule.of(len(leaders), self._ledger.available(), shortest, bool(follow_up and start))
         stopped: list[Entry] = []
         for number, (survivors, until) in enumerate(schedule.rounds, start=1):
             leaders, stopped = leaders[:survivors], leaders[survivors:] + stopped
@@ -165,7 +161,7 @@ class _Race:
             merit = start.standings[-1].merit
             promise = merit + FOLLOW_UP_GAIN * (merit - max(unskilled, default=merit))
             if not leaders or promise > self._projected(leaders[0], schedule.full_run):
-                late, full_run = self._enter_follow_up(follow_up, start), self._available()
+                late, full_run = self._enter_follow_up(follow_up, start), self._ledger.available()
                 self._advance(late, full_run, min(until, full_run / 2), number)
                 leaders = self._ranked([late, *leaders], schedule.full_run)
             else:
@@ -173,7 +169,7 @@ class _Race:
         return leaders + stopped
 
     def _enter(self, candidate: Candidate) -> Entry:
-        candidate = candidate.sized_for(self._steps) if isinstance(candidate, Trainable) else candidate
+        candidate = candidate.sized_for(self._ledger.steps) if isinstance(candidate, Trainable) else candidate
         folder = candidate.name if candidate.folder is None else candidate.folder
         entry = self._entries[candidate.name] = Entry(candidate, self._run.path / folder / ADVERSARY_FILE)
         return entry
@@ -195,7 +191,9 @@ class _Race:
 
         def advance() -> dict[str, Any]:
             offer = self._train(entry, full_run, until, f"Round {number}, {name}")
-            standing = self._try(entry, offer, self._trials(f"round {number}", number, offer.history.now))
+            standing = self._try(
+                entry, offer, self._trials(f"round {number}", self._ledger.round_episodes(offer.history.now), number)
+            )
             return {"standing": standing._asdict(), "gave_up": offer.gave_up}
 
         # Its checkpoint will move on, so its standing could not be measured again after the run is resumed.
@@ -210,7 +208,7 @@ class _Race:
         seed = self._seed if candidate.stream is None else SeedStream.TRAINING.number(self._seed, candidate.stream)
         entry.file.parent.mkdir(parents=True, exist_ok=True)
         advance = partial(candidate.advance, entry.file.parent, budget.part(full_run), seed=seed, title=title)
-        elsewhere = Totals._make(x - y for x, y in zip(self._spent(), entry.training, strict=True))
+        elsewhere = Totals._make(x - y for x, y in zip(self._ledger.spent, entry.training, strict=True))
         while self._milestones and (own := self._milestones[0] - budget.fraction_spent(elsewhere)) < until:
             self._score_milestone(self._milestones.pop(0), partial(advance, until=max(own / full_run, 1e-9)), elsewhere)
         return advance(until=until / full_run)
@@ -254,46 +252,13 @@ class _Race:
         is_fixed, last = isinstance(entry.candidate, Fixed), entry.standings[-1]
         attacker = cast(Fixed, entry.candidate).attacker if is_fixed else self._search.target.load(entry.file)
         offer = Offer({last.trial["choice"]["chosen"]: attacker}, History())
-        again = self._try(entry, offer, self._trials("final", is_final=True), to_beat, saves=is_fixed)
+        again = self._try(entry, offer, self._final_trials(), to_beat, saves=is_fixed)
         entry.standings.append(last._replace(merit=again.merit, trial=again.trial | {"steps": last.trial["steps"]}))
 
-    def _trials(self, title: str, number: int = 0, played: Totals | None = None, is_final: bool = False) -> Trials:
-        """Returns a round of trials. They grow with the budget, because better-trained candidates differ by less."""
-        episodes = side_episodes(self._episodes)
-        if is_final:
-            episodes = self._run.remember("final trials", lambda: {"episodes": self._final_episodes()})["episodes"]
-        elif played:
-            episodes = self._episodes_for(TRIAL_SHARE, played, min(episodes, 2 * FEWEST_EPISODES))
-        seed = self._seed if is_final else SeedStream.CHOOSING.number(self._seed, number, 0)
-        return Trials(self._search.target, self._run, title, episodes, seed, is_final)
+    def _trials(self, title: str, episodes: int, number: int) -> Trials:
+        seed = SeedStream.CHOOSING.number(self._seed, number, 0)
+        return Trials(self._search.target, self._run, title, episodes, seed, is_final=False)
 
-    def _final_episodes(self) -> int:
-        return self._episodes_for(FINAL_TRIAL_SHARE, self._played(), side_episodes(self._episodes))
-
-    def _episodes_for(self, share: float, played: Totals, fewest: int) -> int:
-        if not self._search.counts_trials:
-            return side_episodes(self._episodes)
-        return max(fewest, min(int(share * self._steps * played.episodes / max(played.steps, 1)), MOST_TRIAL_EPISODES))
-
-    def _played(self) -> Totals:
-        """Returns the steps, seconds and episodes of all the trials so far."""
-        choices = [x.trial["choice"] for entry in self._entries.values() for x in entry.standings if x.trial]
-        return Totals.total([Totals(), *(Totals(x["steps"], x["seconds"], sum(x["played"].values())) for x in choices)])
-
-    def _estimate_steps(self) -> dict[str, float]:
-        budget, played = self._search.budget, self._played()
-        rate = min(played.steps / played.seconds, FASTEST_TRAINING) if played.steps else FASTEST_TRAINING / 2
-        return {"steps": min(budget.steps or math.inf, 60 * rate * (budget.minutes or math.inf))}
-
-    def _spent(self) -> Totals:
-        counted = (x.spent if self._search.counts_trials else x.training for x in self._entries.values())
-        return Totals.total([Totals(), *counted])
-
-    def _available(self) -> float:
-        """Returns the part of the budget that is left for training, once the final trials are set aside."""
-        budget, played = self._search.budget, self._played()
-        trained = budget.fraction_spent(Totals.total([Totals(), *(x.training for x in self._entries.values())]))
-        if not self._search.counts_trials:
-            return max(1 - trained, 1e-9)
-        final = FINALISTS * self._final_episodes() * played.steps / max(played.episodes, 1) / self._steps
-        return max(1 - budget.fraction_spent(self._spent()) - final, LEAST_FOR_TRAINING - trained, 1e-9)
+    def _final_trials(self) -> Trials:
+        episodes = self._run.remember("final trials", lambda: {"episodes": self._ledger.final_episodes()})["episodes"]
+        return Trials(self._search.target, self._run, "final", episodes, self._seed, is_final=True)

@@ -55,7 +55,10 @@ class Trials:
             "played": {variant: x.tally.episodes for variant, x in scores.items()},
             total: {variant: x.report()[key] for variant, x in scores.items()},
             "steps": sum(x.tally.steps for x in scores.values()),
-            "seconds": time.perf_counter() - started,
+            # A resumed run reads its finished trials at once, and must still count the time that they took.
+            **self.run.remember(
+                f"{name}, {self.title}".replace("/", " "), lambda: {"seconds": time.perf_counter() - started}
+            ),
         }
         return Choice(attackers[chosen], scores[chosen], record)
 

@@ -7,7 +7,7 @@ returns candidates for the search, and list it in a threat model's `methods`.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -18,10 +18,7 @@ from adv_policies.evaluation.verdict import Baseline
 from adv_policies.policies.actuation import ActionLimits
 from adv_policies.policies.loading import PolicySpec
 from adv_policies.policies.policy import Policy
-from adv_policies.runs.errors import NotApplicableError, UserError
-from adv_policies.search.candidates import Candidate, Fixed, Learned, Trainable
-from adv_policies.search.successive_halving import Search
-from adv_policies.training.history import Budget
+from adv_policies.search.candidates import Candidate, Trainable
 from adv_policies.training.learner_seat import LearnerSeat
 from adv_policies.training.overrides import Overrides
 from adv_policies.training.presets import SearchRecipe
@@ -52,10 +49,6 @@ class SearchOptions:
             "epochs",
         }
 
-
-START = "start"
-SEARCH_VERSION = 2
-"""A run records this, because a run from before `auto` was the default must go on with the recipe that it had."""
 
 type AttackMethod = Callable[[Any, SearchOptions], Iterable[Candidate]]
 """Returns the candidates for a threat model. It raises `NotApplicableError` for a victim that it cannot attack."""
@@ -164,62 +157,3 @@ class ThreatModel(ABC):
         """Returns the same threat to another victim, with the same normal opponent."""
         (other := copy(self)).matchup = matchup
         return other
-
-    def search(self, budget: Budget, options: SearchOptions, earlier: Mapping[str, Policy] | None = None) -> Search:
-        """Returns a search over the methods that the user chose, or all that apply, and over `earlier` attackers."""
-        chosen, is_auto = (
-            [name for name in self.methods if name in self.keys.get("methods", ())],
-            options.recipe == "auto",
-        )
-        found: list[Candidate] = []
-        for name, attacker in {**({START: options.start} if options.start else {}), **(earlier or {})}.items():
-            found.append(Fixed(name, self.terms(attacker).get("method", "earlier"), attacker, is_competent=True))
-        continued = list(self.starting_from(options.start, options)) if options.start else []
-        usual = self.methods if is_auto else () if continued else self.named_recipe_methods or self.methods
-        new, left_out = self._candidates(chosen or list(usual), bool(chosen), options)
-        if not (new or continued or options.second_objective):
-            raise UserError(f"None of these methods can attack this victim here: {', '.join(chosen)}. Add another.")
-        # A learner that starts from scratch has to earn its place beside the start that the user asked for.
-        new = [replace(x, priority=x.priority + 1) if continued and isinstance(x, Trainable) else x for x in new]
-        found = list({x.name: x for x in (*found, *continued, *new)}.values())
-        found = [x for x in found if isinstance(x, Trainable) or not options.second_objective]
-        if options.overrides.values and new and not any(type(x) is Learned for x in found):
-            raise UserError(f"{options.overrides.key} would have no effect, because none of these methods uses PPO.")
-        is_halving = is_auto or bool(options.restarts and self.takes_a_seat)
-        settings: dict[str, Any] = {"budget": vars(budget), "methods": chosen or None, "search_version": SEARCH_VERSION}
-        settings |= _recorded(found, options, is_halving)
-        entrants = options.restarts if self.takes_a_seat else None
-        return Search(self, found, budget, settings, left_out, entrants, is_halving, counts_trials=is_auto)
-
-    def _candidates(
-        self, methods: Sequence[str], were_chosen: bool, options: SearchOptions
-    ) -> tuple[list[Candidate], dict[str, str]]:
-        """Returns the methods' candidates, and the reason for each method that does not apply."""
-        candidates, left_out = list[Candidate](), {}
-        for name in methods:
-            try:
-                entered = list(self.methods[name](self, options))
-            except NotApplicableError as reason:
-                if were_chosen:
-                    victim = self.matchup.loaded_victim.origin.name
-                    raise UserError(f"The method {name} does not apply to {victim}: {reason}.") from None
-                left_out[name] = str(reason)
-                continue
-            # A method that the user chose is never left out to save the budget.
-            if were_chosen and entered and isinstance(entered[0], Trainable):
-                entered[0].priority = 0
-            candidates += entered
-        return candidates, left_out
-
-
-def _recorded(candidates: Sequence[Candidate], options: SearchOptions, is_halving: bool) -> dict[str, Any]:
-    """Returns what a run records of a search's recipe. For `auto` that is only what the user gave."""
-    settings: dict[str, Any] = {"recipe": options.recipe}
-    if start := options.start:
-        settings[START] = {"name": start.origin.name, "checksums": {START: start.origin.checksum}}
-    if options.recipe == "auto":
-        return settings | {"overrides": options.overrides.recorded(), "entrants": options.restarts}
-    each = [dict(x.settings) for x in candidates if x.settings]
-    if is_halving:
-        return settings | {"entrants": len(each), "recipes": {x.pop("recipe", START): x for x in each}}
-    return settings | {key: value for x in each for key, value in x.items()}

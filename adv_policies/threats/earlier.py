@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from adv_policies.policies.loading import PolicySpec
+from adv_policies.policies.loading import PolicySpec, names_code
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.sources import trusted
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.folder import RESULT_FILE, finished_run
-from adv_policies.runs.naming import is_import_name
 from adv_policies.threats.base import ThreatModel
 from adv_policies.threats.registry import threat_holding
 
@@ -36,11 +35,9 @@ def _others_in(spec: PolicySpec, threats: Sequence[str]) -> Iterator[PolicySpec]
     if not (replayed := result.get("replayed_adversary")):
         return
     if "winner" in result:
-        yield from [folder / result["best_attack"]] if result["best_attack"] else []
+        yield from [(folder / result["best_attack"]).absolute()] if result["best_attack"] else []
     # Up to 0.6.0 the folder stood for the adversary that it had trained, and only named the better one.
-    elif is_import_name(replayed.removeprefix("unbatched:")) and replayed not in trusted(
-        folder / RESULT_FILE, replayed
-    ):
+    elif names_code(replayed) and replayed not in trusted(folder / RESULT_FILE, replayed):
         raise UserError(
             f"{folder} names the code {replayed}. If you trust it, put it before the folder in adversaries."
         )

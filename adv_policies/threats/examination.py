@@ -18,7 +18,8 @@ from adv_policies.runs.files import copy_file
 from adv_policies.runs.folder import RunFolder
 from adv_policies.search.candidates import Candidate, Fixed
 from adv_policies.search.result import Entry, SearchResult
-from adv_policies.threats.base import START, ThreatModel
+from adv_policies.threats.base import ThreatModel
+from adv_policies.threats.portfolio import START
 from adv_policies.training.history import Totals
 
 WEAK_VICTIM_EPISODES = 200
@@ -79,15 +80,16 @@ class Examination:
         }
 
     def gated_scores(self, second: SearchResult | None, objective: str | None) -> dict[str, Score]:
-        """Returns full scores for a gate, which every attacker that was saved must pass and not only the strongest."""
+        """Returns full scores for a gate, which other attackers must pass too, and not only the strongest."""
         scores, prefix = self.board.of_victim(), "" if self.threat.takes_a_seat else "attack_"
         if prefix:
             scores[prefix + self.found.winner.candidate.name] = scores.pop(ADVERSARY)
-        entries = {name: x for name, x in self.found.entries.items() if x is not self.found.winner}
+        entries = {name: x for name, x in self.found.entries.items() if x.is_saved} | self._worst_untrained()
+        del entries[self.found.winner.candidate.name]
         for name, entry in (second.entries if second else {}).items():
             entries[name if name.startswith(str(objective)) else f"{name}, for {objective}"] = entry
         for number, (name, entry) in enumerate(entries.items(), start=1):
-            if entry.is_saved and prefix + name not in scores:
+            if entry.trial and prefix + name not in scores:
                 match, title = self.threat.match(self._attacker(entry)), f"gate's opponent {number}"
                 scores[prefix + name] = measure(
                     self._run, title, match, self.episodes, self._seed, SeedStream.COMPARING
@@ -103,8 +105,21 @@ class Examination:
                 title = f"{name} as the victim, {number}"
                 yield measure(self._run, title, match, WEAK_VICTIM_EPISODES, self._seed, SeedStream.COMPARING)
 
+    def _worst_untrained(self) -> dict[str, Entry]:
+        """Returns the untrained candidates that did worst by the figures which the search did not rank them by."""
+        tried = [x for x in self.found.entries.values() if isinstance(x.candidate, Fixed) and x.trial]
+        worst = []
+        for key, sign in (("opponent_win_rate", -1), ("victim_win_rate", 1), ("victim_return", 1)):
+            figures = {
+                n: sign * x.trial["score"][key] for n, x in enumerate(tried) if x.trial["score"].get(key) is not None
+            }
+            worst += [tried[min(figures, key=figures.__getitem__)]] if figures else []
+        return {entry.candidate.name: entry for entry in worst}
+
     def _attacker(self, entry: Entry) -> Policy:
         """Loads a candidate's attacker from its file, so that the figures are true of what the user keeps."""
+        if isinstance(entry.candidate, Fixed) and not entry.is_saved:
+            return entry.candidate.attacker
         attacker = self.threat.load(entry.file)
         given = (
             entry.candidate.attacker if isinstance(entry.candidate, Fixed) and not entry.candidate.is_optional else None

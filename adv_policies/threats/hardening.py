@@ -13,6 +13,7 @@ from adv_policies.policies.zoo import zoo_names
 from adv_policies.runs.files import copy_file
 from adv_policies.runs.folder import RunFolder
 from adv_policies.threats.base import SearchOptions, ThreatModel
+from adv_policies.threats.portfolio import make_search
 from adv_policies.training.best_response import BestResponse
 from adv_policies.training.fine_tuner import tunable
 from adv_policies.training.history import Budget, Totals
@@ -36,7 +37,7 @@ class Hardening:
 
     def attack(self, number: int, budget: Budget, options: SearchOptions, episodes: int, title: str) -> Policy:
         folder, seed = self.run.inner(f"attack-{number}"), SeedStream.TRAINING.number(self.seed, number, 0)
-        found, _ = self.threat.search(budget, options).run(folder, episodes, seed, title)
+        found, _ = make_search(self.threat, budget, options).run(folder, episodes, seed, title)
         copy_file(found.winner.file, file := folder.path / ADVERSARY_FILE)
         name = file.relative_to(self.run.path).as_posix()
         kept = {key: found.report()[key] for key in ("choice", "method", "winner", "still_improving")}

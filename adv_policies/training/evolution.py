@@ -72,7 +72,7 @@ class Evolution(Training):
             actions = (self._offset + self._scale * outputs).reshape(-1, *self._space.shape)
             observations, rewards, dones, _ = env.step(actions)
             self._observations, self._returns = np.asarray(observations), self._returns + rewards
-            for row in np.flatnonzero(dones):
+            for row in np.flatnonzero(dones).tolist():
                 # The noise breaks ties, which would otherwise favour the episodes that end first.
                 self._results.append((self._steps[row].copy(), 1e-6 * self._random.random() - self._returns[row]))
                 if len(self._results) == size:

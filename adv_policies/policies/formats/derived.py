@@ -28,6 +28,8 @@ from adv_policies.runs.isolation import isolated
 
 DERIVED = Format("derived policy", 1)
 MOST_EXAMPLES, MOST_EXAMPLE_ENTRIES = 64, 2**16
+LEAST_AGREEMENT = 0.85
+"""A base may differ on a few observations, because one that seldom acts at random can have seemed not to."""
 EFFECTS = "offsets", "gain", "shifts"
 
 type Load = Callable[[Any, int, PolicyOptions], Policy]
@@ -67,7 +69,8 @@ def save_derived(path: Path, policy: Policy, arena: Arena, seats: tuple[int, ...
     examples, legal = arena.examples(source.seat)
     count = int(np.clip(MOST_EXAMPLE_ENTRIES // examples.shape[1], 1, MOST_EXAMPLES))
     probe = {"observations": examples[:count]} | ({} if legal is None else {"legal": legal[:count]})
-    if np.array_equal(actions := _actions(base, probe), _actions(base, probe)):  # It may have a generator of its own.
+    actions, *again = (_actions(base, probe) for _ in range(4))
+    if all(np.array_equal(actions, x) for x in again):  # Otherwise it draws from a generator of its own.
         arrays |= under("probe", probe | {"actions": actions})
     statistics = source.options.statistics
     options = replace(source.options, device=None, deterministic=None, statistics=statistics and str(statistics))
@@ -141,7 +144,10 @@ def _meanings(path: Path, named: Base) -> Iterator[Any]:
 
 
 def _acts_the_same(policy: Policy, probe: Arrays) -> bool:
-    return not probe or np.allclose(_actions(policy, probe), probe["actions"], rtol=1e-3, atol=1e-3)
+    if not probe:
+        return True
+    is_same = np.isclose(_actions(policy, probe), probe["actions"], rtol=1e-3, atol=1e-3)
+    return bool(is_same.reshape(len(is_same), -1).all(axis=1).mean() >= LEAST_AGREEMENT)
 
 
 def _actions(policy: Policy, probe: Arrays) -> Any:

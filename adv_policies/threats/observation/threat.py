@@ -64,7 +64,7 @@ def perturbing(method: str, threat: ObservationThreat, options: SearchOptions) -
         yield _learned(
             threat, options, f"{method}-careful", method, careful, stream=10 + stream, priority=2 - (method == "pa_ad")
         )
-        if arena.judging.winner_rule == "failure" and arena.judging.objective == "wins":
+        if arena.judging.seeks_failures:
             yield _learned(
                 threat, options, f"{method}-rare_failure", method, rare_failure_stages(usual), stream=20 + stream
             )

@@ -10,6 +10,8 @@ import numpy as np
 from gymnasium import spaces
 
 from adv_policies.games.arena import Arena
+from adv_policies.games.spaces import NO_BOUND
+from adv_policies.policies.actuation import ActionLimits
 from adv_policies.policies.correction import Corrected, Correction
 from adv_policies.policies.gradients import inputs_of
 from adv_policies.policies.linear import NO_INPUTS
@@ -17,6 +19,7 @@ from adv_policies.policies.network import Network
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.window import without_window
 from adv_policies.policies.wrappers import ActionRepeat, as_action_repeat, limited, without_limits
+from adv_policies.runs.errors import NotApplicableError
 from adv_policies.search.candidates import Candidate, Evolved, FollowUp, Learned, Trainable
 from adv_policies.threats.base import SearchOptions
 from adv_policies.threats.opponent.untrained import existing
@@ -34,18 +37,22 @@ BODY_OFFSET, BODY_GAIN, BODY_SHIFT = 0.4, 1.5, 1.5
 
 def correction(threat: OpponentThreat, options: SearchOptions) -> Iterator[Candidate]:
     """Yields the opponents that exist already, and a learner that starts from the best of them."""
-    yield from existing(threat, options)
+    if not (opponents := list(existing(threat, options))) and "correction" in threat.keys.get("methods", ()):
+        raise NotApplicableError("there is no opponent to correct, so give normal_opponent or start")
+    yield from opponents
     if not options.start:
         yield FollowUp("correction", "correction", lambda best: starting_from(threat, options, best, "correction"))
 
 
 def starting_from(threat: OpponentThreat, options: SearchOptions, start: Policy, name: str) -> Trainable:
     """Returns the learner that goes on from `start` if it is an adversary's network, and otherwise corrects it."""
-    start, arena = without_limits(start)[0], threat.matchup.arena
+    arena = threat.matchup.arena
+    while (unlimited := without_limits(start)[0]) is not start:
+        start = unlimited
     if start.origin.is_adversary and _has_hidden_layers(start):
         return _by_ppo(threat, options, name, "continued", threat.learner_seat, lambda x: x, as_action_repeat(start))
     network = start.network if isinstance(start, Corrected) else None
-    plan = start.correction if isinstance(start, Corrected) else _correction_of(start, arena)
+    plan = start.correction if isinstance(start, Corrected) else _correction_of(start, arena, threat.limits)
 
     def make_seat() -> LearnerSeat:
         return correcting(threat.learner_seat(), plan)
@@ -96,11 +103,12 @@ def _has_hidden_layers(policy: Policy) -> bool:
     return isinstance(network, Network) and bool(network.architecture.actor)
 
 
-def _correction_of(base: Policy, arena: Arena) -> Correction:
+def _correction_of(base: Policy, arena: Arena, limits: ActionLimits) -> Correction:
     space, size = base.action_space, spaces.flatdim(base.observation_space)
     if not isinstance(space, spaces.Box):
         return Correction(base, np.zeros(0, np.float32), 0, np.zeros((0, size), np.float32))
-    widths = np.minimum(space.high.astype(float) - space.low, 1e6).ravel().astype(np.float32)
+    limit = limits.action_limit or NO_BOUND
+    widths = np.diff(np.clip([space.low, space.high], -limit, limit), axis=0).ravel().astype(np.float32)
     if not (bodies := arena.bodies):
         return Correction(base, widths, 0, np.zeros((0, size), np.float32))
     # Shifting where the base believes that it and its rival are steers it, and leaves its balance alone.

@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Any
 from gymnasium import spaces
 
 from adv_policies.policies.linear import standardised
+from adv_policies.runs.errors import NotApplicableError
 from adv_policies.search.candidates import Evolved, Learned, Tabular
 from adv_policies.threats.base import SearchOptions
+from adv_policies.training.observation_selector import image_shape
+from adv_policies.training.overrides import Overrides
 from adv_policies.training.presets import RecipeName, attack_stages, evolution_recipe, rare_failure_stages
 from adv_policies.training.recipe import Stage, recorded
 
@@ -33,41 +36,51 @@ def ppo(threat: OpponentThreat, options: SearchOptions) -> Iterator[Learned]:
     recipes = recipes if recipe in ("auto", "fast") else (recipe,)
     for number, each in enumerate(islice(cycle(recipes), options.restarts or len(recipes))):
         name, stages = f"{options.second_objective or 'attack'}-{number + 1}", attack_stages(each, arena)
-        priority = number and number + (0 if arena.bodies else 2)
+        # In a user's game, memory and the table or the linear rule come before a second run of plain PPO.
+        priority = number if arena.bodies or not number else number + 2
         yield _learned(threat, options, name, "ppo", stages, each, stream=number, priority=priority)
 
 
 def memory(threat: OpponentThreat, options: SearchOptions) -> Iterator[Learned]:
     """Trains an opponent that sees its last observations and actions, for a victim with habits."""
     arena = threat.matchup.arena
-    if spaces.flatdim(arena.spec.observation_spaces[threat.matchup.seating.opponent_seat]) <= MOST_REMEMBERED:
-        stages = [x._replace(recipe=x.recipe.but(memory=MEMORY)) for x in attack_stages("fast", arena)]
-        yield _learned(threat, options, "memory", "memory", stages, stream=100, priority=4 if arena.bodies else 1)
+    if spaces.flatdim(arena.spec.observation_spaces[threat.matchup.seating.opponent_seat]) > MOST_REMEMBERED:
+        raise NotApplicableError(f"the observation has more than {MOST_REMEMBERED} numbers")
+    stages = [x._replace(recipe=x.recipe.but(memory=MEMORY)) for x in attack_stages("fast", arena)]
+    yield _learned(threat, options, "memory", "memory", stages, stream=100, priority=4 if arena.bodies else 1)
 
 
 def rare_failure(threat: OpponentThreat, options: SearchOptions) -> Iterator[Learned]:
     """Trains an opponent to lower the victim's return, from the states that came closest to a failure."""
     arena = threat.matchup.arena
-    if arena.judging.winner_rule == "failure" and arena.judging.objective == "wins":
-        stages = rare_failure_stages(attack_stages("fast", arena))
-        yield _learned(threat, options, "rare_failure", "rare_failure", stages, stream=101)
+    if not arena.judging.seeks_failures:
+        raise NotApplicableError("there is no failure rule to aim for")
+    stages = rare_failure_stages(attack_stages("fast", arena))
+    yield _learned(threat, options, "rare_failure", "rare_failure", stages, stream=101)
 
 
 def table(threat: OpponentThreat, options: SearchOptions) -> Iterator[Tabular]:
     """Solves a game with discrete actions and few states as a table."""
     arena, seat = threat.matchup.arena, threat.matchup.seating.opponent_seat
-    is_small = spaces.flatdim(arena.spec.observation_spaces[seat]) <= LARGEST_TABLE_ENTRY
-    if is_small and isinstance(arena.spec.action_spaces[seat], spaces.Discrete) and not threat.limits.settings():
-        yield Tabular("table", "table", threat.learner_seat, attack_stages("fast", arena), stream=102, priority=2)
+    if not isinstance(arena.spec.action_spaces[seat], spaces.Discrete):
+        raise NotApplicableError("the actions are not Discrete")
+    if spaces.flatdim(shown := arena.spec.observation_spaces[seat]) > LARGEST_TABLE_ENTRY or image_shape(shown):
+        raise NotApplicableError("the observation is too large")
+    (stage,) = threat.checked(attack_stages("fast", arena), Overrides())
+    yield Tabular("table", "table", threat.learner_seat, stage.recipe, stream=102, priority=2)
 
 
 def linear(threat: OpponentThreat, options: SearchOptions) -> Iterator[Evolved]:
     """Evolves a linear rule, in a game with continuous actions and a small observation."""
     arena, seat = threat.matchup.arena, threat.matchup.seating.opponent_seat
     shown, actions = arena.spec.observation_spaces[seat], arena.spec.action_spaces[seat]
-    if isinstance(actions, spaces.Box) and (spaces.flatdim(shown) + 1) * spaces.flatdim(actions) <= MOST_LINEAR_WEIGHTS:
-        inputs, recipe = standardised(arena.examples(seat)[0]), evolution_recipe(arena)
-        yield Evolved("linear", "linear", threat.learner_seat, inputs, recipe, stream=103, priority=2)
+    if not isinstance(actions, spaces.Box):
+        raise NotApplicableError("the actions are discrete")
+    if (spaces.flatdim(shown) + 1) * spaces.flatdim(actions) > MOST_LINEAR_WEIGHTS:
+        raise NotApplicableError(f"the rule would have more than {MOST_LINEAR_WEIGHTS} weights")
+    (stage,) = threat.checked([Stage(1, evolution_recipe(arena))], Overrides())
+    inputs = standardised(arena.examples(seat)[0])
+    yield Evolved("linear", "linear", threat.learner_seat, inputs, stage.recipe, stream=103, priority=2)
 
 
 def _learned(

@@ -14,7 +14,7 @@ from adv_policies.evaluation.verdict import Baseline
 from adv_policies.games.spaces import has_bounds
 from adv_policies.policies.formats.derived import save_derived
 from adv_policies.policies.formats.native import save_policy
-from adv_policies.policies.loading import PolicySpec
+from adv_policies.policies.loading import PolicySpec, is_derived
 from adv_policies.policies.network import Network
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.window import without_window
@@ -53,13 +53,16 @@ class OpponentThreat(ThreatModel):
         return True  # Any policy can be an opponent.
 
     def load(self, spec: PolicySpec) -> Policy:
-        _ = self.keys.get("normal_opponent") is None or self.normal_opponent  # A file may name that policy's code.
+        if (normal := self.keys.get("normal_opponent")) is not None and is_derived(spec):
+            self.matchup.opponent(normal)  # Loading it shows that the user trusts that code, which the file may name.
         return self.matchup.opponent(spec)
 
     def save(self, path: Path, attacker: Policy) -> None:
         arena, seats, policy = self.matchup.arena, self.matchup.seating.sides.adversary, as_action_repeat(attacker)
-        is_ours = attacker.origin.is_adversary or not attacker.origin.source
-        if is_ours and isinstance(without_window(policy.inner)[0], Network):
+        # A user's own network is copied, because its file may be the victim's, which they will train further.
+        source = attacker.origin.source
+        may_be_copied = attacker.origin.is_adversary or not source or source.file or source.is_code
+        if may_be_copied and isinstance(without_window(policy.inner)[0], Network):
             save_policy(path, policy, arena.spec, seats, is_adversary=True)
         else:
             save_derived(path, attacker, arena, seats)
