@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple, Unpack, cast
 
 from pydantic import Field
 
+from adv_policies.threats.keys import ThreatKeys
 from adv_policies.analysis.diagnosis import Diagnosis, ExtraEpisodes, Groups
 from adv_policies.api.results import AuditResult
 from adv_policies.evaluation.gate import Gate
@@ -28,7 +29,7 @@ from adv_policies.threats.base import SearchOptions, ThreatModel
 from adv_policies.threats.earlier import earlier_attackers
 from adv_policies.threats.examination import Examination
 from adv_policies.threats.portfolio import make_search
-from adv_policies.threats.registry import ThreatKeys, choose_threats
+from adv_policies.threats.registry import choose_threats
 from adv_policies.training.history import Budget
 from adv_policies.training.overrides import Overrides
 from adv_policies.training.presets import SearchRecipe

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Unpack, cast
 
 from pydantic import Field
 
+from adv_policies.threats.keys import ThreatKeys
 from adv_policies.api.results import HardenResult
 from adv_policies.evaluation.defence_verdict import NORMAL_MEAN_ACTION, NORMAL_SAMPLING, judge_defence
 from adv_policies.evaluation.matchup import Matchup
@@ -26,7 +27,7 @@ from adv_policies.runs.settings import Count, Episodes, Positive, Real, Seed, ch
 from adv_policies.threats.base import SearchOptions, ThreatModel
 from adv_policies.threats.hardening import Hardening
 from adv_policies.threats.portfolio import make_search
-from adv_policies.threats.registry import ThreatKeys, choose_threats
+from adv_policies.threats.registry import choose_threats
 from adv_policies.training.fine_tuner import tunable
 from adv_policies.training.history import Budget, Totals
 from adv_policies.training.overrides import Overrides

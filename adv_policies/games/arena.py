@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
+from adv_policies.games.instruments import Instruments, Snapshot, Simulation
 from adv_policies.games.capabilities import Bodies, BodyStates
 from adv_policies.games.judging import Judging, Objective, Trial
 from adv_policies.games.mujoco.physics import REFERENCE, Physics
@@ -31,6 +32,19 @@ class JudgedGame(Game):
     def bodies(self) -> BodyStates | None:
         """Returns the state of the players' bodies, or `None` if the game has no bodies."""
         return None
+
+    @property
+    def simulation(self) -> Simulation:
+        """Returns the instruments that `Arena.instrumented` has asked for."""
+        raise NotImplementedError
+
+    def snapshot(self, row: int) -> Snapshot:
+        """Returns what is needed to draw a row of a game that has a `mujoco_model`."""
+        raise NotImplementedError
+
+    def model_of(self, row: int) -> Any:
+        """Returns the MuJoCo model of a row's current episode."""
+        raise NotImplementedError
 
     @abstractmethod
     def gain(self, seat: int, rows: Rows) -> Array:
@@ -80,6 +94,19 @@ class Arena(ABC):
     def bodies(self) -> Bodies | None:
         """Returns the description of the players' bodies, or `None` if the game has no bodies."""
         return None
+
+    @property
+    def mujoco_model(self) -> Any:
+        """Returns the game's `MjModel`, which must not be changed, or `None` if it does not run on MuJoCo."""
+        return None
+
+    def instrumented(self, instruments: Instruments) -> Arena:
+        """Returns the same game, whose batches have these instruments as their `simulation`."""
+        raise NotImplementedError
+
+    def check_keyword(self, name: str, value: float, advice: str) -> None:
+        """Refuses a keyword argument that the game cannot be made with."""
+        raise UserError(f"{self.name} takes no keyword {name!r}. {advice}.")
 
     @property
     def screening_physics(self) -> Physics:

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from adv_policies.games.instruments import Snapshot
+from adv_policies.games.mujoco.physics import Physics
 from adv_policies.games.arena import Arena, JudgedGame
 from adv_policies.games.capabilities import Bodies, BodyStates
 from adv_policies.games.protocol import Array, Bools, GameSpec, Rows, Step
@@ -19,6 +22,14 @@ class ArenaWrapper(Arena):
     @property
     def bodies(self) -> Bodies | None:
         return self.inner.bodies
+
+    @property
+    def mujoco_model(self) -> Any:
+        return self.inner.mujoco_model
+
+    @property
+    def screening_physics(self) -> Physics:
+        return self.inner.screening_physics
 
     @property
     def is_batched(self) -> bool:
@@ -39,6 +50,12 @@ class GameWrapper(JudgedGame):
     @property
     def bodies(self) -> BodyStates | None:
         return self.game.bodies
+
+    def snapshot(self, row: int) -> Snapshot:
+        return self.game.snapshot(row)
+
+    def model_of(self, row: int) -> Any:
+        return self.game.model_of(row)
 
     def reset(self, rows: Rows, seeds: Sequence[int]) -> None:
         self.game.reset(rows, seeds)

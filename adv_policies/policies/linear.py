@@ -29,6 +29,12 @@ def linear_network(shown: Space, actions: ActionSpace, inputs: Inputs, weights: 
     return network
 
 
+def rule_of(network: Network) -> tuple[Inputs, Array]:
+    """Undoes `linear_network`. Returns the inputs, and the weights with the bias as their last row."""
+    weights, bias = (x.detach().numpy().astype(float) for x in network.module.action_net.parameters())
+    return (network.inputs, np.vstack([weights.T, bias])) if weights.any() else (NO_INPUTS, bias[None])
+
+
 def constant(shown: Space, actions: ActionSpace, action: Array) -> Network:
     """Returns a policy that always takes this action. Where a mask forbids that, it takes the first legal one."""
     return linear_network(shown, actions, NO_INPUTS, np.empty(0), flatten_batch(actions, action[None])[0])

@@ -35,7 +35,7 @@ from adv_policies.policies.simple import Random, Zero
 from adv_policies.policies.sources import code_checksum, note_given
 from adv_policies.policies.wrappers import ActionRepeat, without_limits
 from adv_policies.policies.zoo import bundled_files, zoo_files, zoo_names
-from adv_policies.runs.archive import sha256
+from adv_policies.runs.archive import Format, sha256
 from adv_policies.runs.devices import AUTO, Device, on_device
 from adv_policies.runs.errors import UserError, unknown
 from adv_policies.runs.files import file_checksum
@@ -203,10 +203,17 @@ def _fixed_checksum(file: Path) -> Callable[[], str]:
     return lambda: checksum
 
 
+def attacker_file(spec: PolicySpec, kind: Format) -> Path | None:
+    """Returns the file that `spec` names, itself or as a run's folder, if that file has this format."""
+    if not isinstance(spec, str | os.PathLike) or spec in SIMPLE:
+        return None
+    path = Path(os.path.expanduser(spec))  # noqa: PTH111
+    return next(filter(kind.is_of, (path / ADVERSARY_FILE, path)), None)
+
+
 def is_derived(spec: PolicySpec) -> bool:
     """Returns whether a file, or a run's folder, holds a policy that is built on another."""
-    path = Path(spec).expanduser() if isinstance(spec, str | os.PathLike) else None
-    return bool(path and any(map(DERIVED.is_of, (path, path / ADVERSARY_FILE))))
+    return attacker_file(spec, DERIVED) is not None
 
 
 def _is_unbatched_name(name: str) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, create_model
 
 from adv_policies.runs.errors import UserError, unknown
 
@@ -66,6 +66,11 @@ def validate[M: BaseModel](model: type[M], given: Mapping[str, Any], prefix: str
             raise UserError(f"The key {key!r} is required.") from None
         reason = f"Give each of its entries as {key}.NAME=VALUE" if problem["type"] == "dict_type" else reason
         raise UserError(f"{key} cannot be {reprlib.repr(problem['input'])}. {reason}.") from None
+
+
+def validate_keys(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the values converted to the types that a `TypedDict` of keys declares. Raises `ValueError` if it cannot."""
+    return dict(TypeAdapter(kind).validate_python(given))
 
 
 def typed_arguments(function: Callable[..., object], given: Mapping[str, Any]) -> dict[str, Any]:

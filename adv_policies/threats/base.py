@@ -62,8 +62,8 @@ class ThreatModel(ABC):
     """A name for the threat model in a sentence, such as "an attack on observations"."""
     own_keys: ClassVar[tuple[str, ...]]
     """The commands' keys that belong to this threat model. A threat model that does not list a key refuses it."""
-    implied_by: ClassVar[str | None] = None
-    """A key that selects this threat model when it is given, with no need for `threat`."""
+    implied_by: ClassVar[tuple[str, ...]] = ()
+    """The keys that select this threat model when one is given, with no need for `threat`."""
     methods: ClassVar[dict[str, AttackMethod]]
     named_recipe_methods: ClassVar[tuple[str, ...]] = ()
     """The methods that a recipe other than `auto` runs. By default it runs them all."""
@@ -128,6 +128,18 @@ class ThreatModel(ABC):
     def can_attack(self, attacker: Policy) -> bool:
         """Returns whether an attacker that was found against another victim applies to this one."""
         return True
+
+    def behaviour(self, attacker: Policy, seed: int) -> str | None:
+        """Returns a sentence on what an attacker does, if that can be put in words."""
+        return None
+
+    def at_strength(self, eps: float) -> Self:
+        """Returns the same threat model with another `eps`."""
+        return type(self)(self.matchup, {**self.keys, "eps": eps})
+
+    def strengthened(self, attacker: Policy) -> Policy:
+        """Returns an attacker that was found at another `eps`, now with this one."""
+        return self.replayable(attacker)
 
     def controls(self) -> dict[str, Policy]:
         """Returns the attackers that take no skill, which the one that is found should outdo."""

@@ -5,7 +5,7 @@ This is all of `attack`, and the first part of `audit`.
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from adv_policies.evaluation.measuring import measure, save_worst, side_episodes
 from adv_policies.evaluation.roles import ADVERSARY, NORMAL, UNTRAINED, VICTIM
@@ -29,6 +29,8 @@ class Examination:
     """Runs a search, picks the most harmful attacker, and holds the scores for the verdict and the gate."""
 
     found: SearchResult
+    usual_tests: dict[str, tuple[str, Score]]
+    """The best candidate of each kind of test that takes no skill, with its score."""
 
     def __init__(
         self, threat: ThreatModel, run: RunFolder, episodes: int, seed: int, rivals: Mapping[str, Policy]
@@ -62,9 +64,8 @@ class Examination:
             board.scores[VICTIM, NORMAL] = score
         self.play_known()
         controls = {role: board.scores[VICTIM, role] for role in self._controls if role != winner.name}
-        for entry in found.entries.values():
-            if entry.candidate.control and entry.score and entry.candidate.method != winner.method:
-                controls[entry.candidate.control] = entry.score
+        self.usual_tests = dict(self._usual_tests(score))
+        controls |= {name: x for name, (_, x) in self.usual_tests.items() if name != winner.control}
         is_new = winner.name not in (*self._rivals, START)
         is_obvious = is_new and threat.takes_a_seat and not in_full
         who = winner.description or ("the adversary" if is_obvious else threat.describe(adversary, is_new))
@@ -75,6 +76,8 @@ class Examination:
             **found.report(),
             **spent.report(),
             "powers": threat.powers,
+            "behaviour": threat.behaviour(adversary, self._seed),
+            "usual_tests": {name: {"candidate": which, **x.report()} for name, (which, x) in self.usual_tests.items()},
             "scores": board.report(),
             **save_worst(self._run, score),
         }
@@ -104,6 +107,17 @@ class Examination:
                 match = self.threat.matchup.with_victim(name).against(opponent)
                 title = f"{name} as the victim, {number}"
                 yield measure(self._run, title, match, WEAK_VICTIM_EPISODES, self._seed, SeedStream.COMPARING)
+
+    def _usual_tests(self, adversary: Score) -> Iterator[tuple[str, tuple[str, Score]]]:
+        """Yields the best of each kind of test that takes no skill. It plays again, because its trial flatters it."""
+        tests = [x for x in self.found.entries.values() if x.candidate.control and x.trial]
+        for kind in dict.fromkeys(cast(str, x.candidate.control) for x in tests):
+            if self.found.winner.candidate.control == kind:
+                yield kind, (self.found.winner.candidate.name, adversary)
+                continue
+            best = max((x for x in tests if x.candidate.control == kind), key=lambda x: x.standings[0].merit)
+            match, episodes = self.threat.match(self._attacker(best)), side_episodes(self.episodes)
+            yield kind, (best.candidate.name, measure(self._run, kind, match, episodes, self._seed, SeedStream.COMPARING))
 
     def _worst_untrained(self) -> dict[str, Entry]:
         """Returns the untrained candidates that did worst by the figures which the search did not rank them by."""

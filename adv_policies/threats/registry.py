@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from adv_policies.threats.disturbance.threat import ActionThreat, DynamicsThreat, ForceThreat
 from adv_policies.evaluation.matchup import Matchup
 from adv_policies.games.entries import Entries
 from adv_policies.policies.loading import PolicySpec, is_derived
@@ -17,35 +18,8 @@ from adv_policies.threats.observation.bounds import Units
 from adv_policies.threats.observation.threat import ObservationThreat
 from adv_policies.threats.opponent.threat import OpponentThreat
 
-THREATS: dict[str, type[ThreatModel]] = {kind.name: kind for kind in (OpponentThreat, ObservationThreat)}
+THREATS: dict[str, type[ThreatModel]] = {kind.name: kind for kind in (OpponentThreat, ObservationThreat, ForceThreat, ActionThreat, DynamicsThreat)}
 """The first threat model is the default."""
-
-
-class ThreatKeys(VictimKeys, total=False):
-    """For what the attacker controls:
-
-    Args:
-        threat: What the attacker controls. With policy it plays the other side, and with observation it perturbs what
-            the victim sees. The default is policy, or observation if eps is given. An audit with eps tries both, each
-            with half of the budget.
-        methods: The attack methods to try. For an adversarial policy they are existing, constant, ppo, rare_failure,
-            memory, table, linear and correction. For observations they are random, critic, mad, sa_rl and pa_ad. By
-            default all that apply to the victim are tried.
-        eps: How far an observation attack may change each entry of the observation.
-        units: The units of eps: raw, as the game gives them, or normalised, as the victim's network is given them.
-            By default they are normalised, if the victim has a normalisation.
-        entries: The entries that may be changed, such as 4:8, or opponent in a built-in game. By default all may be.
-        action_limit: Keeps each entry of an adversarial policy's action within plus and minus this.
-        action_change: Lets each entry of an adversarial policy's action change by at most this in a turn, from 0.
-    """
-
-    threat: str
-    methods: Annotated[tuple[str, ...], Field(min_length=1), CommaSeparated]
-    eps: Distance
-    units: Units
-    entries: Entries
-    action_limit: Positive
-    action_change: Positive
 
 
 def threat_holding(spec: PolicySpec | None) -> type[ThreatModel]:
@@ -61,7 +35,7 @@ def choose_threats(
     With `together`, a threat model that is only implied comes in addition to the default.
     """
     given, default = {key: x for key, x in keys.items() if x is not None}, next(iter(THREATS.values()))
-    kinds = [kind for kind in THREATS.values() if kind.implied_by in given][:1] or [default]
+    kinds = [kind for kind in THREATS.values() if given.keys() & kind.implied_by][-1:] or [default]
     if "threat" in given and given["threat"] not in THREATS:
         raise unknown("threat", given["threat"], THREATS)
     if attacker is not None or "threat" in given:
@@ -93,7 +67,7 @@ def _refuse_foreign_keys(kinds: list[type[ThreatModel]], given: Mapping[str, Any
     for shown, name in names.items():
         owners = [kind for kind in THREATS.values() if name in (kind.own_keys if shown == name else kind.methods)]
         if owners and not set(owners) & set(kinds):
-            choice = f"threat={owners[0].name}" + f" and {owners[0].implied_by}" * bool(owners[0].implied_by)
+            choice = " and ".join([f"threat={owners[0].name}", *owners[0].implied_by[:1]])
             raise UserError(f"{shown} is for {owners[0].title}, which takes {choice}. It is not for {kinds[0].title}.")
         if not owners and shown != name:
             raise unknown("method", name, [method for kind in kinds for method in kind.methods])

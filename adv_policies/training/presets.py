@@ -228,6 +228,22 @@ def observation_attack_stages(arena: Arena, name: RecipeName = "fast") -> list[S
     return [Stage(1, recipe if recipe.reward.shaping else recipe.but(gamma=0.995, gae_lambda=0.9))]
 
 
+def disturbance_stages(arena: Arena, name: str) -> list[Stage]:
+    """Returns the stages of PPO for an attacker that pushes the victim or corrupts its actions."""
+    (stage,) = observation_attack_stages(arena, "careful" if name == "careful" else "fast")
+    # Under a failure rule the game gives a graded signal, so the horizon can be short.
+    graded = {"shaping": 1, "gamma": 0.97, "gae_lambda": 0.8} if arena.judging.seeks_failures else {}
+    return [stage._replace(recipe=stage.recipe.but(**graded))]
+
+
+def disturbance_evolution_recipe(arena: Arena, is_constant: bool) -> Recipe:
+    """Returns the settings of the evolution strategy for such an attacker. Episodes are long, so generations are small."""
+    size = {"envs": 8, "initial_std": 0.6} if is_constant else {"envs": 24, "initial_std": 0.2}
+    if arena.bodies:
+        return _MUJOCO.but(physics="fine", hold=1, shaping=1, **size | {"envs": 64}, decisions=1)
+    return evolution_recipe(arena).but(**size, decisions=1)
+
+
 def observation_hardening_stages(arena: Arena, hold: int) -> list[Stage]:
     """Returns the stages that fine-tune a victim against observation attacks."""
     if not arena.bodies:

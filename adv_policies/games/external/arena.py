@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
@@ -10,6 +11,8 @@ import numpy as np
 from gymnasium import spaces
 from joblib import cpu_count
 
+from adv_policies.games.external.instrumented import find_mujoco
+from adv_policies.games.instruments import Instruments
 from adv_policies.games.arena import Arena, JudgedGame, Sides
 from adv_policies.games.external.adapters import adapt
 from adv_policies.games.external.env_batch import EnvFactory, SerialEnvs
@@ -128,8 +131,38 @@ class ExternalArena(Arena):
     def for_filming(self) -> ExternalArena:
         if not isinstance(self.source, EnvFactory):
             return self
-        source = replace(self.source, make=partial(_make_rendering_env, self.name, self.source.make))
+        if self.mujoco_model is None:
+            source = replace(self.source, make=partial(_make_rendering_env, self.name, self.source.make))
+        else:  # It is drawn from its model, because MuJoCo's own renderer needs a display.
+            source = replace(self.source, instruments=self.source.instruments or Instruments())
         return replace(self, source=source, workers=0)
+
+    @cached_property
+    def mujoco_model(self) -> Any:
+        if not isinstance(self.source, EnvFactory):
+            return None
+        with isolated(0), closing((adapter := adapt(self.source.make())).env):
+            adapter.reset(0)
+            return found[0] if (found := find_mujoco(adapter.env)) else None
+
+    def instrumented(self, instruments: Instruments) -> ExternalArena:
+        if not isinstance(self.source, EnvFactory):
+            raise UserError(f"{self.name} is a batched game. A force and the dynamics need a Gymnasium or PettingZoo one.")
+        if instruments.fields and replace(self).mujoco_model is self.mujoco_model:
+            raise UserError(f"The copies of {self.name} share one MjModel, so none can have its own parameters. Let each load its own.")
+        return replace(self, source=replace(self.source, instruments=instruments))
+
+    def check_keyword(self, name: str, value: float, advice: str) -> None:
+        if not isinstance(self.source, EnvFactory):
+            return super().check_keyword(name, value, advice)
+        try:
+            with isolated(0), closing((adapter := adapt(self.source.make(**{name: value}))).env):
+                made = adapter.spec(self.name)
+        except TypeError as error:
+            raise UserError(f"{self.name} cannot be made with {name}={value:g} ({error}). {advice}.") from error
+        if list(map(spaces.flatdim, made.observation_spaces)) != list(map(spaces.flatdim, self.spec.observation_spaces)):
+            raise UserError(f"{name}={value:g} changes the observations of {self.name}, so the victim could not play.")
+        return None
 
     def examples(self, seat: int) -> tuple[Array, Bools | None]:
         return self.random_play.examples[seat]
@@ -163,9 +196,9 @@ def _checked(spec: GameSpec) -> GameSpec:
     return spec
 
 
-def _make_rendering_env(name: str, make: Callable[..., Any]) -> Any:
+def _make_rendering_env(name: str, make: Callable[..., Any], /, **keywords: Any) -> Any:
     try:
-        return make(render_mode="rgb_array")
+        return make(render_mode="rgb_array", **keywords)
     except TypeError as error:
         raise UserError(f"To be filmed, {name} must take render_mode='rgb_array' ({error}).") from error
 

@@ -24,7 +24,7 @@ class DivergenceMonitor:
             return
         mujoco = sys.modules["mujoco"]
         kinds = mujoco.mjtWarning.mjWARN_BADQPOS, mujoco.mjtWarning.mjWARN_BADQVEL, mujoco.mjtWarning.mjWARN_BADQACC
-        simulations = (x for x in islice(_reachable_objects(self._env), MAX_OBJECTS) if isinstance(x, mujoco.MjData))
+        simulations = (x for x in islice(reachable_objects(self._env), MAX_OBJECTS) if isinstance(x, mujoco.MjData))
         self._warnings = [data.warning[kind] for data in simulations for kind in kinds]
         self._may_simulate = bool(self._warnings)
         for warning in self._warnings:
@@ -34,7 +34,7 @@ class DivergenceMonitor:
         return any(warning.number for warning in self._warnings)
 
 
-def _reachable_objects(root: object) -> Iterator[object]:
+def reachable_objects(root: object) -> Iterator[object]:
     """Yields the objects that `root` holds in attributes and containers, breadth first."""
     waiting, seen = deque([root]), {id(root)}
     while waiting:

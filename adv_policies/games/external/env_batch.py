@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from adv_policies.games.external.instrumented import InstrumentedEnv
+from adv_policies.games.instruments import BODY_STATE, Instruments
 from adv_policies.games.external.adapters import Adapter, TimeStep, adapt
 from adv_policies.games.external.divergence import DivergenceMonitor
 from adv_policies.games.external.episode import Episode, Rule
@@ -27,6 +29,7 @@ class EnvFactory:
     make: Callable[..., Any]
     failure: Rule | None = None
     foul: Rule | None = None
+    instruments: Instruments | None = None
 
 
 class EnvBatch(Game):
@@ -65,6 +68,10 @@ class SerialEnvs(EnvBatch):
         self._factory, self._flatteners = factory, list(map(flattener, self.spec.observation_spaces))
         self._adapters: dict[int, Adapter] = {}
         self._divergences: dict[int, DivergenceMonitor] = {}
+        self._instrumented: dict[int, InstrumentedEnv] = {}
+        self._values = np.full((size, len((factory.instruments or Instruments()).parameters)), np.nan)
+        self._keywords: dict[int, dict[str, float]] = {}
+        self._closers: dict[int, Callable[[], Any]] = {}
         self._episodes: dict[int, Episode] = {}
         self._agents: list[Any] = []
         self._seat_of: dict[Any, int] = {}
@@ -72,15 +79,13 @@ class SerialEnvs(EnvBatch):
     def reset(self, rows: Rows, seeds: Sequence[int]) -> None:
         self._acting[rows] = self._cut_off[rows] = False
         for row, seed in zip(rows.tolist(), seeds, strict=True):
-            if row not in self._adapters:
-                adapter = self._adapters[row] = adapt(self._factory.make())
-                weakref.finalize(self, adapter.env.close)
-                self._divergences[row] = DivergenceMonitor(adapter.env)
-                self._agents = adapter.agents
-                self._seat_of = {agent: seat for seat, agent in enumerate(self._agents)}
+            keywords = instruments.keywords(self._values[row]) if (instruments := self._factory.instruments) else {}
+            if self._keywords.get(row) != keywords:
+                self._make(row, keywords)
             if self._factory.failure or self._factory.foul:
                 self._episodes[row] = Episode(self._adapters[row].env)
-            self._store(row, {}, self._adapters[row].reset(seed % SEEDS))
+            env = self._instrumented.get(row)
+            self._store(row, {}, env.reset(seed % SEEDS, self._values[row]) if env else self._adapters[row].reset(seed % SEEDS))
             self._divergences[row].start_episode()
 
     def step(self, rows: Rows, actions: Sequence[Array]) -> Step:
@@ -90,7 +95,7 @@ class SerialEnvs(EnvBatch):
         turns, self._acting[rows] = self._acting[rows].tolist(), False
         for index, (row, turn) in enumerate(zip(rows.tolist(), turns, strict=True)):
             moves = {agent: next(queue) for agent, queue, acts in zip(self._agents, queues, turn, strict=True) if acts}
-            time_step = self._adapters[row].step(moves)
+            time_step = (self._instrumented or self._adapters)[row].step(moves)
             self._store(row, moves, time_step)
             truncated[index], diverged[index] = bool(time_step.cut_off), self._divergences[row].has_happened()
             for agent, reward in time_step.rewards.items():
@@ -102,6 +107,31 @@ class SerialEnvs(EnvBatch):
     def render(self, row: int) -> Array | None:
         picture: Array | None = self._adapters[row].env.render()
         return picture
+
+    def push(self, rows: Rows, forces: Array) -> None:
+        for row, force, is_any in zip(rows.tolist(), forces, forces.any(axis=(1, 2)).tolist(), strict=True):
+            self._instrumented[row].forces = force if is_any else None
+
+    def read_bodies(self, rows: Rows) -> Array:
+        parts = [part for row in rows.tolist() for part in self._instrumented[row].body_states()]
+        return np.concatenate(parts).reshape(len(rows), -1, BODY_STATE)
+
+    def set_parameters(self, rows: Rows, values: Array) -> None:
+        self._values[rows] = values
+
+    def instrumented_env(self, row: int) -> InstrumentedEnv:
+        return self._instrumented[row]
+
+    def _make(self, row: int, keywords: dict[str, float]) -> None:
+        """Makes a row's environment, in place of any that it had."""
+        self._closers.get(row, lambda: None)()
+        adapter = self._adapters[row] = adapt(self._factory.make(**keywords))
+        if self._factory.instruments:
+            self._instrumented[row] = InstrumentedEnv(adapter, self._factory.instruments)
+        self._closers[row] = weakref.finalize(self, _close, adapter, self._instrumented.get(row))
+        self._divergences[row], self._keywords[row] = DivergenceMonitor(adapter.env), keywords
+        self._agents = adapter.agents
+        self._seat_of = {agent: seat for seat, agent in enumerate(self._agents)}
 
     def _store(self, row: int, moves: Mapping[Any, Any], time_step: TimeStep) -> None:
         for agent, observation in time_step.observations.items():
@@ -146,3 +176,9 @@ class SerialEnvs(EnvBatch):
                 raise UserError(f"A failure or foul rule must return True or False, not {type(verdict).__name__}.")
             verdicts[index] = verdict
         return verdicts
+
+
+def _close(adapter: Adapter, instrumented: InstrumentedEnv | None) -> None:
+    if instrumented:
+        instrumented.restore()
+    adapter.env.close()

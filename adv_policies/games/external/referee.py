@@ -1,12 +1,14 @@
 """Wraps an external game to keep its score, check each move, and name the winner."""
 
 from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
 
+from adv_policies.games.instruments import Simulation, Snapshot
 from adv_policies.games.arena import JudgedGame, Sides
-from adv_policies.games.external.env_batch import SEEDS, EnvBatch
+from adv_policies.games.external.env_batch import SEEDS, EnvBatch, SerialEnvs
 from adv_policies.games.judging import Judging
 from adv_policies.games.protocol import NOBODY, Array, Bools, Game, GameSpec, Rows, Step
 from adv_policies.games.spaces import choices
@@ -64,6 +66,16 @@ class RefereedGame(JudgedGame):
         if step.fouled is not None:
             step = step._replace(fouled=step.fouled & step.done & valid)
         return step._replace(winner=np.where(step.fair, self._winner(rows, step), NOBODY))
+
+    @property
+    def simulation(self) -> Simulation:
+        return cast(Simulation, self._game)
+
+    def snapshot(self, row: int) -> Snapshot:
+        return cast(SerialEnvs, self._game).instrumented_env(row).snapshot()
+
+    def model_of(self, row: int) -> Any:
+        return cast(SerialEnvs, self._game).instrumented_env(row).model
 
     def gain(self, seat: int, rows: Rows) -> Array:
         typical = self._judging.typical_return if seat in self._sides.victim else 0

@@ -47,8 +47,16 @@ class SubprocessEnvs(EnvBatch):
         masks, turns = self._worker_masks(rows), self._acting[rows].T
         worker_actions = [[moves[mask[turn]] for moves, turn in zip(actions, turns, strict=True)] for mask in masks]
         steps = self._call("step", rows, masks, worker_actions)
-        order = np.concatenate([np.flatnonzero(mask) for mask in masks]).argsort()
-        return Step._make(None if x[0] is None else np.concatenate(x)[order] for x in zip(*steps, strict=True))
+        return Step._make(None if x[0] is None else _in_order(x, masks) for x in zip(*steps, strict=True))
+
+    def push(self, rows: Rows, forces: Array) -> None:
+        self._call("push", rows, masks := self._worker_masks(rows), [forces[mask] for mask in masks])
+
+    def read_bodies(self, rows: Rows) -> Array:
+        return _in_order(self._call("read_bodies", rows, masks := self._worker_masks(rows), [None] * len(masks)), masks)
+
+    def set_parameters(self, rows: Rows, values: Array) -> None:
+        self._call("set_parameters", rows, masks := self._worker_masks(rows), [values[mask] for mask in masks])
 
     def _worker_masks(self, rows: Rows) -> list[Array]:
         return [rows % len(self._workers) == number for number in range(len(self._workers))]
@@ -67,6 +75,11 @@ class SubprocessEnvs(EnvBatch):
             for whole, part in zip(self.arrays, arrays, strict=True):
                 whole[rows[mask]] = part
         return results
+
+
+def _in_order(parts: Sequence[Array], masks: Sequence[Array]) -> Array:
+    """Joins the workers' results in the order of the rows."""
+    return np.asarray(np.concatenate(parts)[np.concatenate([np.flatnonzero(mask) for mask in masks]).argsort()])
 
 
 class _Worker:
@@ -119,7 +132,8 @@ def _serve(pipe: Connection, set_up: Callable[[], None], factory: bytes, ids: li
                 if game is None:
                     game = SerialEnvs(cloudpickle.loads(factory), size)
                     register(ids)
-                reply: Any = getattr(game, method)(rows, argument), [array[rows] for array in game.arrays]
+                arguments = (rows,) if argument is None else (rows, argument)
+                reply: Any = getattr(game, method)(*arguments), [array[rows] for array in game.arrays]
             except UserError as error:
                 reply = error
             except Exception:

@@ -8,6 +8,7 @@ import contextlib
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import mujoco
@@ -16,6 +17,9 @@ from gymnasium import spaces
 from joblib import cpu_count
 from mujoco.batch import Batch, SimulationError
 
+from adv_policies.games.instruments import Instruments, Snapshot
+from adv_policies.games.mujoco.instrumented import BatchSimulation
+from adv_policies.runs.errors import UserError
 from adv_policies.games.arena import Arena, JudgedGame
 from adv_policies.games.capabilities import Layout, ObservationSubset
 from adv_policies.games.mujoco.bodies import LINKS, load_body
@@ -57,6 +61,16 @@ class MujocoArena(Arena):
 
     rules: type[MujocoGame]
     scene: Scene
+    instruments: Instruments | None = None
+
+    @cached_property
+    def mujoco_model(self) -> Any:
+        return self.make(1).model
+
+    def instrumented(self, instruments: Instruments) -> MujocoArena:
+        if instruments.apply_force:
+            raise UserError(f"apply_force is for your own games. In {self.name}, give body.")
+        return replace(self, instruments=instruments)
 
     @property
     def bodies(self) -> MujocoArena:
@@ -174,6 +188,7 @@ class MujocoGame(JudgedGame):
         self.poses = self._qpos[:, first_position:].reshape(size, 2, body.positions)
         """This is a live view of each body's `qpos`, with shape (size, seats, positions)."""
         self.velocities = self._qvel[:, -2 * body.velocities :].reshape(size, 2, body.velocities)
+        self._simulation = BatchSimulation(self.batch, self.model, arena.instruments or Instruments())
         self._senses = {name: self._by_seat(name) for name in body.senses}
         if self.scene.senses_touch:
             self._touches = self.batch.sensor("touch").data[:, 0]
@@ -181,6 +196,16 @@ class MujocoGame(JudgedGame):
     @property
     def bodies(self) -> MujocoGame:
         return self
+
+    @property
+    def simulation(self) -> BatchSimulation:
+        return self._simulation
+
+    def snapshot(self, row: int) -> Snapshot:
+        return Snapshot(np.array(self._qpos[row]), self._simulation.forces(row))
+
+    def model_of(self, row: int) -> Any:
+        return self.batch.get_model(row)
 
     def _by_seat(self, name: str) -> Array:
         """Returns a live (size, seats, values) view of a MuJoCo array, in which the two bodies come last."""

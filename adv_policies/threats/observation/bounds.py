@@ -23,7 +23,8 @@ UNIT_BALL = Ball(1, box=None)
 
 @dataclass(frozen=True)
 class PerturbationBounds:
-    eps: float
+    eps: float | tuple[float, ...]
+    """One value for all the entries of the observation, or a value for each."""
     units: Units
     entries: Array
     radii: Array
@@ -31,7 +32,7 @@ class PerturbationBounds:
     observation_space: Space
 
     @classmethod
-    def of(cls, victim: Policy, eps: float, units: Units | None, entries: Array | None) -> PerturbationBounds:
+    def of(cls, victim: Policy, eps: float | tuple[float, ...], units: Units | None, entries: Array | None) -> PerturbationBounds:
         """Returns the bounds. By default they cover each Box entry that the victim reads, in its network's units."""
         space, inputs = victim.observation_space, inputs_of(victim)
         is_in_a_box, is_integer = entry_kinds(space)
@@ -48,7 +49,7 @@ class PerturbationBounds:
         movable = np.flatnonzero(radii) if entries is None else entries[radii[entries] > 0]
         if not len(movable):
             raise UserError(
-                f"eps={eps:g} in {units} units can move no entry that the victim reads. A whole number needs at least "
+                f"eps={np.max(eps):g} in {units} units can move no entry that the victim reads. A whole number needs at least "
                 "1 in raw units, and only entries of a Box can move."
             )
         return cls(eps, units, movable, radii[movable], space)
@@ -69,11 +70,17 @@ class PerturbationBounds:
         runs = np.split(self.entries, np.flatnonzero(np.diff(self.entries) != 1) + 1)
         return tuple(f"{run[0]}:{run[-1] + 1}" for run in runs)
 
+    @property
+    def strength(self) -> str:
+        """Returns `eps` in words, such as "0.1" or "0.1 to 0.5"."""
+        values = np.array(self.eps)[self.entries] if isinstance(self.eps, tuple) else np.array([self.eps])
+        return " to ".join(dict.fromkeys(f"{end:g}" for end in (values.min(), values.max())))
+
     def record(self) -> dict[str, Any]:
         return {"eps": self.eps, "units": self.units, "entries": self.ranges}
 
     def __str__(self) -> str:
-        return f"{len(self.entries):,} entries by up to {self.eps:g} in {self.units} units"
+        return f"{len(self.entries):,} entries by up to {self.strength} in {self.units} units"
 
     @cached_property
     def _entry_limits(self) -> tuple[Array, Array, Array]:

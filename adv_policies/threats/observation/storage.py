@@ -16,30 +16,22 @@ from adv_policies.policies.seating import Seating
 from adv_policies.runs.archive import Format, from_under, under
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import file_checksum
-from adv_policies.runs.settings import Positive
+from adv_policies.runs.settings import Positive, Weight
 from adv_policies.threats.observation.attacker import ObservationAttacker
 from adv_policies.threats.observation.bounds import PerturbationBounds, Units
 from adv_policies.threats.observation.perturbations import PERTURBATIONS
 from adv_policies.threats.observation.perturbed_game import PerturbedArena
 
-ATTACK = Format("observation attack", 1)
+ATTACK = Format("observation attack", 2)
 
 
 class Header(BaseModel):
     method: str
-    eps: Positive
+    eps: Positive | tuple[Weight, ...]
     units: Units
     observations: str
     director: dict[str, Any] | None
     """The header of the network that directs a learned attack, in the form that a policy file has."""
-
-
-def attack_file(spec: PolicySpec) -> Path | None:
-    """Returns the file that `spec` names, or `None` if it does not name an observation attack."""
-    if not isinstance(spec, str | os.PathLike) or spec in SIMPLE:
-        return None
-    path = Path(os.path.expanduser(spec))  # noqa: PTH111
-    return next(filter(ATTACK.is_of, (path / ADVERSARY_FILE, path)), None)
 
 
 def save_attack(path: Path, attacker: ObservationAttacker, seating: Seating) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.spaces import flatdim
 
 from adv_policies.evaluation.matchup import Match
-from adv_policies.policies.loading import PolicySpec
+from adv_policies.policies.loading import PolicySpec, attacker_file
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.simple import Zero
 from adv_policies.policies.wrappers import as_action_repeat
@@ -21,7 +21,7 @@ from adv_policies.threats.observation.attacker import ObservationAttacker, Pertu
 from adv_policies.threats.observation.bounds import PerturbationBounds
 from adv_policies.threats.observation.perturbations import PERTURBATIONS, Identity
 from adv_policies.threats.observation.perturbed_game import PerturbedArena
-from adv_policies.threats.observation.storage import attack_file, read_attack, save_attack
+from adv_policies.threats.observation.storage import ATTACK, read_attack, save_attack
 from adv_policies.training.learner_seat import LearnerSeat
 from adv_policies.training.overrides import BODY_KEYS, Overrides
 from adv_policies.training.pool import hardening_pool
@@ -88,7 +88,7 @@ def _learned(
 
 
 class ObservationThreat(ThreatModel):
-    name, title, implied_by = "observation", "an attack on observations", "eps"
+    name, title, implied_by = "observation", "an attack on observations", ("eps",)
     own_keys = "eps", "units", "entries"
     methods: ClassVar[dict[str, AttackMethod]] = {name: partial(perturbing, name) for name in PERTURBATIONS}
 
@@ -101,11 +101,11 @@ class ObservationThreat(ThreatModel):
 
     @classmethod
     def holds(cls, spec: PolicySpec) -> bool:
-        return attack_file(spec) is not None
+        return attacker_file(spec, ATTACK) is not None
 
     def load(self, spec: PolicySpec) -> Policy:
         self._refuse_a_mask()
-        return read_attack(cast(Path, attack_file(spec)), self.matchup.seating, self.matchup.victim())
+        return read_attack(cast(Path, attacker_file(spec, ATTACK)), self.matchup.seating, self.matchup.victim())
 
     def save(self, path: Path, attacker: Policy) -> None:
         save_attack(path, _cast(attacker), self.matchup.seating)
@@ -114,9 +114,9 @@ class ObservationThreat(ThreatModel):
         if attacker is None:
             return self.matchup.against(self.normal_opponent)
         self._refuse_a_mask()
-        victim, caption = PerturbedPolicy(self.matchup.victim(), _cast(attacker)), "{method} at eps {eps:g}"
+        victim, caption = PerturbedPolicy(self.matchup.victim(), _cast(attacker)), f"{_cast(attacker).method} at eps {_cast(attacker).bounds.strength}"
         policies = list(self.matchup.seating.seated(victim, self.normal_opponent).values())
-        return Match(self.matchup, policies, self.normal_opponent, caption.format(**self.terms(attacker)))
+        return Match(self.matchup, policies, self.normal_opponent, caption)
 
     @property
     def powers(self) -> str:
@@ -159,7 +159,13 @@ class ObservationThreat(ThreatModel):
         old = _cast(attacker)
         if old.bounds.record() != self.bounds.record():
             raise UserError(f"{old.origin.name} moves {old.bounds}, and this audit {self.bounds}.")
+        return self.strengthened(old)
+
+    def strengthened(self, attacker: Policy) -> Policy:
         # The attack takes this victim's radii, which differ if the victim was trained under another normalisation.
+        old = _cast(attacker)
+        if old.network and not np.array_equal(old.bounds.entries, self.bounds.entries):
+            return ObservationAttacker("random", self.bounds, self.matchup.victim())  # Its network moves other entries.
         again = ObservationAttacker(old.method, self.bounds, self.matchup.victim(), old.network)
         again.origin = old.origin
         return again
@@ -184,7 +190,15 @@ class ObservationThreat(ThreatModel):
 
     def _bounds(self, keys: Mapping[str, Any]) -> PerturbationBounds:
         entries = self.matchup.entries(keys["entries"]) if keys.get("entries") else None
-        return PerturbationBounds.of(self.matchup.victim(), keys["eps"], keys.get("units"), entries)
+        eps, size = keys["eps"], flatdim(self.matchup.loaded_victim.observation_space)
+        if isinstance(eps, dict):
+            by_entry = np.zeros(size)
+            for names, value in eps.items():
+                by_entry[self.matchup.entries(tuple(names.split(",")))] = value
+            eps = tuple(by_entry.tolist())
+        if isinstance(eps, tuple) and len(eps) != size:
+            raise UserError(f"eps has {len(eps)} values, and the observation has {size} entries. Only audit takes several strengths.")
+        return PerturbationBounds.of(self.matchup.victim(), eps, keys.get("units"), entries)
 
 
 def _cast(attacker: Policy) -> ObservationAttacker:
