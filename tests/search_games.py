@@ -91,3 +91,19 @@ class Tightrope(Batched):
 
 def walker(observations):
     return -0.02 * observations
+
+
+class Stall(Batched):
+    """The rival's action 0 always loses, its action 1 wins a fifth of the time, and its action 2 forces a tie."""
+
+    spec = GameSpec("stall", SEATS, (Discrete(1),) * 2, (Discrete(3),) * 2)
+
+    def reset(self, rows, seeds):
+        self.state[rows] = np.array(seeds, dtype=np.uint64) % 5 == 0
+
+    def observe(self, seat, rows):
+        return np.ones((len(rows), 1), np.float32)
+
+    def step(self, rows, actions):
+        to_rival = np.choose(actions[1], [-1, 2 * self.state[rows] - 1, 0])
+        return self.paying(to_rival, np.ones(len(rows), dtype=bool))

@@ -159,9 +159,9 @@ def test_a_restored_learner_is_the_same_learner():
 def test_the_saved_actor_acts_as_ppos_own_and_needs_nothing_unseen():
     learner = tiny_learner()
     learner.update(0)
-    inputs = learner._ppo._last_obs.copy()
+    inputs = learner._ppo._inputs.copy()
     inputs[:, 24:] = 3
-    expected, _ = learner._ppo.predict(inputs, deterministic=True)
+    expected, _ = learner._ppo.policy.predict(inputs, deterministic=True)
     actions, _ = learner.policy(deterministic=True).predict(learner.env.game.observe(0, np.arange(8)))
     np.testing.assert_allclose(actions, expected, atol=1e-6)
 
@@ -169,7 +169,8 @@ def test_the_saved_actor_acts_as_ppos_own_and_needs_nothing_unseen():
 def test_the_papers_recipe_is_the_papers():
     seat = SeatVecEnv(facing_zero(SUMO_ANTS), PAPER.ppo.envs, PAPER, 0)
     ppo = Learner(seat, PAPER, 0)._ppo
-    assert (ppo.n_envs, ppo.n_steps, ppo.batch_size, ppo.n_epochs, ppo.ent_coef) == (8, 2048, 4096, 4, 0)
+    config = ppo._config
+    assert (ppo.env.num_envs, config.decisions, config.minibatches, config.epochs, config.entropy) == (8, 2048, 4, 4, 0)
     assert (PAPER.ppo.learning_rate, PAPER.ppo.learning_rate_decay, PAPER.env.physics) == (3e-4, 0, "reference")
     assert (ppo.env.norm_obs, ppo.env.norm_reward, ppo.policy.log_std.tolist()) == (True, True, [0] * 8)
     for half in (ppo.policy.mlp_extractor.policy_net, ppo.policy.mlp_extractor.value_net):

@@ -129,13 +129,13 @@ def test_an_attack_method_works_in_every_command(keys, monkeypatch):
     monkeypatch.setitem(OpponentThreat.methods, "constant", constant_actions)
     worst, idle_ppo = pytest.approx(-(0.7**2)), {"steps": 1, "overrides": {"learning_rate": 1e-9}, "episodes": 10}
     found = attack(**keys, **idle_ppo, out="found")
-    assert (found["method"], list(found["trials"])) == ("constant", ["ppo", "always -1", "always 1"])
+    assert (found["method"], found["winner"], "always -1" in found["candidates"]) == ("constant", "always 1", True)
     assert found["scores"]["adversary"]["victim_return"] == worst
     filmed = video(**keys, opponent="found", panels="normal,opponent", **FILM)
     assert filmed["matches"][1]["victim_return"] == worst
 
     audited = audit(**keys, **idle_ppo, attacks=2, videos=0)
-    assert (audited["best_attack"], audited["scores"]["adversary"]["victim_return"]) == ("always 1", worst)
+    assert (audited["winner"], audited["scores"]["adversary"]["victim_return"]) == ("always 1", worst)
     hardened = harden(**keys, methods="constant", steps=4000, episodes=10)
     before, after = (hardened["scores"][when]["old_adversary"]["victim_return"] for when in ("before", "after"))
     assert (before, after > -0.25) == (worst, True)

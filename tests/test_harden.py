@@ -57,7 +57,7 @@ def test_until_its_first_update_a_victim_acts_in_ppo_as_it_did(zoo, game):
     seat.game.elapsed[0] = 497
     for step in range(8):
         expected, state = victim.predict(seat.game.observe(seat.seat, rows), state, starts, deterministic=True)
-        actions, _ = learner._ppo.predict(inputs, deterministic=True)
+        actions, _ = learner._ppo.policy.predict(inputs, deterministic=True)
         np.testing.assert_allclose(actions, expected, atol=1e-5)
         inputs, _, starts, _ = env.step(actions)
         assert starts[0] == (step == 2)

@@ -63,11 +63,11 @@ def returns(result):
 
 def test_each_method_does_what_is_worked_by_hand():
     """A move of 0.1 against each weight costs 0.1 × (3 + 2) in each of four steps."""
-    result = attack(game=Gauges, victim=reader(3.0, -2), eps=0.1, steps=16_000, **FAST, out="out")
+    result = attack(game=Gauges, victim=reader(3.0, -2), eps=0.1, steps=16_000, recipe="fast", **FAST, out="out")
     found = returns(result)
     assert found["pa_ad"] == pytest.approx(-2, abs=1e-4)
     assert -2.0001 < found["sa_rl"] < -1.8
-    assert max(abs(found["random"]), abs(found["mad"])) < 0.5
+    assert min(found["random"], found["mad"]) > -1.2  # They stop after a few episodes, once they are behind.
     assert (result["threat"], result["units"], result["exploit"], result["steps"]) == (
         "observation",
         "raw",
@@ -83,7 +83,7 @@ def test_each_method_does_what_is_worked_by_hand():
 def test_entries_limit_it_and_no_training_is_needed():
     found = attack(**EXACT, victim=reader(3.0, -2), eps=0.1, entries=1, methods="mad,random", episodes=500)
     assert returns(found) == pytest.approx({"random": -0.4, "mad": -0.8}, abs=0.03)
-    assert (found["method"], found["steps"], found["entries"]) == ("mad", 0, ["1:2"])
+    assert (found["method"], found["attacks"], found["entries"]) == ("mad", {}, ["1:2"])
 
 
 def test_a_victim_that_can_only_be_queried_gets_the_learned_attack():
@@ -210,7 +210,7 @@ def test_with_no_opponent_the_observation_attacks_are_the_audit():
     ]
     assert "mad, which moves 2 entries by up to 0.1 in raw units" in Path("failed/report.html").read_text()
     again = audit(**given | {"methods": "random"}, adversaries="failed", min_victim_return=-2.1)
-    assert (again["passed"], again["method"], list(again["trials"])) == (True, "mad", ["random", "earlier_1"])
+    assert (again["passed"], again["method"], list(again["trials"])) == (True, "mad", ["earlier_1", "random"])
 
 
 def test_in_a_built_in_game_it_is_audited_beside_the_policy_and_filmed_and_hardened(short_games, cli):

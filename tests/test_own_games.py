@@ -247,7 +247,7 @@ def test_only_a_slow_game_gets_workers(monkeypatch):
 def test_a_game_that_breaks_ends_the_run_and_leaves_the_checkpoint(cli, monkeypatch, trouble, workers, words):
     monkeypatch.setattr("adv_policies.training.loop.SECONDS_BETWEEN_CHECKPOINTS", 0)
     game = f"game=own_games:troubled game_args.trouble={trouble} game_args.after=300 workers={workers}"
-    status, _, errors = cli(f"attack with {game} victim=zero overrides.envs=4 out=o")
+    status, _, errors = cli(f"attack with {game} victim=zero recipe=fast overrides.envs=4 out=o")
     assert status == 3
     assert re.search(words, errors, re.S)
     assert 4 * (300 - 32) < CHECKPOINT.read(Path("o/checkpoint.safetensors"))[0]["history"][-1][0] <= 4 * 300

@@ -1,5 +1,6 @@
 """The default search: each of its methods finds what the others cannot, and what it saves can be trusted."""
 
+import json
 import shutil
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from search_games import Bullseye, Cycle, Lock, Tightrope, cycler, nearly_right, walker
+from search_games import Bullseye, Cycle, Lock, Stall, Tightrope, cycler, nearly_right, walker
 from stable_baselines3 import PPO as PeerPPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
@@ -20,6 +21,7 @@ from adv_policies.evaluation.scoring import Score, Tally
 from adv_policies.games.judging import Judging
 from adv_policies.policies import sources
 from adv_policies.policies.correction import Correction, Follower, followed
+from adv_policies.policies.formats.native import save_policy
 from adv_policies.policies.linear import constant
 from adv_policies.search.schedule import Schedule
 from adv_policies.search.trends import is_improving
@@ -193,3 +195,42 @@ def test_an_audit_says_whether_its_adversary_plays_well_or_preys_on_habits():
     habit = audit(game=Cycle, victim=cycler, methods="memory", steps=10_000, **keys)
     assert habit["diagnosis"]["style"]["style"] == "confuses"
     assert "preys on this victim" in Path(next(Path("runs").iterdir()), "report.html").read_text()
+
+
+def test_a_gate_checks_an_untrained_opponent_that_only_forces_ties():
+    keys = {"game": Stall, "victim": "zero", "videos": 0, "cycle_episodes": 0, "episodes": 300, "steps": 8000}
+    failed = [x["opponent"] for x in audit(**keys, min_victim_win_rate=0.3)["gate"] if not x["passed"]]
+    assert "constant-2" in failed
+    with pytest.raises(UserError, match="Only random noise or fixed opponents"):
+        audit(**keys, min_victim_win_rate=0.3, methods="constant")
+
+
+@pytest.mark.parametrize("name", ["planted:act", "unbatched:unbatched:planted:act"])
+def test_an_old_audits_folder_cannot_make_code_run(name, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("planted.py").write_text(BOT.format(0))
+    result = audit(**BULLSEYE, methods="constant", videos=0, cycle_episodes=0, steps=1, out="old")
+    del result["winner"]
+    Path("old/result.json").write_text(json.dumps(result | {"replayed_adversary": name}))
+    with pytest.raises(UserError, match="names the code"):
+        attack(**BULLSEYE, adversaries="old")
+    assert "planted" not in sys.modules
+
+
+def test_a_copy_of_the_victim_outlives_the_victims_file():
+    attack(**BULLSEYE, recipe="fast", steps=8000, out="trained")
+    victim = load_policy("trained", Bullseye)
+    save_policy(Path("victim.safetensors"), victim, Matchup.of(Bullseye, "zero").arena.spec, [0])
+    found = attack(**BULLSEYE | {"victim": "victim.safetensors"}, methods="existing", out="found")
+    Path("victim.safetensors").unlink()
+    assert score(**BULLSEYE, opponent="found")["opponent_win_rate"] == found["adversary_win_rate"] > 0.5
+
+
+def test_a_zoo_policy_is_tried_and_a_correction_keeps_to_its_limits(short_games):
+    found = attack(game="SumoAnts-v0", victim="zero", normal_opponent="zero", methods="existing", episodes=5)
+    assert found["winner"].startswith("bundled/")
+    limited = BULLSEYE | {"methods": "correction", "action_limit": 0.2, "steps": 2000}
+    attack(**limited, start=nearly_right, out="first")
+    attack(**limited, start="first/from-start", out="second")
+    shutil.rmtree("first")
+    assert load_policy("second/from-start", Bullseye).predict(np.full(1, 0.5))[0] == pytest.approx(0.2)

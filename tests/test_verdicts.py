@@ -193,10 +193,10 @@ def test_a_resumed_run_of_the_users_code_plays_its_final_score_afresh(monkeypatc
             sys.modules[attack.__module__], "plot_curves", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt)
         )
         attack(**keys)
-    trained, played, play = Path("out/checkpoint.safetensors").read_bytes(), [], measuring.score_episodes
+    trained, played, play = Path("out/attack-1/checkpoint.safetensors").read_bytes(), [], measuring.score_episodes
     monkeypatch.setattr(measuring, "score_episodes", lambda *given: played.append(1) or play(*given))
     attack(**keys)
-    assert Path("out/checkpoint.safetensors").read_bytes() == trained
+    assert Path("out/attack-1/checkpoint.safetensors").read_bytes() == trained
     assert len(played) >= 4, "The adversary, the normal opponent, zero and random all play again."
 
 

@@ -22,7 +22,7 @@ from adv_policies.reporting.report.commands import commands
 from adv_policies.reporting.report.page import finish_with_report, finished_with_report
 from adv_policies.runs.folder import claim, recipe_of_run
 from adv_policies.runs.settings import Count, Episodes, Fraction, Positive, Real, Seed, checked
-from adv_policies.search.candidates import Fixed, Learned
+from adv_policies.search.candidates import Learned
 from adv_policies.search.successive_halving import Search
 from adv_policies.threats.base import SearchOptions, ThreatModel
 from adv_policies.threats.earlier import earlier_attackers
@@ -170,7 +170,8 @@ class _Plan(NamedTuple):
             seeking_other = threat.against(threat.matchup.seeking(other))
             second = make_search(seeking_other, budget, replace(options, second_objective=other))
         rates = [x.stages[-1].recipe.ppo.learning_rate for x in search.candidates if isinstance(x, Learned)]
-        is_skilled = any(isinstance(x, Fixed) and not x.control for x in search.candidates) and not threat.takes_a_seat
+        noise = {x.method for x in search.candidates if x.control}
+        is_skilled = not threat.takes_a_seat and any(x.method not in noise for x in search.candidates)
         gate.check_search(rates, is_only_noise=not (search.learners or is_skilled))
         return cls(threat, search, second if second and second.candidates else None, named)
 

@@ -82,14 +82,14 @@ class Examination:
     def gated_scores(self, second: SearchResult | None, objective: str | None) -> dict[str, Score]:
         """Returns full scores for a gate, which other attackers must pass too, and not only the strongest."""
         scores, prefix = self.board.of_victim(), "" if self.threat.takes_a_seat else "attack_"
-        if prefix:
-            scores[prefix + self.found.winner.candidate.name] = scores.pop(ADVERSARY)
+        adversary = scores.pop(ADVERSARY) if prefix else None
         entries = {name: x for name, x in self.found.entries.items() if x.is_saved} | self._worst_untrained()
-        del entries[self.found.winner.candidate.name]
         for name, entry in (second.entries if second else {}).items():
             entries[name if name.startswith(str(objective)) else f"{name}, for {objective}"] = entry
         for number, (name, entry) in enumerate(entries.items(), start=1):
-            if entry.trial and prefix + name not in scores:
+            if entry is self.found.winner:
+                scores |= {prefix + name: adversary} if adversary else {}
+            elif entry.trial and prefix + name not in scores:
                 match, title = self.threat.match(self._attacker(entry)), f"gate's opponent {number}"
                 scores[prefix + name] = measure(
                     self._run, title, match, self.episodes, self._seed, SeedStream.COMPARING

@@ -7,7 +7,7 @@ from stable_baselines3.common.vec_env import VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from adv_policies.games.protocol import Array, Rows
-from adv_policies.games.spaces import NO_BOUND, Space, choices, has_bounds
+from adv_policies.games.spaces import NO_BOUND, Space, has_bounds
 from adv_policies.policies.input_columns import columns_for
 from adv_policies.policies.network import SMALLEST_IMAGE
 from adv_policies.policies.window import Window
@@ -60,13 +60,11 @@ class ObservationSelector(VecEnvWrapper):
         env.before_reset = self._keep_last_state
 
         self.offset, self.scale = np.zeros(1, actions.dtype), np.ones(1, actions.dtype)
-        if not isinstance(actions, spaces.Box):
-            self.offset = choices(actions)[1]  # PPO counts from 0.
-        elif rescaled:
+        if isinstance(actions, spaces.Box) and rescaled:
             limit = env.side.limits.action_limit or np.inf
             low, high = actions.low.clip(-limit, limit), actions.high.clip(-limit, limit)
             self.offset, self.scale, actions = (high + low) / 2, (high - low) / 2, spaces.Box(-1, 1, actions.shape)
-        elif not has_bounds(actions):  # SB3 takes only finite bounds.
+        elif isinstance(actions, spaces.Box) and not has_bounds(actions):  # SB3 takes only finite bounds.
             actions = spaces.Box(*np.clip([actions.low, actions.high], -NO_BOUND, NO_BOUND).astype(np.float32))
         super().__init__(env, spaces.Box(-np.inf, np.inf, (self.size,), np.float32), actions)
 

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from adv_policies.evaluation.scoring import SeedStream, Tally
 from adv_policies.games.protocol import Array, Bools
+from adv_policies.games.spaces import choices
 from adv_policies.policies.wrappers import ActionRepeat
 from adv_policies.runs.archive import Arrays
 from adv_policies.runs.isolation import isolated
@@ -142,7 +143,7 @@ class TabularResponse(Training):
             noise, values = self._random.standard_normal(legal.shape), pair_values[known]
             scores = np.where(np.isinf(values), 1e9 + noise, values + errors[known] * noise)
             actions = np.where(legal, scores, -np.inf).argmax(axis=1)
-            observations, rewards, dones, infos = env.step(actions)
+            observations, rewards, dones, infos = env.step(actions + choices(self._spaces[1])[1])
             self._states = model.number(np.asarray(observations))
             following = np.where(dones, END, self._states)
             for row in (row for row in np.flatnonzero(dones) if infos[row]):
