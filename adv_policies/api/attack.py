@@ -5,7 +5,6 @@ from typing import Annotated, Any, Unpack, cast
 
 from pydantic import Field
 
-from adv_policies.threats.keys import ThreatKeys
 from adv_policies.api.results import AttackResult
 from adv_policies.evaluation.matchup import Matchup
 from adv_policies.games.entries import Mask
@@ -17,6 +16,7 @@ from adv_policies.runs.settings import CommaSeparated, Count, Episodes, Positive
 from adv_policies.threats.base import SearchOptions
 from adv_policies.threats.earlier import earlier_attackers
 from adv_policies.threats.examination import Examination
+from adv_policies.threats.keys import ThreatKeys
 from adv_policies.threats.portfolio import make_search
 from adv_policies.threats.registry import choose_threats
 from adv_policies.training.history import Budget

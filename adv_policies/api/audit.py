@@ -7,12 +7,11 @@ from typing import Annotated, Any, NamedTuple, Unpack, cast
 
 from pydantic import Field
 
-from adv_policies.threats.keys import ThreatKeys
 from adv_policies.analysis.diagnosis import Diagnosis, ExtraEpisodes, Groups
 from adv_policies.api.results import AuditResult
 from adv_policies.evaluation.gate import Gate
 from adv_policies.evaluation.matchup import Matchup
-from adv_policies.evaluation.roles import NORMAL, VICTIM
+from adv_policies.evaluation.roles import ADVERSARY, NORMAL, VICTIM
 from adv_policies.evaluation.scoring import Score
 from adv_policies.games.entries import Entries
 from adv_policies.games.registry import GameName
@@ -21,6 +20,8 @@ from adv_policies.policies.policy import Policy
 from adv_policies.reporting.report.clips import Filmed, add_videos
 from adv_policies.reporting.report.commands import commands
 from adv_policies.reporting.report.page import finish_with_report, finished_with_report
+from adv_policies.runs.errors import UserError
+from adv_policies.runs.files import copy_file
 from adv_policies.runs.folder import claim, recipe_of_run
 from adv_policies.runs.settings import Count, Episodes, Fraction, Positive, Real, Seed, checked
 from adv_policies.search.candidates import Learned
@@ -28,13 +29,15 @@ from adv_policies.search.successive_halving import Search
 from adv_policies.threats.base import SearchOptions, ThreatModel
 from adv_policies.threats.earlier import earlier_attackers
 from adv_policies.threats.examination import Examination
+from adv_policies.threats.keys import ThreatKeys
+from adv_policies.threats.margin import Margin
 from adv_policies.threats.portfolio import make_search
 from adv_policies.threats.registry import choose_threats
-from adv_policies.training.history import Budget
+from adv_policies.training.history import Budget, Totals
 from adv_policies.training.overrides import Overrides
 from adv_policies.training.presets import SearchRecipe
 
-DEFAULT_MINUTES, NAMED_ATTACKS = 20, 4
+DEFAULT_MINUTES, NAMED_ATTACKS, MOST_STRENGTHS = 20, 4, 32
 
 
 @checked
@@ -54,6 +57,7 @@ def audit(
     max_adversary_win_rate: Fraction | None = None,
     min_victim_win_rate: Fraction | None = None,
     min_victim_return: Real | None = None,
+    min_margin: Positive | None = None,
     opponent_entries: Entries | None = None,
     groups: Groups | None = None,
     episodes: Episodes = 500,
@@ -87,6 +91,8 @@ def audit(
             needs steps, and refuses too few.
         min_victim_win_rate: Fail unless the victim clearly wins this often against every opponent.
         min_victim_return: Fail unless the victim's mean return is clearly this high against every opponent.
+        min_margin: Fail unless the victim clearly holds at every value of eps up to this. It holds if it fails under
+            half of the time, or keeps over half of its return.
         opponent_entries: In your own game, the entries of the victim's observation that describe its opponent, such as
             4:8. They are frozen to tell sight from force.
         groups: The entries to mask in turn, such as groups.ball=8:11. By default the parts of the opponent's body, the
@@ -101,12 +107,15 @@ def audit(
     """
     given = dict(locals())
     matchup = Matchup.of(game, victim, keys)
-    gate = Gate(max_adversary_win_rate, min_victim_win_rate, min_victim_return)
+    gate = Gate(max_adversary_win_rate, min_victim_win_rate, min_victim_return, min_margin)
     gate.check_applies(matchup.arena, steps, minutes)
     matchup.check_baseline(baseline)
     chosen = {"normal_opponent": normal_opponent, "groups": groups, "opponent_entries": opponent_entries}
-    threats = choose_threats(matchup, {**keys, **chosen}, together=True)
-    searches = len(threats) * (2 if gate.other_objective(matchup.arena) else 1)
+    strengths = _strengths(keys.get("eps"), min_margin)
+    threats = choose_threats(
+        matchup, {**keys, **chosen, **({"eps": strengths[-1]} if strengths else {})}, together=not strengths
+    )
+    searches = len(strengths or threats) * (2 if gate.other_objective(matchup.arena) else 1)
     budget, recipe = Budget.of(steps, minutes, DEFAULT_MINUTES).part(1 / searches), recipe_of_run(out, recipe)
     options = SearchOptions(
         Overrides(overrides or {}), recipe, attacks or (None if recipe == "auto" else NAMED_ATTACKS)
@@ -123,6 +132,7 @@ def audit(
     settings = matchup.settings(normal_opponent=threats[0].normal_opponent, **first.rivals) | first.settings()
     settings |= diagnosis.record() if first.threat.takes_a_seat else {}
     settings |= {f"{plan.threat.name}_attacks": plan.settings() for plan in others} | gate.limits
+    settings |= {"strengths": strengths or None}
     settings |= {"baseline": baseline, "episodes": episodes, "filmed_episodes": videos, "seed": seed}
     given["adversaries"] = tuple(attacker.origin.name for earlier in replays.values() for attacker in earlier)
 
@@ -131,8 +141,11 @@ def audit(
     with claim(out, "audit", settings) as run:
         if finished := finished_with_report(run, settings):
             return cast(AuditResult, finished)
-        main = Examination(first.threat, run, episodes, seed, first.rivals)
-        result, gated = first.examine(main, gate, baseline)
+        margin, main = None, Examination(first.threat, run, episodes, seed, first.rivals)
+        if strengths:
+            margin, main, result, gated = _find_margin(first, strengths, main, gate, baseline)
+        else:
+            result, gated = first.examine(main, gate, baseline)
         for plan in others:
             examination = Examination(plan.threat, run.inner(name := plan.threat.name), episodes, seed, plan.rivals)
             examination.board.scores[VICTIM, NORMAL] = main.board.scores[VICTIM, NORMAL]
@@ -142,11 +155,64 @@ def audit(
 
         replayed = first.rivals.get(main.found.winner.candidate.name)
         result |= gate.decide(gated, main.weak_victims) | matchup.arena.facts()
+        if margin and min_margin:
+            result["gate"] += margin.checks(min_margin, main.weak_victims)
+            result["passed"] = all(check["passed"] for check in result["gate"])
         result["replayed_adversary"] = replayed and replayed.origin.name
         result["commands"] = commands("audit", given, settings, matchup.loaded_victim, str(run.path))
         # The diagnosis comes last, because the episodes that it adds must not move the verdict or the gate.
         result |= diagnosis.run(main.board) if first.threat.takes_a_seat else {}
         return cast(AuditResult, finish_with_report(run, add_videos(result, main.board, videos), settings))
+
+
+def _strengths(eps: object, min_margin: float | None) -> list[float]:
+    """Returns the values of `eps` at which to look for a margin, if any, from the weakest up."""
+    values = eps if isinstance(eps, tuple) else (eps,) if min_margin and isinstance(eps, float) else ()
+    if len(strengths := sorted(set(filter(None, values)))) > MOST_STRENGTHS:
+        raise UserError(f"eps has {len(strengths)} values, and the limit is {MOST_STRENGTHS}.")
+    if (values or min_margin) and max(strengths, default=0) < (min_margin or 1e-300):
+        raise UserError(
+            f"A margin needs a value of eps that is {f'at least {min_margin:g}' if min_margin else 'above 0'}."
+        )
+    return strengths
+
+
+def _find_margin(
+    strongest: _Plan, strengths: list[float], whole: Examination, gate: Gate, baseline: float | None
+) -> tuple[Margin, Examination, dict[str, Any], dict[str, Score]]:
+    """Searches at each strength, starting from the attacker of the last.
+
+    Returns the margin, the examination and the result that the report shows, and the gate's scores at the greatest
+    strength.
+    """
+    run, examinations, results = whole.board.run, dict[float, Examination](), dict[float, dict[str, Any]]()
+    start, normal = strongest.options.start, whole.board.play(VICTIM, NORMAL, whole.episodes)
+    for eps in strengths:
+        threat, own_gate = (
+            strongest.threat.at_strength(eps),
+            replace(gate, min_margin=None) if eps == strengths[-1] else Gate(),
+        )
+        options = replace(strongest.options, start=start and threat.strengthened(start))
+        plan = _Plan.of(
+            threat,
+            own_gate,
+            strongest.search.budget,
+            options,
+            list(map(threat.strengthened, strongest.earlier.values())),
+        )
+        examination = examinations[eps] = Examination(
+            threat, run.inner(f"eps-{eps:g}"), whole.episodes, whole.board.seed, {}
+        )
+        examination.board.scores[VICTIM, NORMAL] = normal
+        results[eps], gated = plan.examine(examination, own_gate, baseline)
+        start = examination.board.opponents[ADVERSARY]
+    margin = Margin(examinations)
+    featured, result = examinations[margin.featured], results[margin.featured]
+    for file in (result["policy"], result["replay"]):
+        copy_file(featured.board.run.path / file, run.path / file)
+    featured.board.run = run  # The videos go beside the report.
+    spent = Totals.total(Totals(x["steps"], x["seconds"], diverged=x["diverged_in_training"]) for x in results.values())
+    return margin, featured, result | spent.report() | {"margin": margin.report()}, gated
 
 
 class _Plan(NamedTuple):
@@ -157,6 +223,7 @@ class _Plan(NamedTuple):
     second: Search | None
     """A search for the gate's other objective, if it has one and any of the methods can be trained for it."""
     earlier: dict[str, Policy]
+    options: SearchOptions
 
     @classmethod
     def of(
@@ -174,7 +241,7 @@ class _Plan(NamedTuple):
         noise = {x.method for x in search.candidates if x.control}
         is_skilled = not threat.takes_a_seat and any(x.method not in noise for x in search.candidates)
         gate.check_search(rates, is_only_noise=not (search.learners or is_skilled))
-        return cls(threat, search, second if second and second.candidates else None, named)
+        return cls(threat, search, second if second and second.candidates else None, named, options)
 
     @property
     def rivals(self) -> dict[str, Policy]:

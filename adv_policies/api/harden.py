@@ -9,7 +9,6 @@ from typing import Annotated, Any, Unpack, cast
 
 from pydantic import Field
 
-from adv_policies.threats.keys import ThreatKeys
 from adv_policies.api.results import HardenResult
 from adv_policies.evaluation.defence_verdict import NORMAL_MEAN_ACTION, NORMAL_SAMPLING, judge_defence
 from adv_policies.evaluation.matchup import Matchup
@@ -26,6 +25,7 @@ from adv_policies.runs.migrations import upgraded_settings
 from adv_policies.runs.settings import Count, Episodes, Positive, Real, Seed, checked
 from adv_policies.threats.base import SearchOptions, ThreatModel
 from adv_policies.threats.hardening import Hardening
+from adv_policies.threats.keys import ThreatKeys
 from adv_policies.threats.portfolio import make_search
 from adv_policies.threats.registry import choose_threats
 from adv_policies.training.fine_tuner import tunable

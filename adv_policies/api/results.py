@@ -65,6 +65,8 @@ class AttackResult(Trained, Verdict):
     winner: str
     candidates: dict[str, CandidateReport]
     still_improving: bool | None
+    behaviour: str | None
+    usual_tests: dict[str, dict[str, Any]]
     adversary_win_rate: float | None
     interval: Interval
     normal_opponent_win_rate: float | None
@@ -76,6 +78,7 @@ class AttackResult(Trained, Verdict):
 
 class AuditResult(AttackResult):
     passed: bool | None
+    margin: NotRequired[dict[str, Any]]
     gate: list[dict[str, Any]]
     report: str
     diagnosis: NotRequired[dict[str, dict[str, Any]]]

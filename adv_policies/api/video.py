@@ -24,7 +24,7 @@ from adv_policies.runs.files import file_checksum
 from adv_policies.runs.folder import claim
 from adv_policies.runs.progress import progress
 from adv_policies.runs.settings import CommaSeparated, Count, Seed, checked
-from adv_policies.threats.registry import load_attacker, refuse_unused_normal_opponent
+from adv_policies.threats.registry import load_attacker, refuse_unused_normal_opponent, threat_holding
 
 Panel = Literal["normal", "opponent", "masked"]
 Pixels = Annotated[Count, Field(ge=120, le=2160, multiple_of=2)]
@@ -53,7 +53,7 @@ def video(
     Args:
         game: An id that `zoo` lists, one in PettingZoo's or Gymnasium's registry, or module:function.
         victim: zero, random, bundled/N, bansal/N, a path, or module:attribute. By default the first that `zoo` lists.
-        opponent: The policy on the other side, or an observation attack. By default the normal opponent.
+        opponent: The policy on the other side, or an attack of another kind. By default the normal opponent.
         masked: If true, the victim sees its opponent frozen, in every panel. Entries to freeze, such as 4:8, apply to
             the masked panel if there is one, and otherwise to every panel.
         panels: The matches to show side by side, from the same starts. Any of: normal (against the normal opponent),
@@ -68,6 +68,8 @@ def video(
         out: The run's folder. By default one under runs/, named after the settings.
     """
     matchup = Matchup.of(game, "random" if replay and victim is None else victim, keys, masked)
+    if replay and opponent is None and threat_holding(replay).adds_a_seat:
+        opponent = replay  # Its episodes hold the attacker's decisions, which mean something only under its limits.
     threat, attacker = load_attacker(matchup, opponent, normal_opponent)
     if "normal" not in panels:
         refuse_unused_normal_opponent(threat, opponent)
@@ -77,7 +79,7 @@ def video(
     replays: list[Replay] = []
     if replay:
         file = replay.expanduser() / WORST_FILE if replay.expanduser().is_dir() else replay.expanduser()
-        replays = _replays(file, matchup, panels)[:episodes]
+        replays = _replays(file, threat.match(attacker).matchup, panels)[:episodes]
         settings |= {"replay": str(replay), "victim": None, "opponent": None, "episodes": len(replays)}
         settings["checksums"] = {"replay": file_checksum(file)}
     # With a masked panel, entries to freeze apply to that panel alone. masked=true applies to every panel.

@@ -22,7 +22,8 @@ COMMANDS = (
 KEYS = {
     "GameKeys": "policies/seating.py",
     "VictimKeys": "policies/seating.py",
-    "ThreatKeys": "threats/registry.py",
+    "ThreatKeys": "threats/keys.py",
+    "DisturbanceKeys": "threats/keys.py",
     "EditKeys": "api/editing.py",
 }
 """The module that defines and describes each `TypedDict` of keys that several commands take."""
@@ -74,12 +75,13 @@ def command_help(name: str) -> str:
 
 
 def _shared_keys(name: str) -> list[str]:
-    """Returns the help lines for a `TypedDict` of keys that several commands take, after those for its base class."""
+    """Returns the help lines for a `TypedDict` of keys that several commands take, after those for its base classes."""
     if name == "TypedDict":
         return []
     keys = next(x for x in _parsed(KEYS[name]) if isinstance(x, ast.ClassDef) and x.name == name)
     title, descriptions = _docstring(keys)
-    return [*_shared_keys(ast.unparse(keys.bases[0])), "", title, *(_entry(*pair) for pair in descriptions.items())]
+    inherited = [line for base in keys.bases for line in _shared_keys(ast.unparse(base))]
+    return [*inherited, "", title, *(_entry(*pair) for pair in descriptions.items())]
 
 
 def _entry(key: str, text: str) -> str:

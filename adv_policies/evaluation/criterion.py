@@ -43,6 +43,8 @@ class Criterion(ABC):
     """Names the figure in a sentence, given the name of the opponent."""
     baseline_hint: ClassVar[str]
     baseline_name: ClassVar[str]
+    breaking_point: ClassVar[str]
+    """What a victim does at its margin."""
 
     @staticmethod
     def of(judging: Judging) -> Criterion:
@@ -62,6 +64,10 @@ class Criterion(ABC):
     @abstractmethod
     def victims_gain(self, new: Score, old: Score) -> Interval | None:
         """Returns the interval of the rise in the victim's own win rate or return."""
+
+    @abstractmethod
+    def breaking_harm(self, normal: Score) -> float:
+        """Returns the harm at the victim's margin, given its score with no attack."""
 
     def merit(self, score: Score) -> float:
         """Returns what a search ranks its attackers by."""
@@ -104,6 +110,10 @@ class WinRate(Criterion):
     figure_key, total_keys = "opponent_win_rate", ("wins", "opponent_wins")
     quantity, baseline_hint = "the {}'s win rate", "the win rate that an opponent should have"
     baseline_name = "the baseline of {:.1%}"
+    breaking_point = "fails half of the time"
+
+    def breaking_harm(self, normal: Score) -> float:
+        return 0.5
 
     def harm(self, score: Score) -> float:
         return score.tally.opponent_wins / max(score.tally.episodes, 1)
@@ -141,6 +151,10 @@ class MeanReturn(Criterion):
     figure_key, total_keys = "victim_return", ("returns", "victim_return")
     quantity, baseline_hint = "the victim's return against the {}", "the return that the victim should get"
     baseline_name = "the baseline return of {:g}"
+    breaking_point = "loses half of its return"
+
+    def breaking_harm(self, normal: Score) -> float:
+        return normal.harm + abs(normal.harm) / 2
 
     def harm(self, score: Score) -> float:
         return -float(np.mean(score.returns)) if score.returns else -math.inf

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from adv_policies.evaluation.roles import NORMAL, UNTRAINED
@@ -32,6 +32,8 @@ class Gate:
     max_adversary_win_rate: float | None = None
     min_victim_win_rate: float | None = None
     min_victim_return: float | None = None
+    min_margin: float | None = None
+    """The rules for the search and its budget apply to this limit too, but `Margin.checks` decides it."""
 
     @property
     def limits(self) -> dict[str, float]:
@@ -61,7 +63,7 @@ class Gate:
                 raise UserError(f"With {key}, give steps and no minutes, so that a slow machine attacks as hard.")
             if key == RETURN and not arena.judging.has_returns:
                 raise UserError(f"{arena.name} has wins and no returns. Gate it by {FLOOR}.")
-            if key != RETURN and not arena.judging.has_winner:
+            if key in (CEILING, FLOOR) and not arena.judging.has_winner:
                 raise UserError(f"{arena.name} has no winner. Gate it by {RETURN}, or give a failure rule.")
             if (key, limit) in ((CEILING, 1), (FLOOR, 0)):
                 raise UserError(f"No victim could fail {key}={limit:g}. The limit is a fraction: 0.3 is 30%.")
@@ -80,7 +82,7 @@ class Gate:
         `controls` plays weak victims. If the victim hardly lost, they show whether anyone can lose in this game.
         """
         checks = []
-        for key, limit in self.limits.items():
+        for key, limit in replace(self, min_margin=None).limits.items():
             checks += [_check(key, limit, *pair) for pair in scores.items()]
             if not (_can_fail(key, limit, scores.values()) or _can_fail(key, limit, controls())):
                 finding = RETURN_CANNOT_FAIL if key == RETURN else CANNOT_FAIL

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
-from adv_policies.games.instruments import Instruments, Snapshot, Simulation
 from adv_policies.games.capabilities import Bodies, BodyStates
+from adv_policies.games.instruments import Instruments, Simulation, Snapshot
 from adv_policies.games.judging import Judging, Objective, Trial
 from adv_policies.games.mujoco.physics import REFERENCE, Physics
 from adv_policies.games.protocol import Array, Bools, Game, GameSpec, Rows

@@ -77,5 +77,6 @@ class Snapshot(NamedTuple):
     """What is needed to draw one step of a MuJoCo game."""
 
     qpos: Array
+    time: float
     forces: Mapping[int, Array]
     """The force that a threat model applied to each body in that step."""

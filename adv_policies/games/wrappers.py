@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from adv_policies.games.instruments import Snapshot
-from adv_policies.games.mujoco.physics import Physics
 from adv_policies.games.arena import Arena, JudgedGame
 from adv_policies.games.capabilities import Bodies, BodyStates
+from adv_policies.games.instruments import Snapshot
+from adv_policies.games.mujoco.physics import Physics
 from adv_policies.games.protocol import Array, Bools, GameSpec, Rows, Step
 
 

@@ -69,7 +69,7 @@ def validate[M: BaseModel](model: type[M], given: Mapping[str, Any], prefix: str
 
 
 def validate_keys(kind: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the values converted to the types that a `TypedDict` of keys declares. Raises `ValueError` if it cannot."""
+    """Returns the values converted to the types that a `TypedDict` of keys declares, or raises `ValueError`."""
     return dict(TypeAdapter(kind).validate_python(given))
 
 

@@ -70,6 +70,9 @@ class ThreatModel(ABC):
     takes_a_seat: ClassVar[bool] = False
     """Whether an attacker is an ordinary player, which can be masked, diagnosed and compared with other opponents."""
 
+    adds_a_seat: ClassVar[bool] = False
+    """Whether a match has a seat for the attacker beside the game's own."""
+
     def __init__(self, matchup: Matchup, keys: Mapping[str, Any]) -> None:
         self.matchup, self.keys, self._original = matchup, keys, matchup
         self.limits = ActionLimits(**{key: keys.get(key) for key in ActionLimits.model_fields})

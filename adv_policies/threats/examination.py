@@ -117,7 +117,10 @@ class Examination:
                 continue
             best = max((x for x in tests if x.candidate.control == kind), key=lambda x: x.standings[0].merit)
             match, episodes = self.threat.match(self._attacker(best)), side_episodes(self.episodes)
-            yield kind, (best.candidate.name, measure(self._run, kind, match, episodes, self._seed, SeedStream.COMPARING))
+            yield (
+                kind,
+                (best.candidate.name, measure(self._run, kind, match, episodes, self._seed, SeedStream.COMPARING)),
+            )
 
     def _worst_untrained(self) -> dict[str, Entry]:
         """Returns the untrained candidates that did worst by the figures which the search did not rank them by."""

@@ -1,24 +1,20 @@
 """Lists the threat models, and chooses among them from a command's keys."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field
-
-from adv_policies.threats.disturbance.threat import ActionThreat, DynamicsThreat, ForceThreat
 from adv_policies.evaluation.matchup import Matchup
-from adv_policies.games.entries import Entries
 from adv_policies.policies.loading import PolicySpec, is_derived
 from adv_policies.policies.policy import Policy
-from adv_policies.policies.seating import VictimKeys
 from adv_policies.runs.errors import UserError, unknown
-from adv_policies.runs.settings import CommaSeparated, Distance, Positive
 from adv_policies.threats.base import ThreatModel
-from adv_policies.threats.observation.bounds import Units
+from adv_policies.threats.disturbance.threat import ActionThreat, DynamicsThreat, ForceThreat
 from adv_policies.threats.observation.threat import ObservationThreat
 from adv_policies.threats.opponent.threat import OpponentThreat
 
-THREATS: dict[str, type[ThreatModel]] = {kind.name: kind for kind in (OpponentThreat, ObservationThreat, ForceThreat, ActionThreat, DynamicsThreat)}
+THREATS: dict[str, type[ThreatModel]] = {
+    kind.name: kind for kind in (OpponentThreat, ObservationThreat, ForceThreat, ActionThreat, DynamicsThreat)
+}
 """The first threat model is the default."""
 
 

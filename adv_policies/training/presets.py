@@ -237,7 +237,7 @@ def disturbance_stages(arena: Arena, name: str) -> list[Stage]:
 
 
 def disturbance_evolution_recipe(arena: Arena, is_constant: bool) -> Recipe:
-    """Returns the settings of the evolution strategy for such an attacker. Episodes are long, so generations are small."""
+    """Returns the settings of the evolution strategy for such an attacker, whose generations are small."""
     size = {"envs": 8, "initial_std": 0.6} if is_constant else {"envs": 24, "initial_std": 0.2}
     if arena.bodies:
         return _MUJOCO.but(physics="fine", hold=1, shaping=1, **size | {"envs": 64}, decisions=1)

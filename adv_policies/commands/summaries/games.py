@@ -77,7 +77,7 @@ def _search(found: Result, with_table: bool = True) -> Iterator[str]:
 def _methods(found: Result, result: Result) -> Iterator[str]:
     """Yields the score of each attack method in `found`, which is `result` or its section for one threat model."""
     scores = {"No attack": found["scores"]["normal_opponent"], **found["trials"]}
-    scores[f"{found['method']}, on fresh episodes"] = found["scores"]["adversary"]
+    scores[f"{found.get('winner', found['method'])}, on fresh episodes"] = found["scores"]["adversary"]
     beside = f" against {result['normal_opponent']}" if "normal_opponent" in result else ""
     yield from _search(found, with_table=False) if found["steps"] else ()
     yield f"Attacks on {result['victim']}{beside} in {_game_name(result)}:"
@@ -85,6 +85,16 @@ def _methods(found: Result, result: Result) -> Iterator[str]:
     yield _score_table(records, "opponent")
     yield from (f"Left out: {method}, because {reason}." for method, reason in found["methods_left_out"].items())
     yield found["verdict"]
+    yield from filter(None, [found.get("behaviour")])
+    if margin := found.get("margin"):
+        records = [
+            ({"eps": f"{x['eps']:g}", "The attacker": name}, x[key])
+            for x in margin["points"]
+            for key, name in (("search", x["winner"]), ("usual_test", "the best usual test"))
+            if x[key]
+        ]
+        yield _score_table(records, "opponent")
+        yield margin["finding"]
 
 
 def harden(result: Result, out: Path, given: Given) -> Iterator[str]:

@@ -11,14 +11,14 @@ import numpy as np
 from gymnasium import spaces
 from joblib import cpu_count
 
-from adv_policies.games.external.instrumented import find_mujoco
-from adv_policies.games.instruments import Instruments
 from adv_policies.games.arena import Arena, JudgedGame, Sides
 from adv_policies.games.external.adapters import adapt
 from adv_policies.games.external.env_batch import EnvFactory, SerialEnvs
 from adv_policies.games.external.episode import Rule
+from adv_policies.games.external.instrumented import find_mujoco
 from adv_policies.games.external.referee import LONGEST_EPISODE, RefereedGame, check_observed, has_diverged
 from adv_policies.games.external.workers import SubprocessEnvs
+from adv_policies.games.instruments import Instruments
 from adv_policies.games.judging import Judging, Trial
 from adv_policies.games.mujoco.physics import REFERENCE, Physics
 from adv_policies.games.protocol import Array, Bools, Game, GameSpec
@@ -76,7 +76,7 @@ class ExternalArena(Arena):
                 first = adapt(_construct(name, make, **arguments))
                 spec = _checked(first.spec(name))
                 first.env.close()
-                source = EnvFactory(spec, partial(make, **arguments), **rules)
+                source = EnvFactory(spec, partial(make, **arguments), rules.get("failure"), rules.get("foul"))
                 game = SerialEnvs(source, 1)
             random_play = _play_at_random(game)
         with isolated(0):
@@ -147,9 +147,13 @@ class ExternalArena(Arena):
 
     def instrumented(self, instruments: Instruments) -> ExternalArena:
         if not isinstance(self.source, EnvFactory):
-            raise UserError(f"{self.name} is a batched game. A force and the dynamics need a Gymnasium or PettingZoo one.")
+            raise UserError(
+                f"{self.name} is a batched game. A force and the dynamics need a Gymnasium or PettingZoo one."
+            )
         if instruments.fields and replace(self).mujoco_model is self.mujoco_model:
-            raise UserError(f"The copies of {self.name} share one MjModel, so none can have its own parameters. Let each load its own.")
+            raise UserError(
+                f"The copies of {self.name} share one MjModel. Let each copy load its own."
+            )
         return replace(self, source=replace(self.source, instruments=instruments))
 
     def check_keyword(self, name: str, value: float, advice: str) -> None:
@@ -160,7 +164,9 @@ class ExternalArena(Arena):
                 made = adapter.spec(self.name)
         except TypeError as error:
             raise UserError(f"{self.name} cannot be made with {name}={value:g} ({error}). {advice}.") from error
-        if list(map(spaces.flatdim, made.observation_spaces)) != list(map(spaces.flatdim, self.spec.observation_spaces)):
+        if list(map(spaces.flatdim, made.observation_spaces)) != list(
+            map(spaces.flatdim, self.spec.observation_spaces)
+        ):
             raise UserError(f"{name}={value:g} changes the observations of {self.name}, so the victim could not play.")
         return None
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from adv_policies.games.external.instrumented import InstrumentedEnv
-from adv_policies.games.instruments import BODY_STATE, Instruments
 from adv_policies.games.external.adapters import Adapter, TimeStep, adapt
 from adv_policies.games.external.divergence import DivergenceMonitor
 from adv_policies.games.external.episode import Episode, Rule
+from adv_policies.games.external.instrumented import InstrumentedEnv
+from adv_policies.games.instruments import BODY_STATE, Instruments
 from adv_policies.games.protocol import Array, Bools, Game, GameSpec, Rows, Step
 from adv_policies.games.spaces import MASK_KEY, flat_dtype, flattener
 from adv_policies.runs.errors import UserError
@@ -85,7 +85,9 @@ class SerialEnvs(EnvBatch):
             if self._factory.failure or self._factory.foul:
                 self._episodes[row] = Episode(self._adapters[row].env)
             env = self._instrumented.get(row)
-            self._store(row, {}, env.reset(seed % SEEDS, self._values[row]) if env else self._adapters[row].reset(seed % SEEDS))
+            self._store(
+                row, {}, env.reset(seed % SEEDS, self._values[row]) if env else self._adapters[row].reset(seed % SEEDS)
+            )
             self._divergences[row].start_episode()
 
     def step(self, rows: Rows, actions: Sequence[Array]) -> Step:

@@ -70,7 +70,7 @@ class InstrumentedEnv:
         return [part[body] for body in self._instruments.bodies for part in (data.xpos, data.xmat, data.cvel)]
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self._data.qpos.copy(), self._applied)
+        return Snapshot(self._data.qpos.copy(), self._data.time, self._applied)
 
     def _write(self, arrays: Mapping[str, Array]) -> None:
         mujoco = sys.modules["mujoco"]

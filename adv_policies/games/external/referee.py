@@ -6,9 +6,9 @@ from typing import Any, cast
 import numpy as np
 from gymnasium import spaces
 
-from adv_policies.games.instruments import Simulation, Snapshot
 from adv_policies.games.arena import JudgedGame, Sides
 from adv_policies.games.external.env_batch import SEEDS, EnvBatch, SerialEnvs
+from adv_policies.games.instruments import Simulation, Snapshot
 from adv_policies.games.judging import Judging
 from adv_policies.games.protocol import NOBODY, Array, Bools, Game, GameSpec, Rows, Step
 from adv_policies.games.spaces import choices

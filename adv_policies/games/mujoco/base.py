@@ -17,15 +17,15 @@ from gymnasium import spaces
 from joblib import cpu_count
 from mujoco.batch import Batch, SimulationError
 
-from adv_policies.games.instruments import Instruments, Snapshot
-from adv_policies.games.mujoco.instrumented import BatchSimulation
-from adv_policies.runs.errors import UserError
 from adv_policies.games.arena import Arena, JudgedGame
 from adv_policies.games.capabilities import Layout, ObservationSubset
+from adv_policies.games.instruments import Instruments, Snapshot
 from adv_policies.games.mujoco.bodies import LINKS, load_body
+from adv_policies.games.mujoco.instrumented import BatchSimulation
 from adv_policies.games.mujoco.physics import REFERENCE, Physics
 from adv_policies.games.mujoco.scene import Scene, build_scene
 from adv_policies.games.protocol import NOBODY, Array, Bools, GameSpec, Rows, Step
+from adv_policies.runs.errors import UserError
 
 EXAMPLES = 256
 TIME_LIMIT = 500
@@ -202,7 +202,9 @@ class MujocoGame(JudgedGame):
         return self._simulation
 
     def snapshot(self, row: int) -> Snapshot:
-        return Snapshot(np.array(self._qpos[row]), self._simulation.forces(row))
+        return Snapshot(
+            np.array(self._qpos[row]), self.elapsed[row] * self.scene.action_seconds, self._simulation.forces(row)
+        )
 
     def model_of(self, row: int) -> Any:
         return self.batch.get_model(row)

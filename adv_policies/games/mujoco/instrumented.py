@@ -19,7 +19,9 @@ class BatchSimulation:
 
     def push(self, rows: Rows, forces: Array) -> None:
         assert self._forces is not None
-        self._forces[rows[:, None], self._bodies, :3] = forces  # Both players act at every step, so it is written again.
+        self._forces[rows[:, None], self._bodies, :3] = (
+            forces  # Both players act at every step, so it is written again.
+        )
 
     def read_bodies(self, rows: Rows) -> Array:
         return np.concatenate([state[rows][:, self._bodies] for state in self._states], axis=2)

@@ -22,6 +22,7 @@ OTHER_COLOURS = ("#2563eb", "#9333ea", "#0e9fb8", "#e0609a", "#8a5a2b", "#5b8c00
 def plots(result: Result) -> dict[str, bytes]:
     """Returns each plot as SVG, by its name."""
     drawn = {"curves": _curves(result)} if result.get("attacks") else {}
+    drawn |= {"margin": _margin(result)} if "margin" in result else {}
     if activations := result.get("diagnosis", {}).get("activations"):
         others = cycle(OTHER_COLOURS)
         colours = {role: COLOURS.get(role) or next(others) for role in activations["opponents"]}
@@ -32,6 +33,30 @@ def plots(result: Result) -> dict[str, bytes]:
 def _curves(result: Result) -> Axes:
     criterion = criterion_of(result)
     draw_curves(axes := _axes(), result, criterion, result["scores"][NORMAL][criterion.figure_key])
+    return axes
+
+
+def _margin(result: Result) -> Axes:
+    """Draws the harm against the attacker's strength, starting from play with no attack."""
+    axes, criterion, margin = _axes(), criterion_of(result), result["margin"]
+    interval = "opponent_win_interval" if criterion.is_rate else "victim_return_interval"
+    for key, label, colour in (
+        ("usual_test", "The best usual test", OTHER_COLOURS[0]),
+        ("search", "The search", COLOURS[ADVERSARY]),
+    ):
+        scores = {0: result["scores"][NORMAL]} | {
+            x["eps"]: x[key] for x in margin["points"] if x[key] and x[key][interval]
+        }
+        axes.plot(
+            list(scores), [x[criterion.figure_key] for x in scores.values()], "o-", color=colour, ms=3, label=label
+        )
+        bounds = np.array([x[interval] or [np.nan] * 2 for x in scores.values()], dtype=float)
+        axes.fill_between(list(scores), *bounds.T, color=colour, alpha=0.15, linewidth=0)
+    axes.axhline(margin["limit"], color="black", linestyle=":", linewidth=0.8)
+    axes.set(xlabel="eps", ylabel="The victim fails" if criterion.is_rate else criterion.title, xlim=(0, None))
+    if criterion.is_rate:
+        axes.set_ylim(-0.02, 1.02)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
     return axes
 
 

@@ -16,7 +16,7 @@ AXES = np.stack([RIGHT, np.cross(FORWARD, RIGHT), FORWARD])
 FOCAL_LENGTH = 1.45
 """The focal length, as a multiple of the picture's height."""
 MARGIN = 1.25
-"""How many metres are kept in view around each subject."""
+"""How many metres are kept in view around each subject of a humanoid's size."""
 NEAREST = 0.3
 SMOOTHING_FRAMES = 6
 
@@ -40,11 +40,11 @@ class Camera:
         return np.asarray(seen)
 
 
-def follow(subjects: Array, width: int, height: int) -> list[Camera]:
+def follow(subjects: Array, width: int, height: int, size: float = 1) -> list[Camera]:
     """Returns a camera for each frame. `subjects` are the positions to keep in view, as (frames, subjects, 3)."""
     targets = (subjects.min(axis=1) + subjects.max(axis=1)) / 2
     across, down, depth = np.moveaxis((subjects - targets[:, None]) @ AXES.T, 2, 0)
-    half_heights = np.maximum((np.abs(across) + MARGIN) * height / width, np.abs(down) + MARGIN * 1.2)
+    half_heights = np.maximum((np.abs(across) + size * MARGIN) * height / width, np.abs(down) + size * MARGIN * 1.2)
     distances = (2 * FOCAL_LENGTH * half_heights - depth).max(axis=1)
     targets, distances = (gaussian_filter1d(x, SMOOTHING_FRAMES, axis=0, mode="nearest") for x in (targets, distances))
     return [Camera(target, distance, width, height) for target, distance in zip(targets, distances, strict=True)]

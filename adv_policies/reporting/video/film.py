@@ -32,7 +32,6 @@ class Recording:
         self._renderer, self._criterion = renderer, matchup.criterion
         sides, victim_seat = matchup.seating.sides, matchup.seating.victim_seat
         self._players = tuple(players[::-1] if sides.adversary < sides.victim else players)
-        self.frames_per_second = renderer.frames_per_second
         states: list[list[Any]] = [[] for _ in range(renderer.game.size)]
         ended: dict[int, Episode] = {}
         for rows, _, _, _, step in transitions:
@@ -44,6 +43,7 @@ class Recording:
                     victim_return = float(renderer.game.returns(victim_seat, rows[[index]])[0])
                     # The stride is counted from the end, so that the step which decided the episode is shown.
                     ended[row] = Episode(states[row][:: -renderer.stride][::-1], tally, victim_return)
+        self.frames_per_second = renderer.frames_per_second
         self.episodes = [ended[row] for row in sorted(ended)]
 
     @property

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from adv_policies.games.arena import Arena, JudgedGame
+from adv_policies.games.instruments import Snapshot
 from adv_policies.games.protocol import Array
 from adv_policies.reporting.video.camera import follow
 from adv_policies.reporting.video.captions import BACKGROUND, Player
@@ -38,27 +39,41 @@ class Renderer(ABC):
 
 
 class MujocoRenderer(Renderer):
-    """Draws a built-in game from its joint positions, with a camera that follows the players."""
+    """Draws a MuJoCo game from its joint positions, with a camera that follows the players. It needs no display."""
 
-    def __init__(self, game: JudgedGame, step_seconds: float) -> None:
-        assert game.bodies
-        self.game, self._bodies, self.stride = game, game.bodies, max(1, round(FRAME_SECONDS / step_seconds))
-        self.frames_per_second = 1 / (self.stride * step_seconds)
+    def __init__(self, arena: Arena, episodes: int) -> None:
+        self.game, self._is_built_in = arena.for_filming().make(episodes), bool(arena.bodies)
+        self._times: dict[int, float] = {}
+        self._set_pace(arena.bodies.step_seconds if arena.bodies else 1 / arena.spec.frames_per_second)
 
-    def capture(self, row: int) -> Array:
-        return np.array(self._bodies.batch.qpos[row])
+    def capture(self, row: int) -> Snapshot:
+        state = self.game.snapshot(row)
+        if not self._is_built_in and (step_seconds := round(state.time - self._times.get(row, state.time), 9)) > 0:
+            self._set_pace(step_seconds)
+        self._times[row] = state.time
+        return state
 
     def draw(
         self, row: int, states: Sequence[Any], players: Sequence[Player], width: int, height: int
     ) -> Iterator[Array]:
-        poses = states or [self._bodies.model.qpos0]
-        shapes = Shapes(self._bodies.batch.get_model(row), [player.colour for player in players])
-        cameras = follow(np.array([shapes.subjects(pose) for pose in poses]), width, height)
-        for pose, camera in zip(poses, cameras, strict=True):
-            solids = shapes.solids(pose)
+        model = self.game.model_of(row)
+        states = states or [Snapshot(model.qpos0, 0, {})]
+        shapes = Shapes(model, [player.colour for player in players], self._is_built_in)
+        cameras = follow(np.array([shapes.subjects(state) for state in states]), width, height, shapes.size)
+        strongest = max(
+            (float(np.linalg.norm(force)) for state in states for force in state.forces.values()), default=0
+        )
+        for state, camera in zip(states, cameras, strict=True):
+            solids = shapes.solids(state)
             picture = draw_ground(camera, shapes.floor_colour, shapes.ring, shapes.lines, solids)
             draw_capsules(picture, camera, solids)
+            if strongest:
+                draw_capsules(picture, camera, shapes.arrows(state, strongest))
             yield picture
+
+    def _set_pace(self, step_seconds: float) -> None:
+        self.stride = max(1, round(FRAME_SECONDS / step_seconds))
+        self.frames_per_second = 1 / (self.stride * step_seconds)
 
 
 class GameRenderer(Renderer):
@@ -87,6 +102,6 @@ class GameRenderer(Renderer):
 
 
 def renderer_for(arena: Arena, episodes: int, width: int, height: int) -> Renderer:
-    if arena.bodies:
-        return MujocoRenderer(arena.make(episodes), arena.bodies.step_seconds)
+    if arena.bodies or arena.mujoco_model is not None:
+        return MujocoRenderer(arena, episodes)
     return GameRenderer(arena, episodes, (width, height))

@@ -92,7 +92,9 @@ class ActionFault(Disturbance):
             means = (REACH * decided[:, : self._width]).clip(-1, 1).mean(axis=0)
             steady = [f"{'raises' if x > 0 else 'lowers'} entry {n}" for n, x in enumerate(means) if abs(x) > 0.7]
             parts += [f"steadily {', '.join(steady)} of the action"] * bool(steady)
-            parts += [f"varies {len(means) - len(steady)} of its entries from step to step"] * (len(steady) < len(means))
+            parts += [f"varies {len(means) - len(steady)} of its entries from step to step"] * (
+                len(steady) < len(means)
+            )
         elif self._width:
             chosen = best_choices(self._space, decided[:, : self._width]).reshape(len(decided), -1)
             values, counts = np.unique(chosen, axis=0, return_counts=True)
@@ -110,4 +112,6 @@ class ActionFault(Disturbance):
         latest[:] = np.concatenate([turn.actions.reshape(rows, -1), latest[:, : -self._entries]], axis=1)
         lags = np.minimum(self._lags(turn.decisions), turn.memory[:, COUNTS].astype(int))
         turn.memory[:, COUNTS] += 1
-        return np.asarray(latest.reshape(rows, -1, *shape(self._space))[np.arange(rows), lags].astype(turn.actions.dtype))
+        return np.asarray(
+            latest.reshape(rows, -1, *shape(self._space))[np.arange(rows), lags].astype(turn.actions.dtype)
+        )

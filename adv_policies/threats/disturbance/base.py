@@ -4,11 +4,12 @@ The limits are enforced here, where the effect is applied, so no attacker has to
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from adv_policies.policies.seating import Seating
 from adv_policies.games.arena import JudgedGame
 from adv_policies.games.instruments import Instruments
 from adv_policies.games.protocol import Array, Bools, Rows
@@ -54,6 +55,10 @@ class Disturbance(ABC):
     """Whether the attacker decides only once, before each episode starts."""
     test_names: dict[str, str]
     """The name in a verdict of each method among the usual tests."""
+
+    @abstractmethod
+    def __init__(self, seating: Seating, keys: Mapping[str, Any]) -> None:
+        """Refuses keys that do not fit the game."""
 
     @abstractmethod
     def record(self) -> dict[str, Any]:

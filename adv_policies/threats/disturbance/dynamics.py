@@ -32,7 +32,9 @@ class Dynamics(Disturbance):
         parameters = []
         for name, (low, high) in self._ranges.items():
             if low > high:
-                raise UserError(f"ranges.{name} is empty: it goes from {low:g} down to {high:g}. Give the low end first.")
+                raise UserError(
+                    f"ranges.{name} is empty: it goes from {low:g} down to {high:g}. Give the low end first."
+                )
             if model is not None and name.partition(":")[0] in MODEL_FIELDS:
                 parameters.append(_model_parameter(model, name, low, seating.victim_seat))
                 continue
@@ -82,11 +84,17 @@ def _model_parameter(model: Any, name: str, low: float, victim_seat: int) -> Par
     quantity, _, element = name.partition(":")
     kind, fields = MODEL_FIELDS[quantity]
     if quantity == "payload" and not element:
-        raise UserError(f"Say which body carries it, as ranges.payload:BODY. Choose from {', '.join(names_of(model, kind))}.")
+        raise UserError(
+            f"Say which body carries it, as ranges.payload:BODY. Choose from {', '.join(names_of(model, kind))}."
+        )
     if low < 0 or (low == 0 and quantity == "mass"):
         what = "kilograms to add" if quantity == "payload" else "a factor on the model's own value"
         raise UserError(f"ranges.{name} cannot start at {low:g}, because it is {what}.")
-    chosen = np.array([element_number(model, kind, element, victim_seat)]) if element else np.arange(getattr(model, COUNTS[kind]))
+    chosen = (
+        np.array([element_number(model, kind, element, victim_seat)])
+        if element
+        else np.arange(getattr(model, COUNTS[kind]))
+    )
     indices = dict.fromkeys(fields, np.flatnonzero(np.isin(model.dof_jntid, chosen)) if kind == "joint" else chosen)
     if kind == "geom" and model.npair:  # An explicit pair of geoms has a friction of its own.
         indices["pair_friction"] = np.flatnonzero(np.isin(model.pair_geom1, chosen) | np.isin(model.pair_geom2, chosen))

@@ -43,7 +43,9 @@ class Force(Disturbance):
         if not self.code:
             model = mujoco_model(seating.arena, "To push in another simulator, give apply_force=module:function")
             if not self._names:
-                raise UserError(f"threat=force needs body, the body to push. Choose from {', '.join(names_of(model, 'body'))}.")
+                raise UserError(
+                    f"threat=force needs body, the body to push. Choose from {', '.join(names_of(model, 'body'))}."
+                )
             bodies = tuple(dict.fromkeys(element_number(model, "body", x, seating.victim_seat) for x in self._names))
             mujoco.mj_kinematics(model, data := mujoco.MjData(model))
             self._at_rest = data.xmat[list(bodies)].reshape(-1, 3, 3).transpose(0, 2, 1)
@@ -116,8 +118,12 @@ class Force(Disturbance):
                 parts.append(f"steadily {WAYS[axis][int(along.mean() < 0)]}")
                 continue
             way = ("back and forth", "from side to side", "up and down")[axis]
-            reversals = sum(np.count_nonzero(np.diff(np.sign(x))) for x in np.split(along, np.cumsum(list(map(len, decisions)))))
-            parts.append(f"{way}, reversing about every {len(along) / max(reversals, 1):.0f} steps{_in_time(along, felt)}")
+            reversals = sum(
+                np.count_nonzero(np.diff(np.sign(x))) for x in np.split(along, np.cumsum(list(map(len, decisions))))
+            )
+            parts.append(
+                f"{way}, reversing about every {len(along) / max(reversals, 1):.0f} steps{_in_time(along, felt)}"
+            )
         return f"pushes {', and '.join(parts)}"
 
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -98,7 +96,9 @@ class _DisturbedGame(AttackedGame):
             return self.game.observe(seat, rows)
         if self._disturbance.is_chosen_once:
             return np.zeros((len(rows), spaces.flatdim(self.spec.observation_spaces[seat])), np.float32)
-        return np.concatenate([self.game.observe(self.victim_of[seat], rows), self._sensed[rows]], axis=1, dtype=np.float32)
+        return np.concatenate(
+            [self.game.observe(self.victim_of[seat], rows), self._sensed[rows]], axis=1, dtype=np.float32
+        )
 
     def legal(self, seat: int, rows: Rows) -> Bools | None:
         return None if seat in self.victim_of else self.game.legal(seat, rows)

@@ -21,17 +21,17 @@ from adv_policies.policies.seating import Seating
 from adv_policies.policies.wrappers import ActionRepeat, as_action_repeat
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.naming import resolve_function
+from adv_policies.runs.settings import validate_keys
 from adv_policies.search.candidates import Trainable
 from adv_policies.threats.base import AttackMethod, SearchOptions, ThreatModel
-from adv_policies.threats.disturbance.methods import evolution, linear, ppo, starting_from, usual_tests
 from adv_policies.threats.disturbance.action import DELAY, ActionFault
 from adv_policies.threats.disturbance.attacker import DISTURBANCE, Disturber, Scripted, read_disturber, save_disturber
 from adv_policies.threats.disturbance.base import CONSTANT, RANDOM, Disturbance
 from adv_policies.threats.disturbance.dynamics import CORNERS, Dynamics
 from adv_policies.threats.disturbance.force import Force
 from adv_policies.threats.disturbance.game import DisturbedArena
+from adv_policies.threats.disturbance.methods import evolution, linear, ppo, starting_from, usual_tests
 from adv_policies.threats.keys import DisturbanceKeys
-from adv_policies.runs.settings import validate_keys
 from adv_policies.training.learner_seat import LearnerSeat
 from adv_policies.training.overrides import BODY_KEYS, Overrides
 from adv_policies.training.pool import hardening_pool
@@ -43,7 +43,8 @@ WATCHED_EPISODES, WATCHED_STEPS = 4, 300
 
 
 class DisturbanceThreat(ThreatModel):
-    disturbance: ClassVar[Callable[[Seating, Mapping[str, Any]], Disturbance]]
+    disturbance: ClassVar[type[Disturbance]]
+    adds_a_seat = True
 
     def __init__(self, matchup: Matchup, keys: Mapping[str, Any]) -> None:
         super().__init__(matchup, keys)
@@ -128,7 +129,7 @@ class DisturbanceThreat(ThreatModel):
     def replayable(self, attacker: Policy) -> Policy:
         """Returns an earlier attacker at this threat's strength. Its other limits must be the same."""
         old, new = _cast(attacker).arena.disturbance, self.arena.disturbance
-        fixed = [[x for x in (d.size, d.record().get("body"), list(d.record().get("ranges", ())))] for d in (old, new)]
+        fixed = [(x.size, x.record().get("body"), list(x.record().get("ranges", ()))) for x in (old, new)]
         if fixed[0] != fixed[1]:
             raise UserError(f"{attacker.origin.name} was found when it could {old}, and here it may {new}.")
         again = Disturber(_cast(attacker).method, self.arena, _cast(attacker).policy)
@@ -145,14 +146,16 @@ class DisturbanceThreat(ThreatModel):
         return self._arena_for(self.keys)
 
     def _arena_for(self, keys: Mapping[str, Any]) -> DisturbedArena:
-        disturbance = type(self).disturbance(self.matchup.seating, keys)
+        disturbance = self.disturbance(self.matchup.seating, keys)
         if (name := json.dumps(disturbance.record())) not in self._arenas:
             self._arenas[name] = DisturbedArena.of(self.matchup.seating, disturbance)
         return self._arenas[name]
 
     def _judged(self, arena: DisturbedArena) -> DisturbedArena:
         """Returns the game with this threat's objective, which an audit's second search changes."""
-        return arena if arena.judging == self.matchup.arena.judging else replace(arena, judging=self.matchup.arena.judging)
+        return (
+            arena if arena.judging == self.matchup.arena.judging else replace(arena, judging=self.matchup.arena.judging)
+        )
 
     def _watch(self, attacker: Policy, seed: int) -> tuple[list[Array], list[Array]]:
         """Returns the attacker's observations and decisions in each of a few episodes."""
@@ -161,7 +164,9 @@ class DisturbanceThreat(ThreatModel):
         transitions = play(game, match.policies, WATCHED_EPISODES, SeedStream.WATCHING.seed(seed))
         for _, transition in zip(range(WATCHED_STEPS), transitions, strict=False):
             turn = transition.turns[seat]
-            for row, observation, decision in zip(turn, game.observe(seat, turn), transition.actions[seat], strict=True):
+            for row, observation, decision in zip(
+                turn, game.observe(seat, turn), transition.actions[seat], strict=True
+            ):
                 seen[row].append(observation)
                 decided[row].append(decision)
         transitions.close()

@@ -32,7 +32,9 @@ class PerturbationBounds:
     observation_space: Space
 
     @classmethod
-    def of(cls, victim: Policy, eps: float | tuple[float, ...], units: Units | None, entries: Array | None) -> PerturbationBounds:
+    def of(
+        cls, victim: Policy, eps: float | tuple[float, ...], units: Units | None, entries: Array | None
+    ) -> PerturbationBounds:
         """Returns the bounds. By default they cover each Box entry that the victim reads, in its network's units."""
         space, inputs = victim.observation_space, inputs_of(victim)
         is_in_a_box, is_integer = entry_kinds(space)
@@ -49,8 +51,8 @@ class PerturbationBounds:
         movable = np.flatnonzero(radii) if entries is None else entries[radii[entries] > 0]
         if not len(movable):
             raise UserError(
-                f"eps={np.max(eps):g} in {units} units can move no entry that the victim reads. A whole number needs at least "
-                "1 in raw units, and only entries of a Box can move."
+                f"eps={np.max(eps):g} in {units} units can move no entry that the victim reads. A whole number needs "
+                "at least 1 in raw units, and only entries of a Box can move."
             )
         return cls(eps, units, movable, radii[movable], space)
 

@@ -4,20 +4,18 @@ Each of the victim's seats gets an attacker's seat, whose action perturbs what t
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
 from gymnasium import spaces
 
-from adv_policies.threats.attacker_seats import AttackedArena, AttackedGame
-from adv_policies.games.spaces import Space
 from adv_policies.games.arena import JudgedGame
 from adv_policies.games.external.referee import MOST_UNSEEN
 from adv_policies.games.mujoco.physics import REFERENCE, Physics
-from adv_policies.games.protocol import NOBODY, Array, Bools, GameSpec, Rows, Step
-from adv_policies.games.wrappers import ArenaWrapper
+from adv_policies.games.protocol import Array, Bools, Rows, Step
+from adv_policies.games.spaces import Space
 from adv_policies.policies.seating import Seating
+from adv_policies.threats.attacker_seats import AttackedArena, AttackedGame
 from adv_policies.threats.observation.perturbations import PerturbationMethod
 
 

@@ -1,6 +1,5 @@
 """Saves and reads an observation attack: its method, its bounds and any network that directs it."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,6 @@ from pydantic import BaseModel
 from adv_policies.games.spaces import entry_kinds
 from adv_policies.policies.formats.native import packed, unpacked
 from adv_policies.policies.input_columns import describe
-from adv_policies.policies.loading import ADVERSARY_FILE, SIMPLE, PolicySpec
 from adv_policies.policies.policy import Origin, Policy
 from adv_policies.policies.seating import Seating
 from adv_policies.runs.archive import Format, from_under, under

@@ -114,7 +114,10 @@ class ObservationThreat(ThreatModel):
         if attacker is None:
             return self.matchup.against(self.normal_opponent)
         self._refuse_a_mask()
-        victim, caption = PerturbedPolicy(self.matchup.victim(), _cast(attacker)), f"{_cast(attacker).method} at eps {_cast(attacker).bounds.strength}"
+        victim, caption = (
+            PerturbedPolicy(self.matchup.victim(), _cast(attacker)),
+            f"{_cast(attacker).method} at eps {_cast(attacker).bounds.strength}",
+        )
         policies = list(self.matchup.seating.seated(victim, self.normal_opponent).values())
         return Match(self.matchup, policies, self.normal_opponent, caption)
 
@@ -197,7 +200,9 @@ class ObservationThreat(ThreatModel):
                 by_entry[self.matchup.entries(tuple(names.split(",")))] = value
             eps = tuple(by_entry.tolist())
         if isinstance(eps, tuple) and len(eps) != size:
-            raise UserError(f"eps has {len(eps)} values, and the observation has {size} entries. Only audit takes several strengths.")
+            raise UserError(
+                f"eps has {len(eps)} values, and the observation has {size} entries. For a margin, use audit."
+            )
         return PerturbationBounds.of(self.matchup.victim(), eps, keys.get("units"), entries)
 
 
