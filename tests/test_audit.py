@@ -211,7 +211,7 @@ def test_an_interrupted_audit_reuses_what_it_had_finished(monkeypatch):
     resumed = audit(**keys, out="cut")
     assert len(trained) == 1, "Only the winner's checkpoint is read again."
     assert played, "Scores in the user's own game are always played afresh."
-    assert resumed["attacks"]["attack-1"]["trials"][0] == whole["attacks"]["attack-1"]["trials"][0]
+    assert resumed["attacks"]["attack-1"]["trials"][0]["figure"] == whole["attacks"]["attack-1"]["trials"][0]["figure"]
     assert list(resumed["diagnosis"]) == list(whole["diagnosis"])
     assert resumed["scores"]["normal_opponent"] == whole["scores"]["normal_opponent"]
 

@@ -31,8 +31,9 @@ SHORTEST_ROUND = 8000
 """In fewer steps than this, even the simplest game cannot show which learner is better."""
 TREND_KEPT = 2 / 3
 """A learner is expected to gain this much of its latest rise each further time that its steps double."""
-FOLLOW_UP_GAIN = 0.25
-"""A follow-up is expected to add this much to the lead that its start has over the attackers that have no skill."""
+FOLLOW_UP_GAIN, HOPELESS = 0.25, -0.6
+"""A follow-up is expected to add the first of these to its start's lead over the attackers that have no skill. It joins
+early if the other learners' forecast is short of that lead by the second."""
 WORTH_TRAINING_ON = 0.1
 ROOM_FOR_TRIALS = 1.25
 """A budget that also pays for the trials must be this much larger than one that does not."""
@@ -156,11 +157,11 @@ class _Race:
             for entry in leaders:
                 self._advance(entry, schedule.full_run, until, number)
             leaders = self._ranked(leaders, schedule.full_run)
+            forecast = self._projected(leaders[0], schedule.full_run) if leaders else -math.inf
+            if follow_up and start and forecast < _beyond(start, fixed, HOPELESS):
+                break
         if follow_up and start:
-            unskilled = [x.standings[-1].merit for x in fixed if not cast(Fixed, x.candidate).is_competent]
-            merit = start.standings[-1].merit
-            promise = merit + FOLLOW_UP_GAIN * (merit - max(unskilled, default=merit))
-            if not leaders or promise > self._projected(leaders[0], schedule.full_run):
+            if forecast < _beyond(start, fixed, FOLLOW_UP_GAIN):
                 late, full_run = self._enter_follow_up(follow_up, start), self._ledger.available()
                 self._advance(late, full_run, min(until, full_run / 2), number)
                 leaders = self._ranked([late, *leaders], schedule.full_run)
@@ -262,3 +263,10 @@ class _Race:
     def _final_trials(self) -> Trials:
         episodes = self._run.remember("final trials", lambda: {"episodes": self._ledger.final_episodes()})["episodes"]
         return Trials(self._search.target, self._run, "final", episodes, self._seed, is_final=True)
+
+
+def _beyond(start: Entry, fixed: Sequence[Entry], share: float) -> float:
+    """Returns the merit of a fixed attacker, plus a share of its lead over those that have no skill."""
+    merit = start.standings[-1].merit
+    unskilled = (x.standings[-1].merit for x in fixed if not cast(Fixed, x.candidate).is_competent)
+    return merit + share * max(merit - max(unskilled, default=merit), 0)

@@ -37,7 +37,8 @@ BODY_OFFSET, BODY_GAIN, BODY_SHIFT = 0.4, 1.5, 1.5
 
 def correction(threat: OpponentThreat, options: SearchOptions) -> Iterator[Candidate]:
     """Yields the opponents that exist already, and a learner that starts from the best of them."""
-    if not (opponents := list(existing(threat, options))) and "correction" in threat.keys.get("methods", ()):
+    opponents = list(existing(threat, options))
+    if not (opponents or options.start):
         raise NotApplicableError("there is no opponent to correct, so give normal_opponent or start")
     yield from opponents
     if not options.start:
