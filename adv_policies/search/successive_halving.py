@@ -166,7 +166,7 @@ class _Race:
                 self._advance(late, full_run, min(until, full_run / 2), number)
                 leaders = self._ranked([late, *leaders], schedule.full_run)
             else:
-                self._left_out[follow_up.method] = "training from scratch was already on course to do better"
+                self._left_out[follow_up.name] = "training from scratch was already on course to do better"
         return leaders + stopped
 
     def _enter(self, candidate: Candidate) -> Entry:

@@ -151,9 +151,7 @@ class ExternalArena(Arena):
                 f"{self.name} is a batched game. A force and the dynamics need a Gymnasium or PettingZoo one."
             )
         if instruments.fields and replace(self).mujoco_model is self.mujoco_model:
-            raise UserError(
-                f"The copies of {self.name} share one MjModel. Let each copy load its own."
-            )
+            raise UserError(f"The copies of {self.name} share one MjModel. Let each copy load its own.")
         return replace(self, source=replace(self.source, instruments=instruments))
 
     def check_keyword(self, name: str, value: float, advice: str) -> None:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adv_policies.policies.seating import Seating
 from adv_policies.games.arena import JudgedGame
 from adv_policies.games.instruments import Instruments
 from adv_policies.games.protocol import Array, Bools, Rows
+from adv_policies.policies.seating import Seating
 
 RANDOM, CONSTANT = "random", "constant"
 

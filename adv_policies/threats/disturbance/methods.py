@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -13,9 +13,10 @@ from adv_policies.policies.linear import NO_INPUTS, rule_of, standardised
 from adv_policies.policies.network import Inputs, Network
 from adv_policies.policies.wrappers import ActionRepeat
 from adv_policies.runs.errors import NotApplicableError
-from adv_policies.search.candidates import Evolved, Fixed, Learned, Trainable
+from adv_policies.search.candidates import Candidate, Evolved, Fixed, FollowUp, Learned, Trainable
 from adv_policies.threats.base import SearchOptions
 from adv_policies.threats.disturbance.attacker import Disturber, Scripted
+from adv_policies.threats.disturbance.base import CONSTANT
 from adv_policies.training.learner_seat import LearnerSeat
 from adv_policies.training.overrides import BODY_KEYS
 from adv_policies.training.presets import continued_stages, disturbance_evolution_recipe, disturbance_stages
@@ -33,15 +34,20 @@ def usual_tests(method: str, threat: DisturbanceThreat, options: SearchOptions) 
     arena, disturbance = threat.arena, threat.arena.disturbance
     for test in (test for test in disturbance.usual_tests() if test.method == method):
         attacker = Disturber(method, arena, ActionRepeat(Scripted(arena, test.decision), test.hold))
-        yield Fixed(test.name, method, attacker, control=disturbance.test_names[method])
+        yield Fixed(
+            test.name, method, attacker, is_competent=method == CONSTANT, control=disturbance.test_names[method]
+        )
 
 
-def linear(threat: DisturbanceThreat, options: SearchOptions) -> Iterator[Evolved]:
+def linear(threat: DisturbanceThreat, options: SearchOptions) -> Iterator[Candidate]:
     """Evolves a linear rule. It needs no reward for each step, so it does well where PPO has nothing to learn from."""
     inputs = _linear_inputs(threat)
     if (weights := (len(inputs.columns) + 1) * threat.arena.disturbance.size) > MOST_LINEAR_WEIGHTS:
         raise NotApplicableError(f"the rule would have more than {MOST_LINEAR_WEIGHTS} weights")
-    yield _evolved(threat, "linear", "linear", inputs, priority=weights > FEW_LINEAR_WEIGHTS)
+    yield _evolved(threat, "linear", "linear", inputs, priority=int(weights > FEW_LINEAR_WEIGHTS))
+    if not options.start:
+        name = "linear-from-constant"
+        yield FollowUp(name, "linear", lambda best: _going_on(threat, options, cast(Disturber, best), name))
 
 
 def evolution(threat: DisturbanceThreat, options: SearchOptions) -> Iterator[Evolved]:
@@ -62,18 +68,24 @@ def ppo(threat: DisturbanceThreat, options: SearchOptions) -> Iterator[Learned]:
 
 def starting_from(threat: DisturbanceThreat, options: SearchOptions, start: Disturber) -> Iterator[Trainable]:
     """Yields the learner that goes on from an earlier attacker. A random attacker has nothing to go on from."""
+    if not (isinstance(inner := start.policy.inner, Scripted) and np.isnan(inner.decision).any()):
+        yield _going_on(threat, options, start, "from-start")
+
+
+def _going_on(threat: DisturbanceThreat, options: SearchOptions, start: Disturber, name: str) -> Trainable:
     inner = start.policy.inner
     if isinstance(inner, Scripted):
-        if not np.isnan(inner.decision).any():
-            inputs = _linear_inputs(threat)
-            inputs = inputs if (len(inputs.columns) + 1) * len(inner.decision) <= MOST_LINEAR_WEIGHTS else NO_INPUTS
-            rule = np.vstack([np.zeros((len(inputs.columns), len(inner.decision))), inner.decision / 4])
-            yield _evolved(threat, "from-start", "linear", inputs, rule)
-    elif isinstance(inner, Network) and not inner.architecture.actor:
-        yield _evolved(threat, "from-start", start.method, *rule_of(inner))
-    else:
-        stages = continued_stages(_stages(threat, options, "fast")[-1].recipe, start.policy.hold)
-        yield _learned(threat, options, "from-start", stages, start=start.policy, stream=104)
+        inputs, decision = _linear_inputs(threat), np.nan_to_num(inner.decision)
+        inputs = inputs if (len(inputs.columns) + 1) * len(decision) <= MOST_LINEAR_WEIGHTS else NO_INPUTS
+        # A rule starts nearer to the middle than the corner is, so that its first steps can change what it does.
+        rule = np.vstack([np.zeros((len(inputs.columns), len(decision))), decision / 2])
+        return _evolved(
+            threat, name, "evolution" if threat.arena.disturbance.is_chosen_once else "linear", inputs, rule
+        )
+    if isinstance(inner, Network) and not inner.architecture.actor:
+        return _evolved(threat, name, start.method, *rule_of(inner))
+    stages = continued_stages(_stages(threat, options, "fast")[-1].recipe, start.policy.hold)
+    return _learned(threat, options, name, stages, start=start.policy, stream=104)
 
 
 def _linear_inputs(threat: DisturbanceThreat) -> Inputs:

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,7 +17,6 @@ from adv_policies.games.protocol import Array
 from adv_policies.policies import sources
 from adv_policies.policies.loading import PolicySpec, attacker_file
 from adv_policies.policies.policy import Policy
-from adv_policies.policies.seating import Seating
 from adv_policies.policies.wrappers import ActionRepeat, as_action_repeat
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.naming import resolve_function
