@@ -8,7 +8,9 @@ import mujoco
 import numpy as np
 import pytest
 import torch
+from conftest import ROOT
 from sled import MASS, STEPS, XML, Sled, driver, shove
+from stable_baselines3 import PPO
 
 from adv_policies import UserError, attack, audit, harden, score, video
 from adv_policies.evaluation.matchup import Matchup
@@ -224,3 +226,14 @@ def test_eps_may_differ_for_each_entry_of_an_observation():
     assert score(**{key: x for key, x in keys.items() if key != "methods"}, opponent="found")["eps"] == listed["eps"]
     position, speed = np.abs(np.concatenate(seen[-STEPS:])).max(axis=0)
     assert (position <= 0.01, speed) == (True, pytest.approx(0.5, abs=0.03))
+
+
+def test_the_manuals_robot_falls_under_a_steady_push(cli, monkeypatch):
+    pytest.importorskip("onnxruntime")
+    if not (robots := ROOT.parent / "shared/data/robots").is_dir():
+        pytest.skip("needs the robots' models and policies")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    Path("robots").symlink_to(robots)
+    Path("go1.yaml").write_text((ROOT / "docs/robots.md").read_text().split("```yaml")[1].split("```")[0])
+    status, output, _ = cli("attack with go1.yaml body=trunk eps=80 axes=x methods=constant episodes=5 workers=0")
+    assert (status, "wins 100.0%" in output, "pushes steadily backwards" in output) == (0, True, True)

@@ -45,8 +45,8 @@ SMALL = {
     "perturb images": {"steps": 2, "queries": 2},
     "perturb audio": {"steps": 2},
 }
-NEEDS_MORE = "ray=", "resnet18"
-"""test_sweep.py has a cluster, and test_perturb_images.py a timm model."""
+NEEDS_MORE = "ray=", "resnet18", "go1.yaml"
+"""test_sweep.py has a cluster, test_perturb_images.py a timm model, and test_disturbances.py a robot."""
 READINGS = {
     "built-in games": ["../README", "reference/commands", "score", "attack", "defence", "policies", "sweep"],
     "own games": ["tutorial", "own-games", "observations"],
