@@ -60,7 +60,8 @@ def anchors(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_commands_are_accepted_and_links_lead_somewhere(cli, page):
     Path("experiments").symlink_to(ROOT / "experiments")
-    Path("penalty.yaml").write_text(re.search(r"```yaml\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)[1])
+    for name, source in (("penalty.yaml", "tutorial.md"), ("go1.yaml", "robots.md")):
+        Path(name).write_text(re.search(r"```yaml\n(.*?)```", (ROOT / "docs" / source).read_text(), re.S)[1])
     text = page.read_text()
     for command, keys in re.findall(r"adv-policies (\w+|perturb \w+) (with [^&`|\n]*)", text):
         status, _, errors = cli(f"{command} print_config {keys}")
