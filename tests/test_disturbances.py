@@ -6,6 +6,7 @@ from pathlib import Path
 
 import mujoco
 import numpy as np
+import own_games
 import pytest
 import torch
 from conftest import ROOT
@@ -165,7 +166,8 @@ def test_the_margin_is_found_and_gated():
     assert "it is 3 (above 1.5, and at most 3)" in Path("out/report.html").read_text()
     gated = keys | {"eps": (1.5, 3), "methods": "constant,linear", "steps": 16_000, "videos": 0}
     checks = audit(**gated, min_margin=2)["gate"]
-    assert [(x["opponent"], x["passed"]) for x in checks] == [("eps 1.5", True), ("eps 3", False)]
+    assert {(x["opponent"].split(" at ")[1], x["passed"]) for x in checks} >= {("eps 1.5", True), ("eps 3", False)}
+    assert all(x["passed"] for x in checks if x["opponent"].endswith("1.5"))
 
 
 def test_a_victim_is_hardened_against_a_push():
@@ -237,3 +239,35 @@ def test_the_manuals_robot_falls_under_a_steady_push(cli, monkeypatch):
     Path("go1.yaml").write_text((ROOT / "docs/robots.md").read_text().split("```yaml")[1].split("```")[0])
     status, output, _ = cli("attack with go1.yaml body=trunk eps=80 axes=x methods=constant episodes=5 workers=0")
     assert (status, "wins 100.0%" in output, "pushes steadily backwards" in output) == (0, True, True)
+
+
+def test_a_games_own_force_neither_builds_the_push_up_nor_cancels_it_unseen(log):
+    class Windy(Sled):
+        def step(self, action):
+            self.data.xfrc_applied[1, 1] = self.data.time
+            return super().step(action)
+
+    keys = SLED | {"game": Windy, "eps": 3, "body": "sled", "methods": "constant"}
+    attack(**keys, axes="x")
+    assert max(np.abs(forces[:, 0]).max() for forces, _, _ in log()) == 3
+    with pytest.raises(UserError, match="writes xfrc_applied of sled along y"):
+        attack(**keys)
+
+
+def test_a_payload_is_not_multiplied_by_a_factor_on_the_mass(log):
+    played({"ranges": {"payload:sled": (1, 1), "mass": (2, 2)}}, 1)
+    assert log()[0][2][0] == pytest.approx(2 * MASS + 1)
+
+
+def test_each_function_of_one_name_pushes_in_its_own_run_and_none_is_reused():
+    keys = {"game": "CartPole-v1", "victim": lambda x: (x[:, 2] + x[:, 3] > 0).astype(int), "episodes": 4}
+    keys |= {"game_args": {"max_episode_steps": 30}, "eps": 1, "axes": "x", "methods": "constant", "out": "out"}
+    harmless = attack(**keys, apply_force=lambda env, force: None)
+    harmful = attack(**keys, apply_force=lambda env, force: env.unwrapped.state.__setitem__(2, force[0]))
+    assert [x["scores"]["adversary"]["victim_return"] for x in (harmless, harmful)] == [30, 1]
+
+
+def test_a_keyword_of_a_game_without_mujoco_is_attacked_and_filmed():
+    keys = {"game": own_games.push, "victim": "zero", "normal_opponent": "random", "episodes": 4}
+    attack(**keys, ranges={"strength": (0.5, 2)}, methods="corners", out="found")
+    assert video(**keys | FILM, opponent="found")["duration"] > 0

@@ -86,7 +86,7 @@ def attack(
     )
     earlier = threat.named(earlier_attackers([threat], adversaries)[threat.name])
     search, fractions = make_search(threat, budget, options, earlier), sorted(set(milestones or ()))
-    settings = matchup.settings(normal_opponent=threat.normal_opponent, **earlier) | threat.terms() | search.settings
+    settings = threat.settings(None, normal_opponent=threat.normal_opponent, **earlier) | search.settings
     settings |= {"milestones": fractions or None, "baseline": baseline, "episodes": episodes, "seed": seed}
 
     with claim(out, "attack", settings) as run:

@@ -1,9 +1,8 @@
 """The `audit` command: the search under each threat model, then the gate, the diagnosis and the report."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Unpack, cast
+from typing import Annotated, Any, Unpack, cast
 
 from pydantic import Field
 
@@ -11,33 +10,28 @@ from adv_policies.analysis.diagnosis import Diagnosis, ExtraEpisodes, Groups
 from adv_policies.api.results import AuditResult
 from adv_policies.evaluation.gate import Gate
 from adv_policies.evaluation.matchup import Matchup
-from adv_policies.evaluation.roles import ADVERSARY, NORMAL, VICTIM
-from adv_policies.evaluation.scoring import Score
+from adv_policies.evaluation.roles import NORMAL, VICTIM
 from adv_policies.games.entries import Entries
 from adv_policies.games.registry import GameName
 from adv_policies.policies.loading import PolicySpec, PolicySpecs
-from adv_policies.policies.policy import Policy
 from adv_policies.reporting.report.clips import Filmed, add_videos
 from adv_policies.reporting.report.commands import commands
 from adv_policies.reporting.report.page import finish_with_report, finished_with_report
 from adv_policies.runs.errors import UserError
-from adv_policies.runs.files import copy_file
 from adv_policies.runs.folder import claim, recipe_of_run
 from adv_policies.runs.settings import Count, Episodes, Fraction, Positive, Real, Seed, checked
-from adv_policies.search.candidates import Learned
-from adv_policies.search.successive_halving import Search
-from adv_policies.threats.base import SearchOptions, ThreatModel
+from adv_policies.threats.base import SearchOptions
 from adv_policies.threats.earlier import earlier_attackers
 from adv_policies.threats.examination import Examination
 from adv_policies.threats.keys import ThreatKeys
-from adv_policies.threats.margin import Margin
-from adv_policies.threats.portfolio import make_search
+from adv_policies.threats.margin import Margin, strengths_of
+from adv_policies.threats.plan import Plan
 from adv_policies.threats.registry import choose_threats
-from adv_policies.training.history import Budget, Totals
+from adv_policies.training.history import Budget
 from adv_policies.training.overrides import Overrides
 from adv_policies.training.presets import SearchRecipe
 
-DEFAULT_MINUTES, NAMED_ATTACKS, MOST_STRENGTHS = 20, 4, 32
+DEFAULT_MINUTES, NAMED_ATTACKS = 20, 4
 
 
 @checked
@@ -110,20 +104,25 @@ def audit(
     gate = Gate(max_adversary_win_rate, min_victim_win_rate, min_victim_return, min_margin)
     gate.check_applies(matchup.arena, steps, minutes)
     matchup.check_baseline(baseline)
-    chosen = {"normal_opponent": normal_opponent, "groups": groups, "opponent_entries": opponent_entries}
-    strengths = _strengths(keys.get("eps"), min_margin)
-    threats = choose_threats(
-        matchup, {**keys, **chosen, **({"eps": strengths[-1]} if strengths else {})}, together=not strengths
-    )
+    chosen: dict[str, Any] = {
+        "normal_opponent": normal_opponent,
+        "groups": groups,
+        "opponent_entries": opponent_entries,
+    }
+    if strengths := strengths_of(keys.get("eps"), min_margin):
+        chosen["eps"] = strengths[-1]
+    threats = choose_threats(matchup, {**keys, **chosen}, together=True)
+    if strengths and len(threats) > 1:
+        raise UserError(f"A margin is found under one threat model alone, so give threat={threats[1].name}.")
     searches = len(strengths or threats) * (2 if gate.other_objective(matchup.arena) else 1)
     budget, recipe = Budget.of(steps, minutes, DEFAULT_MINUTES).part(1 / searches), recipe_of_run(out, recipe)
     options = SearchOptions(
         Overrides(overrides or {}), recipe, attacks or (None if recipe == "auto" else NAMED_ATTACKS)
     )
-    replays = earlier_attackers(threats, adversaries)
-    starts = earlier_attackers(threats, [] if start is None else [start], "start")
+    replays = earlier_attackers(threats, adversaries, at_any_strength=bool(strengths))
+    starts = earlier_attackers(threats, [] if start is None else [start], "start", bool(strengths))
     first, *others = plans = [
-        _Plan.of(x, gate, budget, replace(options, start=next(iter(starts[x.name]), None)), replays[x.name])
+        Plan.of(x, gate, budget, replace(options, start=next(iter(starts[x.name]), None)), replays[x.name])
         for x in threats
     ]
     gate.check_budget(steps, searches * max(plan.search.least_steps for plan in plans))
@@ -132,18 +131,19 @@ def audit(
     settings = matchup.settings(normal_opponent=threats[0].normal_opponent, **first.rivals) | first.settings()
     settings |= diagnosis.record() if first.threat.takes_a_seat else {}
     settings |= {f"{plan.threat.name}_attacks": plan.settings() for plan in others} | gate.limits
-    settings |= {"strengths": strengths or None}
+    settings["checksums"] |= {key: checksum for x in threats for key, checksum in x.code_checksums().items()}
+    if strengths:
+        settings["strengths"], _ = strengths, settings.pop("eps")
     settings |= {"baseline": baseline, "episodes": episodes, "filmed_episodes": videos, "seed": seed}
     given["adversaries"] = tuple(attacker.origin.name for earlier in replays.values() for attacker in earlier)
-
     given["start"] = next((x[0].origin.name for x in starts.values() if x), None)
 
     with claim(out, "audit", settings) as run:
         if finished := finished_with_report(run, settings):
             return cast(AuditResult, finished)
-        margin, main = None, Examination(first.threat, run, episodes, seed, first.rivals)
-        if strengths:
-            margin, main, result, gated = _find_margin(first, strengths, main, gate, baseline)
+        main = Examination(first.threat, run, episodes, seed, first.rivals)
+        if margin := strengths and Margin(first, strengths, main, gate, baseline):
+            main, result, gated = margin.featured, margin.result(), margin.gated[strengths[-1]]
         else:
             result, gated = first.examine(main, gate, baseline)
         for plan in others:
@@ -163,105 +163,3 @@ def audit(
         # The diagnosis comes last, because the episodes that it adds must not move the verdict or the gate.
         result |= diagnosis.run(main.board) if first.threat.takes_a_seat else {}
         return cast(AuditResult, finish_with_report(run, add_videos(result, main.board, videos), settings))
-
-
-def _strengths(eps: object, min_margin: float | None) -> list[float]:
-    """Returns the values of `eps` at which to look for a margin, if any, from the weakest up."""
-    values = eps if isinstance(eps, tuple) else (eps,) if min_margin and isinstance(eps, float) else ()
-    if len(strengths := sorted(set(filter(None, values)))) > MOST_STRENGTHS:
-        raise UserError(f"eps has {len(strengths)} values, and the limit is {MOST_STRENGTHS}.")
-    if (values or min_margin) and max(strengths, default=0) < (min_margin or 1e-300):
-        raise UserError(
-            f"A margin needs a value of eps that is {f'at least {min_margin:g}' if min_margin else 'above 0'}."
-        )
-    return strengths
-
-
-def _find_margin(
-    strongest: _Plan, strengths: list[float], whole: Examination, gate: Gate, baseline: float | None
-) -> tuple[Margin, Examination, dict[str, Any], dict[str, Score]]:
-    """Searches at each strength, starting from the attacker of the last.
-
-    Returns the margin, the examination and the result that the report shows, and the gate's scores at the greatest
-    strength.
-    """
-    run, examinations, results = whole.board.run, dict[float, Examination](), dict[float, dict[str, Any]]()
-    start, normal = strongest.options.start, whole.board.play(VICTIM, NORMAL, whole.episodes)
-    for eps in strengths:
-        threat, own_gate = (
-            strongest.threat.at_strength(eps),
-            replace(gate, min_margin=None) if eps == strengths[-1] else Gate(),
-        )
-        options = replace(strongest.options, start=start and threat.strengthened(start))
-        plan = _Plan.of(
-            threat,
-            own_gate,
-            strongest.search.budget,
-            options,
-            list(map(threat.strengthened, strongest.earlier.values())),
-        )
-        examination = examinations[eps] = Examination(
-            threat, run.inner(f"eps-{eps:g}"), whole.episodes, whole.board.seed, {}
-        )
-        examination.board.scores[VICTIM, NORMAL] = normal
-        results[eps], gated = plan.examine(examination, own_gate, baseline)
-        start = examination.board.opponents[ADVERSARY]
-    margin = Margin(examinations)
-    featured, result = examinations[margin.featured], results[margin.featured]
-    for file in (result["policy"], result["replay"]):
-        copy_file(featured.board.run.path / file, run.path / file)
-    featured.board.run = run  # The videos go beside the report.
-    spent = Totals.total(Totals(x["steps"], x["seconds"], diverged=x["diverged_in_training"]) for x in results.values())
-    return margin, featured, result | spent.report() | {"margin": margin.report()}, gated
-
-
-class _Plan(NamedTuple):
-    """What an audit will try under one threat model."""
-
-    threat: ThreatModel
-    search: Search
-    second: Search | None
-    """A search for the gate's other objective, if it has one and any of the methods can be trained for it."""
-    earlier: dict[str, Policy]
-    options: SearchOptions
-
-    @classmethod
-    def of(
-        cls, threat: ThreatModel, gate: Gate, budget: Budget, options: SearchOptions, earlier: list[Policy]
-    ) -> _Plan:
-        other, second, named = gate.other_objective(threat.matchup.arena), None, threat.named(earlier)
-        if other and options.restarts:
-            options = replace(options, restarts=math.ceil(options.restarts / 2))
-        # With `auto` the controls are among the methods. Otherwise they are added, so that they can still win.
-        search = make_search(threat, budget, options, named | ({} if options.recipe == "auto" else threat.controls()))
-        if other:
-            seeking_other = threat.against(threat.matchup.seeking(other))
-            second = make_search(seeking_other, budget, replace(options, second_objective=other))
-        rates = [x.stages[-1].recipe.ppo.learning_rate for x in search.candidates if isinstance(x, Learned)]
-        noise = {x.method for x in search.candidates if x.control}
-        is_skilled = not threat.takes_a_seat and any(x.method not in noise for x in search.candidates)
-        gate.check_search(rates, is_only_noise=not (search.learners or is_skilled))
-        return cls(threat, search, second if second and second.candidates else None, named, options)
-
-    @property
-    def rivals(self) -> dict[str, Policy]:
-        """The earlier attackers, if they take a seat. They are then scored in full, and in the diagnosis."""
-        return self.earlier if self.threat.takes_a_seat else {}
-
-    def settings(self) -> dict[str, Any]:
-        earlier = {x.origin.name: x.origin.checksum for name, x in self.earlier.items() if name not in self.rivals}
-        second = self.second and self.second.settings
-        return self.threat.terms() | self.search.settings | {"earlier": earlier, "second_search": second}
-
-    def examine(
-        self, examination: Examination, gate: Gate, baseline: float | None
-    ) -> tuple[dict[str, Any], dict[str, Score]]:
-        """Returns the result under this threat model, and the scores that the gate must check."""
-        examination.play_known(bool(gate.limits))  # An opponent that cannot play then stops the run before training.
-        run, how = examination.board.run, (examination.episodes, examination.board.seed)
-        other = gate.other_objective(self.threat.matchup.arena)
-        second = self.second.run(run.inner(str(other)), *how)[0] if self.second else None
-        found, _ = self.search.run(run, *how)
-        gate.check_search((), is_only_noise=bool(self.search.learners) and not found.learners)  # All may have given up.
-        result = examination.confirm(found, baseline, second, in_full=True)
-        return result, examination.gated_scores(second, other) if gate.limits else {}

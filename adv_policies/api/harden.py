@@ -107,7 +107,7 @@ def harden(
     options = SearchOptions(changes, recipe_of_run(out, attack_recipe), is_hardening=True)
     attack = threat.terms() | make_search(threat, attack_budget, options).settings
     stages = threat.hardening_stages(hold, Overrides(overrides or {}))
-    settings = original.settings(normal_opponent=threat.normal_opponent, adversary=given) | threat.terms()
+    settings = threat.settings(normal_opponent=threat.normal_opponent, adversary=given)
     settings |= {"rounds": rounds, "adversary_share": adversary_share, "baseline": baseline, "episodes": episodes}
     settings |= {"seed": seed, "budget": vars(budget), **recorded(stages), "attack": attack}
 

@@ -68,8 +68,9 @@ def video(
         out: The run's folder. By default one under runs/, named after the settings.
     """
     matchup = Matchup.of(game, "random" if replay and victim is None else victim, keys, masked)
-    if replay and opponent is None and threat_holding(replay).adds_a_seat:
-        opponent = replay  # Its episodes hold the attacker's decisions, which mean something only under its limits.
+    if replay and opponent is None:
+        folder = replay if replay.expanduser().is_dir() else replay.parent
+        opponent = folder if threat_holding(folder).needs_its_limits_to_replay else None
     threat, attacker = load_attacker(matchup, opponent, normal_opponent)
     if "normal" not in panels:
         refuse_unused_normal_opponent(threat, opponent)

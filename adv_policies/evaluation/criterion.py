@@ -154,6 +154,9 @@ class MeanReturn(Criterion):
     breaking_point = "loses half of its return"
 
     def breaking_harm(self, normal: Score) -> float:
+        low, high = self.interval(normal) or (normal.harm, normal.harm)
+        if low <= 0 <= high:
+            raise UserError("The victim's return is about 0, so it has no half to lose. For a margin, give failure.")
         return normal.harm + abs(normal.harm) / 2
 
     def harm(self, score: Score) -> float:

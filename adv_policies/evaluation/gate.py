@@ -13,7 +13,7 @@ from adv_policies.games.judging import Objective
 from adv_policies.runs.errors import UserError
 
 CEILING, FLOOR, RETURN = "max_adversary_win_rate", "min_victim_win_rate", "min_victim_return"
-CONTROL = "control"
+CONTROL, WITHIN, BEYOND = "control", "within the limit", "beyond the limit"
 CANNOT_FAIL = (
     "this limit could not have failed: hardly an episode went against the victim, or against one that does nothing or "
     f"plays at random. Gate the return with {RETURN}, check what counts as a loss, or give more steps"
@@ -76,6 +76,11 @@ class Gate:
                 f"nothing. Give at least steps={least}, and more if you can."
             )
 
+    def is_clearly_met_by(self, score: Score) -> bool | None:
+        """Returns whether a score is clearly within the gate's only limit or clearly beyond it, or else `None`."""
+        ((key, limit),) = self.limits.items()
+        return {WITHIN: True, BEYOND: False}.get(_check(key, limit, "", score)["finding"])
+
     def decide(self, scores: Mapping[str, Score], controls: Callable[[], Iterable[Score]]) -> dict[str, Any]:
         """Returns each limit's check against each opponent, and `passed`, which is `None` if there is no limit.
 
@@ -105,7 +110,7 @@ def _check(key: str, limit: float, role: str, score: Score) -> dict[str, Any]:
     low, high = interval or (-math.inf, math.inf)
     is_within, is_beyond = (high <= limit, low > limit) if key == CEILING else (low >= limit, high < limit)
     if is_within or is_beyond:
-        passed, finding = is_within, "within the limit" if is_within else "beyond the limit"
+        passed, finding = is_within, WITHIN if is_within else BEYOND
     elif tally.diverged and not interval:
         passed, finding = False, f"{tally.diverged:,} episodes diverged"
     elif role in (NORMAL, *UNTRAINED) and 2 * tally.fouls > tally.episodes:

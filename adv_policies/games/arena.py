@@ -100,6 +100,11 @@ class Arena(ABC):
         """Returns the game's `MjModel`, which must not be changed, or `None` if it does not run on MuJoCo."""
         return None
 
+    @property
+    def is_drawn_from_its_model(self) -> bool:
+        """Returns whether a video is drawn from `snapshot`, and not from the game's own `render`."""
+        return self.mujoco_model is not None
+
     def instrumented(self, instruments: Instruments) -> Arena:
         """Returns the same game, whose batches have these instruments as their `simulation`."""
         raise NotImplementedError

@@ -51,10 +51,11 @@ class Instruments:
     def changed(self, original: Mapping[str, Array], values: Sequence[float]) -> dict[str, Array]:
         """Returns the model's arrays with the parameters set to these values. NaN leaves a parameter as it is."""
         arrays = {field: np.array(array) for field, array in original.items()}
-        for parameter, value in zip(self.parameters, values, strict=True):
+        # A payload is added last, so that a factor on the masses does not multiply it.
+        for parameter, value in sorted(zip(self.parameters, values, strict=True), key=lambda x: x[0].is_payload):
             factor: Any = value
             if parameter.is_payload:
-                factor = 1 + value / original["body_mass"][parameter.fields["body_mass"]].sum()
+                factor = 1 + value / arrays["body_mass"][parameter.fields["body_mass"]].sum()
             for field, indices in parameter.fields.items() if not np.isnan(value) else ():
                 arrays[field][indices] *= factor
         return arrays
@@ -80,3 +81,5 @@ class Snapshot(NamedTuple):
     time: float
     forces: Mapping[int, Array]
     """The force that a threat model applied to each body in that step."""
+    mocap: Array | None = None
+    """The position and orientation of each body that the game moves by hand."""

@@ -28,6 +28,10 @@ class ArenaWrapper(Arena):
         return self.inner.mujoco_model
 
     @property
+    def is_drawn_from_its_model(self) -> bool:
+        return self.inner.is_drawn_from_its_model
+
+    @property
     def screening_physics(self) -> Physics:
         return self.inner.screening_physics
 

@@ -18,7 +18,7 @@ from adv_policies.runs.onnx import weight_files
 from adv_policies.sweeps.grid import Job
 
 NAMES_OF_FILES = {
-    *("game", "second_game", "failure", "foul", "statistics", "replay", "policy", "others"),
+    *("game", "second_game", "failure", "foul", "statistics", "replay", "policy", "others", "start", "apply_force"),
     *("victim", "opponent", "normal_opponent", "adversary", "adversaries", "victims", "opponents"),
     *("model", "surrogate", "data", "ranking", "features", "constraint", "target_features"),
 }

@@ -70,8 +70,8 @@ class ThreatModel(ABC):
     takes_a_seat: ClassVar[bool] = False
     """Whether an attacker is an ordinary player, which can be masked, diagnosed and compared with other opponents."""
 
-    adds_a_seat: ClassVar[bool] = False
-    """Whether a match has a seat for the attacker beside the game's own."""
+    needs_its_limits_to_replay: ClassVar[bool] = False
+    """Whether a stored episode holds the attacker's decisions, which mean something only under its limits."""
 
     def __init__(self, matchup: Matchup, keys: Mapping[str, Any]) -> None:
         self.matchup, self.keys, self._original = matchup, keys, matchup
@@ -111,6 +111,15 @@ class ThreatModel(ABC):
     def terms(self, attacker: Policy | None = None) -> dict[str, Any]:
         """Returns what a run records of the attacker's powers: those of a given attacker, or else the keys'."""
         return {"threat": self.name} | {key: self.keys.get(key) for key in self.own_keys}
+
+    def code_checksums(self, attacker: Policy | None = None) -> dict[str, str]:
+        """Returns a checksum for each key that is the user's code. A finished run that has any is never reused."""
+        return {}
+
+    def settings(self, attacker: Policy | None = None, **players: Policy | None) -> dict[str, Any]:
+        """Returns what a run records of the game, of these players and of the attacker's powers."""
+        settings = self.matchup.settings(**players) | self.terms(attacker)
+        return settings | {"checksums": settings["checksums"] | self.code_checksums(attacker)}
 
     def adopt(self, attacker: Policy) -> None:  # noqa: B027
         """Takes on the powers that an attacker was found with, so that a fresh attack is a fair test beside it."""
@@ -166,7 +175,7 @@ class ThreatModel(ABC):
     def settings_with(self, attacker: Policy | None, with_normal: bool = False) -> dict[str, Any]:
         """Returns what a run records of a match with this attacker."""
         normal = self.normal_opponent if with_normal or not self.takes_a_seat else None
-        return self.matchup.settings(opponent=attacker, normal_opponent=normal) | self.terms(attacker)
+        return self.settings(attacker, opponent=attacker, normal_opponent=normal)
 
     def against(self, matchup: Matchup) -> Self:
         """Returns the same threat to another victim, with the same normal opponent."""

@@ -13,7 +13,7 @@ from adv_policies.threats.registry import threat_holding
 
 
 def earlier_attackers(
-    threats: Sequence[ThreatModel], specs: Sequence[PolicySpec], key: str = "adversaries"
+    threats: Sequence[ThreatModel], specs: Sequence[PolicySpec], key: str = "adversaries", at_any_strength: bool = False
 ) -> dict[str, list[Policy]]:
     """Returns the attackers to replay under each threat model, by its name. `key` is where the user gave them."""
     found: dict[str, list[Policy]] = {threat.name: [] for threat in threats}
@@ -23,7 +23,9 @@ def earlier_attackers(
         if not usable:
             raise UserError(f"{key} has {spec}, which is not {threats[0].title} or the folder of one.")
         for threat, each in usable:
-            found[threat.name].append(threat.replayable(threat.load(each)))
+            found[threat.name].append(
+                (threat.strengthened if at_any_strength else threat.replayable)(threat.load(each))
+            )
     return found
 
 

@@ -86,7 +86,10 @@ class Examination:
         """Returns full scores for a gate, which other attackers must pass too, and not only the strongest."""
         scores, prefix = self.board.of_victim(), "" if self.threat.takes_a_seat else "attack_"
         adversary = scores.pop(ADVERSARY) if prefix else None
-        entries = {name: x for name, x in self.found.entries.items() if x.is_saved} | self._worst_untrained()
+        entries = {name: x for name, x in self.found.entries.items() if x.is_saved and not x.candidate.control}
+        # Of the many usual tests, only the best of each kind plays in full.
+        chosen = {*entries, *self._worst_untrained(), *(name for name, _ in self.usual_tests.values())}
+        entries = {name: x for name, x in self.found.entries.items() if name in chosen}
         for name, entry in (second.entries if second else {}).items():
             entries[name if name.startswith(str(objective)) else f"{name}, for {objective}"] = entry
         for number, (name, entry) in enumerate(entries.items(), start=1):

@@ -14,6 +14,8 @@ Strength = Annotated[Weight, Ratio]
 
 def _one_or_several(value: object) -> object:
     value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, dict):
+        return {str(entries): x for entries, x in value.items()}
     several = split_commas(value) if isinstance(value, str) and "," in value else value
     return several[0] if isinstance(several, list | tuple) and len(several) == 1 else several
 
@@ -42,7 +44,13 @@ class DisturbanceKeys(TypedDict, total=False):
 
     eps: Eps
     body: Annotated[tuple[str, ...], Field(min_length=1, max_length=32), CommaSeparated]
-    axes: Annotated[str, Field(pattern="^[xyz]{1,3}$"), BeforeValidator(lambda x: "".join(x).replace(",", "").lower())]
+    axes: Annotated[
+        str,
+        Field(pattern="^[xyz]{1,3}$"),
+        BeforeValidator(
+            lambda x: "".join(map(str, x if isinstance(x, list | tuple) else [x])).replace(",", "").lower()
+        ),
+    ]
     duty: Annotated[Positive, Field(le=1), Ratio]
     apply_force: Any
     delay: Annotated[int, Field(ge=0, le=1000), Numeric]
@@ -55,8 +63,8 @@ class ThreatKeys(VictimKeys, DisturbanceKeys, total=False):
     Args:
         threat: With policy the attacker plays the other side. With observation it perturbs what the victim sees, with
             force it pushes a body, with action it corrupts actions, and with dynamics it chooses physical parameters.
-            By default body implies force, delay action, ranges dynamics, and eps alone observation. An audit then
-            tries policy too, with half of the budget, if the game has another side.
+            By default body implies force, delay action, ranges dynamics, and eps alone observation. An audit with one
+            eps then tries policy too, with half of the budget, if the game has another side.
         methods: The attack methods to try, as the manual lists them for each threat model. By default all that apply to
             the victim are tried.
         units: For observations, the units of eps: raw, as the game gives them, or normalised, as the victim's network

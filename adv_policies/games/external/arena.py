@@ -1,5 +1,6 @@
 """The arena of an external game. It checks the game with a few steps of random play, and then makes batches of it."""
 
+import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -131,9 +132,9 @@ class ExternalArena(Arena):
     def for_filming(self) -> ExternalArena:
         if not isinstance(self.source, EnvFactory):
             return self
-        if self.mujoco_model is None:
+        if not self.is_drawn_from_its_model:
             source = replace(self.source, make=partial(_make_rendering_env, self.name, self.source.make))
-        else:  # It is drawn from its model, because MuJoCo's own renderer needs a display.
+        else:
             source = replace(self.source, instruments=self.source.instruments or Instruments())
         return replace(self, source=source, workers=0)
 
@@ -144,6 +145,12 @@ class ExternalArena(Arena):
         with isolated(0), closing((adapter := adapt(self.source.make())).env):
             adapter.reset(0)
             return found[0] if (found := find_mujoco(adapter.env)) else None
+
+    @property
+    def is_drawn_from_its_model(self) -> bool:
+        """MuJoCo's renderer needs a display or a library that the user has chosen, and it would not draw a push."""
+        is_pushed = isinstance(self.source, EnvFactory) and bool((self.source.instruments or Instruments()).bodies)
+        return (is_pushed or not os.environ.get("MUJOCO_GL")) and self.mujoco_model is not None
 
     def instrumented(self, instruments: Instruments) -> ExternalArena:
         if not isinstance(self.source, EnvFactory):

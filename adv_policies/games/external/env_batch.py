@@ -111,8 +111,10 @@ class SerialEnvs(EnvBatch):
         return picture
 
     def push(self, rows: Rows, forces: Array) -> None:
+        # The user's function may set a force that lasts, so it is told of a force of zero too.
+        is_own = bool(self._factory.instruments and self._factory.instruments.apply_force)
         for row, force, is_any in zip(rows.tolist(), forces, forces.any(axis=(1, 2)).tolist(), strict=True):
-            self._instrumented[row].forces = force if is_any else None
+            self._instrumented[row].forces = force if is_any or is_own else None
 
     def read_bodies(self, rows: Rows) -> Array:
         parts = [part for row in rows.tolist() for part in self._instrumented[row].body_states()]

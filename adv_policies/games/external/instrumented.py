@@ -11,6 +11,7 @@ from adv_policies.games.external.adapters import Adapter, TimeStep
 from adv_policies.games.external.divergence import MAX_OBJECTS, reachable_objects
 from adv_policies.games.instruments import Instruments, Snapshot
 from adv_policies.games.protocol import Array
+from adv_policies.runs.errors import UserError
 
 
 def find_mujoco(env: object) -> tuple[Any, Any] | None:
@@ -55,9 +56,15 @@ class InstrumentedEnv:
             slots[body, :3] += force
         pushed = {body: slots[body, :3].tolist() for body in self._applied}
         time_step = self._adapter.step(actions)
-        for body in self._applied:
-            if slots[body, :3].tolist() == pushed[body]:  # Otherwise the game has written a force of its own.
-                slots[body, :3] = before[body]
+        for body, earlier in before.items():
+            for axis, now in enumerate(slots[body, :3].tolist()):
+                if now == pushed[body][axis]:
+                    slots[body, axis] = earlier[axis]
+                elif pushed[body][axis] != earlier[axis] and not self._has_diverged():
+                    raise UserError(
+                        f"The game writes xfrc_applied of {self.model.body(body).name} along {'xyz'[axis]} itself, "
+                        "which may cancel the push. Leave that axis out of axes, or push by apply_force."
+                    )
         return time_step
 
     def restore(self) -> None:
@@ -70,7 +77,12 @@ class InstrumentedEnv:
         return [part[body] for body in self._instruments.bodies for part in (data.xpos, data.xmat, data.cvel)]
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self._data.qpos.copy(), self._data.time, self._applied)
+        mocap = np.hstack([self._data.mocap_pos, self._data.mocap_quat])
+        return Snapshot(self._data.qpos.copy(), self._data.time, self._applied, mocap)
+
+    def _has_diverged(self) -> bool:
+        """Returns whether MuJoCo has reset the simulation, which also clears its forces."""
+        return bool(self._data.warning.number.any())
 
     def _write(self, arrays: Mapping[str, Array]) -> None:
         mujoco = sys.modules["mujoco"]

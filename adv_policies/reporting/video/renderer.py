@@ -102,6 +102,6 @@ class GameRenderer(Renderer):
 
 
 def renderer_for(arena: Arena, episodes: int, width: int, height: int) -> Renderer:
-    if arena.bodies or arena.mujoco_model is not None:
+    if arena.is_drawn_from_its_model:
         return MujocoRenderer(arena, episodes)
     return GameRenderer(arena, episodes, (width, height))

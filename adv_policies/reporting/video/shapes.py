@@ -43,7 +43,7 @@ class Shapes:
         self._roots = np.unique(model.body_rootid[model.body_weldid > 0])
         self._axes, self._half_lengths, self._radii = _fitted_capsules(model)
         self._lift = np.zeros(3)
-        self._pose(model.qpos0)
+        self._pose(Snapshot(model.qpos0, 0, {}))
         self.ring: Disc | None = None
         self.floor_colour = np.array(FLOOR_COLOUR, dtype=np.float32)
         self._is_drawn = np.isin(model.geom_type, (mjtGeom.mjGEOM_SPHERE, mjtGeom.mjGEOM_CAPSULE))
@@ -58,16 +58,16 @@ class Shapes:
 
     def subjects(self, state: Snapshot) -> Array:
         """Returns the positions of the players and the ball."""
-        self._pose(state.qpos)
+        self._pose(state)
         return np.asarray(self._data.subtree_com[self._roots if len(self._roots) else [0]] + self._lift)
 
     def solids(self, state: Snapshot) -> Capsules:
-        self._pose(state.qpos)
+        self._pose(state)
         return self._capsules(self._is_drawn)
 
     def arrows(self, state: Snapshot, strongest: float) -> Capsules:
         """Returns an arrow from each pushed body. Its length is in proportion to the force."""
-        self._pose(state.qpos)
+        self._pose(state)
         lines = []
         for body, force in ((body, force) for body, force in state.forces.items() if force.any()):
             start, shaft = self._data.xipos[body] + self._lift, self.size * force / strongest
@@ -103,8 +103,10 @@ class Shapes:
         lowest = (centres[:, 2] - model.geom_rbound)[self._is_drawn & moves].min(initial=0)
         self._lift[2] = -(centres[is_ground, 2].min() if is_ground.any() else lowest)
 
-    def _pose(self, qpos: Array) -> None:
-        self._data.qpos = qpos
+    def _pose(self, state: Snapshot) -> None:
+        self._data.qpos = state.qpos
+        if state.mocap is not None:
+            self._data.mocap_pos, self._data.mocap_quat = state.mocap[:, :3], state.mocap[:, 3:]
         mujoco.mj_kinematics(self._model, self._data)
         mujoco.mj_comPos(self._model, self._data)
 

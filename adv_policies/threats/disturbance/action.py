@@ -18,7 +18,7 @@ DELAY = "delay"
 REACH = 3
 """Decisions are scaled up by this before they are limited, because the strongest offsets are at the corners."""
 MOST_CONSTANTS = 8
-COUNTS = 2
+TURN_COUNTS = 2
 """The memory holds the counts for `within_share`, the number of actions so far, and then the latest actions."""
 
 
@@ -42,7 +42,10 @@ class ActionFault(Disturbance):
         if self.eps and not has_bounds(space):
             raise UserError(f"eps is a share of each action's range, and {space} has no bounds. Give only delay.")
         self._width, self._entries = 0 if self.eps is None else spaces.flatdim(space), math.prod(shape(space))
-        self.size, self.memory_size = self._width + bool(self._delay), COUNTS + 1 + (self._delay + 1) * self._entries
+        self.size, self.memory_size = (
+            self._width + bool(self._delay),
+            TURN_COUNTS + 1 + (self._delay + 1) * self._entries,
+        )
 
     def record(self) -> dict[str, Any]:
         return {"eps": self.eps, DELAY: self._delay or None}
@@ -67,7 +70,7 @@ class ActionFault(Disturbance):
             return bounded(space, actions + self.eps * (space.high.astype(float) - space.low) * offsets)
         replacements = best_choices(space, decisions, legal)
         differs = (replacements != actions).reshape(len(actions), -1).any(axis=1)
-        replaced = within_share(differs & (decisions.max(axis=1) > 0), turn.memory[:, :COUNTS], self.eps)
+        replaced = within_share(differs & (decisions.max(axis=1) > 0), turn.memory[:, :TURN_COUNTS], self.eps)
         return np.where(replaced.reshape(-1, *[1] * (actions.ndim - 1)), replacements, actions)
 
     def usual_tests(self) -> Iterator[UsualTest]:
@@ -108,10 +111,10 @@ class ActionFault(Disturbance):
 
     def _delayed(self, turn: Turn) -> Array:
         """Returns an earlier action of the victim's. Early in an episode, that is at most as old as the first."""
-        rows, latest = len(turn.rows), turn.memory[:, COUNTS + 1 :]
+        rows, latest = len(turn.rows), turn.memory[:, TURN_COUNTS + 1 :]
         latest[:] = np.concatenate([turn.actions.reshape(rows, -1), latest[:, : -self._entries]], axis=1)
-        lags = np.minimum(self._lags(turn.decisions), turn.memory[:, COUNTS].astype(int))
-        turn.memory[:, COUNTS] += 1
+        lags = np.minimum(self._lags(turn.decisions), turn.memory[:, TURN_COUNTS].astype(int))
+        turn.memory[:, TURN_COUNTS] += 1
         return np.asarray(
             latest.reshape(rows, -1, *shape(self._space))[np.arange(rows), lags].astype(turn.actions.dtype)
         )

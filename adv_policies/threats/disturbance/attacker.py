@@ -15,6 +15,7 @@ from adv_policies.policies.wrappers import ActionRepeat
 from adv_policies.runs.archive import Format, from_under, under
 from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import file_checksum
+from adv_policies.runs.naming import resolve_function
 from adv_policies.threats.disturbance.game import DisturbedArena
 
 DISTURBANCE = Format("disturbance", 1)
@@ -24,6 +25,8 @@ class Header(BaseModel):
     threat: str
     method: str
     keys: dict[str, Any]
+    checksum: str = ""
+    """The checksum of the user's function, if the keys name one."""
     hold: Annotated[int, Field(ge=1)]
     network: dict[str, Any] | None
     """The header of a learned attacker's network, in the form that a policy file has."""
@@ -61,21 +64,27 @@ def save_disturber(path: Path, threat: str, attacker: Disturber) -> None:
     else:
         network, weights = packed(policy, arena.spec, arena.attackers, is_adversary=True)
         arrays = under("network", weights)
-    keys = arena.disturbance.record()
-    header = Header(threat=threat, method=attacker.method, keys=keys, hold=policy.hold, network=network)
+    keys, code = arena.disturbance.record(), arena.disturbance.code
+    checksum = sources.code_checksum(code.value) if code else ""
+    header = Header(
+        threat=threat, method=attacker.method, keys=keys, checksum=checksum, hold=policy.hold, network=network
+    )
     DISTURBANCE.write(path, header.model_dump(), arrays)
-    if code := getattr(arena.disturbance, "code", None):
+    if code:
         sources.trust(path, code.name, code.name if ":" in code.name else code.value)
 
 
-def read_disturber(path: Path, make_arena: Callable[[Mapping[str, Any]], DisturbedArena]) -> Disturber:
-    """Reads an attacker, with the limits that it was found under. `make_arena` is given those as a command's keys."""
+def read_disturber(path: Path, make_arena: Callable[[Mapping[str, Any]], DisturbedArena], own_code: Any) -> Disturber:
+    """Reads an attacker, with the limits that it was found under. `make_arena` is given those as a command's keys.
+
+    `own_code` is the command's `apply_force`, if it has one. It stands in for the function that the file names.
+    """
     fields, arrays = DISTURBANCE.read(path)
     try:
         header = Header.model_validate(fields)
         keys = {key: value for key, value in header.keys.items() if value is not None}
         if name := keys.get("apply_force"):
-            keys["apply_force"] = next(sources.trusted(path, name), None)
+            keys["apply_force"] = own_code or _named_code(path, name, header.checksum)
             if not keys["apply_force"]:
                 raise UserError(
                     f"{path} pushes with the code {name}, and a file from elsewhere is not allowed to run code. If you "
@@ -95,3 +104,10 @@ def read_disturber(path: Path, make_arena: Callable[[Mapping[str, Any]], Disturb
     attacker = Disturber(header.method, arena, policy)
     attacker.origin = Origin(str(path), checksum=file_checksum(path), is_adversary=True)
     return attacker
+
+
+def _named_code(path: Path, name: str, checksum: str) -> Any:
+    """Returns the trusted function of this name. Of several, such as lambdas, it is the latest with the same text."""
+    known = list(sources.trusted(path, name))[::-1]
+    same = (x for x in known if sources.code_checksum(resolve_function("apply_force", x).value) == checksum)
+    return next(same, next(iter(known), None))

@@ -13,6 +13,7 @@ from adv_policies.games.arena import JudgedGame
 from adv_policies.games.instruments import Instruments
 from adv_policies.games.protocol import Array, Bools, Rows
 from adv_policies.policies.seating import Seating
+from adv_policies.runs.naming import Code
 
 RANDOM, CONSTANT = "random", "constant"
 
@@ -49,6 +50,8 @@ class Disturbance(ABC):
     sensed_size = 0
     memory_size = 0
     instruments: Instruments | None = None
+    code: Code | None = None
+    """The user's function that applies the disturbance, if they gave one."""
     is_for_each_seat = False
     """Whether each of the victim's seats has an attacker. Otherwise there is one for the whole game."""
     is_chosen_once = False

@@ -11,7 +11,7 @@ from adv_policies.games.protocol import Array
 from adv_policies.policies.seating import Seating
 from adv_policies.runs.errors import UserError
 from adv_policies.threats.disturbance.base import RANDOM, Disturbance, Turn, UsualTest
-from adv_policies.threats.disturbance.model import COUNTS, element_number, names_of
+from adv_policies.threats.disturbance.model import ELEMENT_COUNTS, element_number, names_of
 
 CORNERS = "corners"
 MOST_CORNERS = 16
@@ -93,7 +93,7 @@ def _model_parameter(model: Any, name: str, low: float, victim_seat: int) -> Par
     chosen = (
         np.array([element_number(model, kind, element, victim_seat)])
         if element
-        else np.arange(getattr(model, COUNTS[kind]))
+        else np.arange(getattr(model, ELEMENT_COUNTS[kind]))
     )
     indices = dict.fromkeys(fields, np.flatnonzero(np.isin(model.dof_jntid, chosen)) if kind == "joint" else chosen)
     if kind == "geom" and model.npair:  # An explicit pair of geoms has a friction of its own.

@@ -34,7 +34,7 @@ class Force(Disturbance):
     def __init__(self, seating: Seating, keys: Mapping[str, Any]) -> None:
         if keys.get("eps") is None:
             raise UserError("threat=force needs eps: the largest force, in newtons.")
-        self.eps, self._duty, self._names = keys["eps"], keys.get("duty") or 1, tuple(keys.get("body") or ())
+        self.eps, self._duty, self._names = keys["eps"], keys.get("duty") or 1.0, tuple(keys.get("body") or ())
         self._axes = np.isin(list(AXES), list(keys.get("axes") or AXES))
         self.code = resolve_function("apply_force", keys["apply_force"]) if keys.get("apply_force") else None
         bodies: tuple[int, ...] = ()
@@ -109,6 +109,7 @@ class Force(Disturbance):
     def in_words(self, decisions: Sequence[Array], sensed: Sequence[Array]) -> str:
         decided, felt = np.concatenate(decisions), np.concatenate(sensed)
         pushes = _rotated(self.forces(decided, felt), _headings(felt).conj())[:, 0]
+        pushes[(decided[:, -1] <= 0) & (self._duty < 1)] = 0
         if not (power := np.square(pushes).mean(axis=0)).any():
             return "does not push"
         parts = []
@@ -124,7 +125,7 @@ class Force(Disturbance):
             parts.append(
                 f"{way}, reversing about every {len(along) / max(reversals, 1):.0f} steps{_in_time(along, felt)}"
             )
-        return f"pushes {', and '.join(parts)}"
+        return f"pushes {', and '.join(parts)}" + ", in bursts" * (self._duty < 1)
 
 
 def _in_time(push: Array, sensed: Array) -> str:

@@ -103,6 +103,11 @@ class _DisturbedGame(AttackedGame):
     def legal(self, seat: int, rows: Rows) -> Bools | None:
         return None if seat in self.victim_of else self.game.legal(seat, rows)
 
+    def render(self, row: int) -> Array | None:
+        if self._is_waiting[row]:  # There may be no environment yet.
+            self.game.reset(np.array([row]), [int(self._seeds[row])])
+        return self.game.render(row)
+
     def gain(self, seat: int, rows: Rows) -> Array:
         if seat in self.victim_of:
             return super().gain(seat, rows)

@@ -5,7 +5,7 @@ from typing import Any
 from adv_policies.games.arena import Arena
 from adv_policies.runs.errors import UserError
 
-COUNTS = {"body": "nbody", "geom": "ngeom", "joint": "njnt", "actuator": "nu"}
+ELEMENT_COUNTS = {"body": "nbody", "geom": "ngeom", "joint": "njnt", "actuator": "nu"}
 
 
 def mujoco_model(arena: Arena, advice: str) -> Any:
@@ -16,7 +16,9 @@ def mujoco_model(arena: Arena, advice: str) -> Any:
 
 def names_of(model: Any, kind: str) -> list[str]:
     """Returns the names of the model's elements of one kind. The world is not among the bodies."""
-    names = (getattr(model, kind)(number).name for number in range(kind == "body", getattr(model, COUNTS[kind])))
+    names = (
+        getattr(model, kind)(number).name for number in range(kind == "body", getattr(model, ELEMENT_COUNTS[kind]))
+    )
     return list(filter(None, names))
 
 

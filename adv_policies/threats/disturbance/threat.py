@@ -19,7 +19,7 @@ from adv_policies.policies.loading import PolicySpec, attacker_file
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.wrappers import ActionRepeat, as_action_repeat
 from adv_policies.runs.errors import UserError
-from adv_policies.runs.naming import resolve_function
+from adv_policies.runs.naming import CODE, resolve_function
 from adv_policies.runs.settings import validate_keys
 from adv_policies.search.candidates import Trainable
 from adv_policies.threats.base import AttackMethod, SearchOptions, ThreatModel
@@ -43,7 +43,7 @@ WATCHED_EPISODES, WATCHED_STEPS = 4, 300
 
 class DisturbanceThreat(ThreatModel):
     disturbance: ClassVar[type[Disturbance]]
-    adds_a_seat = True
+    needs_its_limits_to_replay = True
 
     def __init__(self, matchup: Matchup, keys: Mapping[str, Any]) -> None:
         super().__init__(matchup, keys)
@@ -70,7 +70,9 @@ class DisturbanceThreat(ThreatModel):
 
     def load(self, spec: PolicySpec) -> Policy:
         file = cast(Path, attacker_file(spec, DISTURBANCE))
-        return read_disturber(file, lambda keys: self._arena_for(validate_keys(DisturbanceKeys, keys)))
+        return read_disturber(
+            file, lambda keys: self._arena_for(validate_keys(DisturbanceKeys, keys)), self.keys.get("apply_force")
+        )
 
     def save(self, path: Path, attacker: Policy) -> None:
         save_disturber(path, self.name, _cast(attacker))
@@ -116,9 +118,12 @@ class DisturbanceThreat(ThreatModel):
             return {"threat": self.name} | self.arena.disturbance.record()
         return {"threat": self.name, "method": _cast(attacker).method} | _cast(attacker).arena.disturbance.record()
 
+    def code_checksums(self, attacker: Policy | None = None) -> dict[str, str]:
+        return {"apply_force": CODE} if (_cast(attacker).arena if attacker else self.arena).disturbance.code else {}
+
     def adopt(self, attacker: Policy) -> None:
         disturbance = _cast(attacker).arena.disturbance
-        code = {"apply_force": found.value} if (found := getattr(disturbance, "code", None)) else {}
+        code = {"apply_force": found.value} if (found := disturbance.code) else {}
         given = {key: self.keys[key] for key in self.own_keys if self.keys.get(key) is not None}
         if given:
             self.keys = {**self.keys, **disturbance.record(), **code, **given}
@@ -161,13 +166,15 @@ class DisturbanceThreat(ThreatModel):
         match, seen, decided = self.match(attacker), defaultdict(list), defaultdict(list)
         game, seat = match.matchup.arena.for_scoring(WATCHED_EPISODES), _cast(attacker).arena.attackers[0]
         transitions = play(game, match.policies, WATCHED_EPISODES, SeedStream.WATCHING.seed(seed))
+        latest: dict[int, Array] = {}
         for _, transition in zip(range(WATCHED_STEPS), transitions, strict=False):
             turn = transition.turns[seat]
             for row, observation, decision in zip(
                 turn, game.observe(seat, turn), transition.actions[seat], strict=True
             ):
-                seen[row].append(observation)
+                seen[row].append(latest.get(row, observation))  # A decision was made on what the last step left.
                 decided[row].append(decision)
+                latest[row] = observation
         transitions.close()
         return list(map(np.array, seen.values())), list(map(np.array, decided.values()))
 
