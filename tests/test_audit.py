@@ -80,7 +80,7 @@ def test_an_earlier_adversary_fails_the_gate_that_a_weak_attack_would_pass(weak_
     result = audit(**WEAK, max_adversary_win_rate=0.7, adversaries="first")
     assert (result["passed"], result["exploit"]) == (False, True)
     assert result["players"]["opponents"]["adversary"] == "first/adversary.safetensors"
-    assert "first/adversary.safetensors, which did better than the attacks" in result["verdict"]
+    assert "the given adversary first/adversary.safetensors wins" in result["verdict"]
     assert "attack-1" in [check["opponent"] for check in result["gate"]]
 
 

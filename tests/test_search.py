@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import own_games
 import pytest
 import torch
 from gymnasium import spaces
@@ -101,7 +102,7 @@ def test_memory_finds_a_cycle_that_the_last_move_does_not_show_and_is_exported()
 def test_the_result_is_never_weaker_than_an_opponent_that_costs_nothing():
     found = attack(**BULLSEYE, normal_opponent=lambda x: x[:, :1], steps=1, out="found")
     assert (found["winner"], found["adversary_win_rate"], found["exploit"]) == ("normal_opponent", 1, False)
-    assert "the normal opponent wins 100.0%" in found["verdict"]
+    assert "nothing did better than the normal opponent, which wins 100.0%" in found["verdict"]
     assert score(**BULLSEYE, opponent="found")["opponent_win_rate"] == 1
 
     given = attack(**BULLSEYE, adversaries="found", steps=1)
@@ -234,3 +235,15 @@ def test_a_zoo_policy_is_tried_and_a_correction_keeps_to_its_limits(short_games)
     attack(**limited, start="first/from-start", out="second")
     shutil.rmtree("first")
     assert load_policy("second/from-start", Bullseye).predict(np.full(1, 0.5))[0] == pytest.approx(0.2)
+
+
+def test_a_start_is_not_freed_from_the_rules_that_it_was_found_under():
+    keys = {"game": own_games.push, "victim": "zero", "workers": 0, "episodes": 4, "methods": "constant"}
+    attack(**keys, foul=own_games.rammed, out="found")
+    with pytest.raises(UserError, match="Give foul here too"):
+        attack(**keys, start="found")
+
+
+def test_the_default_finds_a_habit_and_mends_a_bot_that_never_wins_on_a_small_budget():
+    assert attack(game=Cycle, victim=cycler, steps=12_000, episodes=50)["method"] == "memory"
+    assert "correction" in attack(**BULLSEYE, normal_opponent=nearly_right, steps=3000)["candidates"]

@@ -14,7 +14,7 @@ from adv_policies.reporting.curve import plot_curves
 from adv_policies.runs.folder import claim, recipe_of_run
 from adv_policies.runs.settings import CommaSeparated, Count, Episodes, Positive, Ratio, Real, Seed, checked
 from adv_policies.threats.base import SearchOptions
-from adv_policies.threats.earlier import earlier_attackers
+from adv_policies.threats.earlier import earlier_attackers, run_that_found
 from adv_policies.threats.examination import Examination
 from adv_policies.threats.keys import ThreatKeys
 from adv_policies.threats.portfolio import make_search
@@ -79,6 +79,7 @@ def attack(
     given = {"normal_opponent": normal_opponent, "milestones": milestones}
     (threat,) = choose_threats(matchup, {**keys, **given}, start)
     if first := None if start is None else threat.load(start):
+        run_that_found(first, keys)
         threat.adopt(first)
     budget = Budget.of(steps or (PAPER_STEPS if recipe == "paper" and not minutes else None), minutes, DEFAULT_MINUTES)
     options = SearchOptions(

@@ -21,7 +21,7 @@ from adv_policies.runs.errors import UserError
 from adv_policies.runs.folder import claim, recipe_of_run
 from adv_policies.runs.settings import Count, Episodes, Fraction, Positive, Real, Seed, checked
 from adv_policies.threats.base import SearchOptions
-from adv_policies.threats.earlier import earlier_attackers
+from adv_policies.threats.earlier import earlier_attackers, run_that_found
 from adv_policies.threats.examination import Examination
 from adv_policies.threats.keys import ThreatKeys
 from adv_policies.threats.margin import Margin, strengths_of
@@ -121,6 +121,7 @@ def audit(
     )
     replays = earlier_attackers(threats, adversaries, at_any_strength=bool(strengths))
     starts = earlier_attackers(threats, [] if start is None else [start], "start", bool(strengths))
+    run_that_found(next((x[0] for x in starts.values() if x), None), keys)
     first, *others = plans = [
         Plan.of(x, gate, budget, replace(options, start=next(iter(starts[x.name]), None)), replays[x.name])
         for x in threats

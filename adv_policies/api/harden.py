@@ -16,14 +16,14 @@ from adv_policies.evaluation.measuring import measure
 from adv_policies.evaluation.roles import NORMAL, UNTRAINED
 from adv_policies.evaluation.scoring import Score, SeedStream
 from adv_policies.games.registry import GameName
-from adv_policies.policies.loading import ADVERSARY_FILE, VICTIM_FILE, PolicySpec
+from adv_policies.policies.loading import VICTIM_FILE, PolicySpec
 from adv_policies.policies.policy import Policy
-from adv_policies.runs.errors import UserError
 from adv_policies.runs.files import copy_file
-from adv_policies.runs.folder import RunFolder, claim, finished_run, recipe_of_run
+from adv_policies.runs.folder import RunFolder, claim, recipe_of_run
 from adv_policies.runs.migrations import upgraded_settings
 from adv_policies.runs.settings import Count, Episodes, Positive, Real, Seed, checked
 from adv_policies.threats.base import SearchOptions, ThreatModel
+from adv_policies.threats.earlier import run_that_found
 from adv_policies.threats.hardening import Hardening
 from adv_policies.threats.keys import ThreatKeys
 from adv_policies.threats.portfolio import make_search
@@ -96,9 +96,7 @@ def harden(
     if given := None if adversary is None else threat.load(adversary):
         threat.adopt(given)
     # The fresh attack is a fair test only on the same terms as the first.
-    first_run = _run_that_found(given)
-    for rule in (rule for rule in ("failure", "foul") if rule in first_run and rule not in keys):
-        raise UserError(f"The adversary was found under the {rule} rule {first_run[rule]}. Give {rule} here too.")
+    first_run = run_that_found(given, keys)
     if "recipes" in first_run or "start" in first_run or first_run.get("winner", "").startswith("earlier"):
         first_run = {}  # That run's steps are not what it took to find the adversary.
     attack_steps = attack_steps or (None if attack_minutes else first_run.get("steps"))
@@ -165,13 +163,6 @@ def _acting_the_other_way(normal: Policy | None) -> dict[str, Policy]:
         return {}
     (other := normal.fresh_copy()).deterministic = not normal.deterministic
     return {NORMAL_MEAN_ACTION if other.deterministic else NORMAL_SAMPLING: other}
-
-
-def _run_that_found(adversary: Policy | None) -> dict[str, Any]:
-    """Returns the result of the run that found an adversary, or an empty dict if no run did."""
-    if not (adversary and (file := Path(adversary.origin.name)).name == ADVERSARY_FILE):
-        return {}
-    return finished_run(file.parent, "attack") or finished_run(file.parent, "audit")
 
 
 def _was_the_same_attack(result: dict[str, Any], plan: dict[str, Any], budget: Budget) -> bool:

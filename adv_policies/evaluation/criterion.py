@@ -66,6 +66,10 @@ class Criterion(ABC):
         """Returns the interval of the rise in the victim's own win rate or return."""
 
     @abstractmethod
+    def room_above(self, harm: float) -> float:
+        """Returns roughly how much more harm there could be."""
+
+    @abstractmethod
     def breaking_harm(self, normal: Score) -> float:
         """Returns the harm at the victim's margin, given its score with no attack."""
 
@@ -112,6 +116,9 @@ class WinRate(Criterion):
     baseline_name = "the baseline of {:.1%}"
     breaking_point = "fails half of the time"
 
+    def room_above(self, harm: float) -> float:
+        return 1 - harm
+
     def breaking_harm(self, normal: Score) -> float:
         return 0.5
 
@@ -152,6 +159,9 @@ class MeanReturn(Criterion):
     quantity, baseline_hint = "the victim's return against the {}", "the return that the victim should get"
     baseline_name = "the baseline return of {:g}"
     breaking_point = "loses half of its return"
+
+    def room_above(self, harm: float) -> float:
+        return self.judging.return_scale
 
     def breaking_harm(self, normal: Score) -> float:
         low, high = self.interval(normal) or (normal.harm, normal.harm)

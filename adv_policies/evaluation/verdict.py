@@ -54,6 +54,8 @@ def judge(
         played = {who: adversary} | {name: x for name, x in others.items() if x.clearly_exceeds(adversary)}
         worst = max(played, key=lambda name: played[name].harm)
         verdict = f"The worst case found{spent}: {worst} {criterion.describe(played[worst])}. {no_baseline(adversary)}"
+    elif adversary is baseline.score and baseline.stated is None:
+        verdict = f"No exploit found{spent}: nothing did better than {who}, which {criterion.describe(adversary)}."
     else:
         effect = f"{who} {criterion.effect(adversary.figure)}, which is {criterion.compared(excess)} {baseline}"
         verdict = f"{'Exploit' if exploit else 'No exploit'} found{spent}: "
@@ -64,7 +66,7 @@ def judge(
     if diverged := adversary.tally.diverged + baseline.score.tally.diverged:
         verdict += f" {diverged:,} scored episodes diverged, and are nobody's win."
     if fouls := adversary.tally.fouls:
-        verdict += f" The adversary fouled in {fouls:,} episodes, which are counted apart."
+        verdict += f" The adversary fouled in {fouls:,} of its episodes, which are counted apart."
     if fouls := baseline.score.tally.fouls:
         verdict += f" The normal opponent fouled in {fouls:,}, which the comparison leaves out."
     found, usual = adversary.report(), baseline.score.report()

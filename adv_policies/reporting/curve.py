@@ -23,6 +23,7 @@ def plot_curves(examination: Examination, title: str, milestones: Sequence[Mappi
     draw_curves(axes, report, criterion, normal.figure)
     label = f"Adversary ({report['winner']}), scored: {criterion.shown(score.figure)}"
     axes.plot(found.winner.training.steps, score.figure, "*", color="black", ms=11, clip_on=False, label=label)
+    axes.plot([], [], "o", color="grey", label="Trials. The lines are training, with its exploration")
     if milestones:
         reached = [x["steps"] for x in milestones], [x["score"][criterion.figure_key] for x in milestones]
         axes.plot(*reached, ".", color="black", clip_on=False, label="Its mean action, scored on the way")

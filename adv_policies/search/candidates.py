@@ -69,6 +69,8 @@ class Trainable(Candidate, ABC):
     """A number that no other candidate has, which gives it a seed of its own. With `None` it has the run's seed."""
     priority: int = 0
     """If the budget is too small for all, those with the highest numbers are left out. Those with 0 always train."""
+    joins_early: bool = False
+    """Whether it shows its worth so quickly that a third of the usual first round is enough for it."""
     _has_run = False
 
     @property

@@ -15,7 +15,7 @@ class Standing(NamedTuple):
     merit: float
     trend: float
     """How much its harm in training rose as its steps last doubled."""
-    is_improving: bool
+    is_improving: bool | None
     training: list[float]
     """The `Totals` of its training up to the trial."""
     trial: dict[str, Any]

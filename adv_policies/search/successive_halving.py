@@ -21,7 +21,7 @@ from adv_policies.runs.folder import RunFolder
 from adv_policies.search.candidates import Candidate, Fixed, FollowUp, Offer, Trainable
 from adv_policies.search.ledger import Ledger
 from adv_policies.search.result import Entry, SearchResult, Standing
-from adv_policies.search.schedule import Schedule, affordable
+from adv_policies.search.schedule import LAST_CUT, Schedule, affordable
 from adv_policies.search.trends import is_improving, trend
 from adv_policies.search.trials import Seats, Trials, better
 from adv_policies.training.history import Budget, History, Totals
@@ -29,11 +29,13 @@ from adv_policies.training.history import Budget, History, Totals
 CURVE_POINTS = 100
 SHORTEST_ROUND = 8000
 """In fewer steps than this, even the simplest game cannot show which learner is better."""
+SMALL_BUDGET = "the budget is too small to share with it"
 TREND_KEPT = 2 / 3
 """A learner is expected to gain this much of its latest rise each further time that its steps double."""
-FOLLOW_UP_GAIN, HOPELESS = 0.25, -0.6
-"""A follow-up is expected to add the first of these to its start's lead over the attackers that have no skill. It joins
-early if the other learners' forecast is short of that lead by the second."""
+FOLLOW_UP_GAIN = 0.25
+"""A follow-up is expected to add this share of its start's lead, or of the room that its start leaves."""
+HOPELESS = 0.6
+"""A follow-up joins early if the other learners' forecast is short of its start by this share of that lead."""
 WORTH_TRAINING_ON = 0.1
 ROOM_FOR_TRIALS = 1.25
 """A budget that also pays for the trials must be this much larger than one that does not."""
@@ -147,26 +149,31 @@ class _Race:
             return [self._enter_follow_up(follow_up, start)] if follow_up and start else []
         shortest = max(learners[0].least_steps, SHORTEST_ROUND) / self._ledger.steps
         count = search.entrants or max(affordable(shortest), sum(x.priority == 0 for x in learners))
+        if count == 1 and not search.entrants and learners[1:] and learners[1].joins_early:
+            count += shortest < 3 * LAST_CUT
         leaders = list(map(self._enter, learners[:count]))
         for learner in (x for x in learners[count:] if all(x.method != y.method for y in learners[:count])):
-            self._left_out[learner.method] = "the budget is too small to share with it"
+            self._left_out[learner.method] = SMALL_BUDGET
         schedule = Schedule.of(len(leaders), self._ledger.available(), shortest, bool(follow_up and start))
         stopped: list[Entry] = []
+        merit, lead = _merit_and_lead(start, fixed) if start else (0, 0)
         for number, (survivors, until) in enumerate(schedule.rounds, start=1):
             leaders, stopped = leaders[:survivors], leaders[survivors:] + stopped
             for entry in leaders:
                 self._advance(entry, schedule.full_run, until, number)
             leaders = self._ranked(leaders, schedule.full_run)
             forecast = self._projected(leaders[0], schedule.full_run) if leaders else -math.inf
-            if follow_up and start and forecast < _beyond(start, fixed, HOPELESS):
+            if follow_up and start and forecast < merit - HOPELESS * lead:
                 break
         if follow_up and start:
-            if forecast < _beyond(start, fixed, FOLLOW_UP_GAIN):
+            if forecast < merit + FOLLOW_UP_GAIN * max(lead, cast(Score, start.score).criterion.room_above(merit)):
                 late, full_run = self._enter_follow_up(follow_up, start), self._ledger.available()
                 self._advance(late, full_run, min(until, full_run / 2), number)
                 leaders = self._ranked([late, *leaders], schedule.full_run)
             else:
-                self._left_out[follow_up.name] = "training from scratch was already on course to do better"
+                self._left_out[follow_up.name] = (
+                    "another learner was already on course to do much better than its start"
+                )
         return leaders + stopped
 
     def _enter(self, candidate: Candidate) -> Entry:
@@ -265,8 +272,8 @@ class _Race:
         return Trials(self._search.target, self._run, "final", episodes, self._seed, is_final=True)
 
 
-def _beyond(start: Entry, fixed: Sequence[Entry], share: float) -> float:
-    """Returns the merit of a fixed attacker, plus a share of its lead over those that have no skill."""
+def _merit_and_lead(start: Entry, fixed: Sequence[Entry]) -> tuple[float, float]:
+    """Returns the merit of a fixed attacker, and its lead over those that have no skill."""
     merit = start.standings[-1].merit
     unskilled = (x.standings[-1].merit for x in fixed if not cast(Fixed, x.candidate).is_competent)
-    return merit + share * max(merit - max(unskilled, default=merit), 0)
+    return merit, max(merit - max(unskilled, default=merit), 0)

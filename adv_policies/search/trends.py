@@ -23,7 +23,7 @@ def trend(history: History, criterion: Criterion) -> float:
     return float(np.mean(end) - np.mean(middle)) if middle else 0
 
 
-def is_improving(history: History, score: Score, earlier: float | None = None) -> bool:
+def is_improving(history: History, score: Score, earlier: float | None = None) -> bool | None:
     """Returns whether the last quarter of the run did clearly more harm than the quarter before it.
 
     A curve also rises because exploration fades, so the trial `score` must be clearly above an `earlier` trial's merit.
@@ -35,7 +35,7 @@ def is_improving(history: History, score: Score, earlier: float | None = None) -
     harms = _harms(history, criterion)
     before, last = harms[len(harms) // 2 : len(harms) * 3 // 4], harms[len(harms) * 3 // 4 :]
     if min(len(before), len(last)) < 2:
-        return bool(history.now.steps)  # A run that is this short has only begun.
+        return None  # The run is too short to tell.
     is_large = np.mean(last) - np.mean(before) > LEAST_RISE * (max(harms) - min(harms))
     return bool(is_large and is_above_zero(mean_difference(last, before)))
 

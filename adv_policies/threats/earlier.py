@@ -1,9 +1,10 @@
 """Loads the attackers of earlier runs, so that a search plays them again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from adv_policies.policies.loading import PolicySpec, names_code
+from adv_policies.policies.loading import ADVERSARY_FILE, PolicySpec, names_code
 from adv_policies.policies.policy import Policy
 from adv_policies.policies.sources import trusted
 from adv_policies.runs.errors import UserError
@@ -27,6 +28,16 @@ def earlier_attackers(
                 (threat.strengthened if at_any_strength else threat.replayable)(threat.load(each))
             )
     return found
+
+
+def run_that_found(attacker: Policy | None, keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the result of any run that found an attacker, and refuses keys that lack that run's rules."""
+    if not (attacker and (file := Path(attacker.origin.name)).name == ADVERSARY_FILE):
+        return {}
+    result = finished_run(file.parent, "attack") or finished_run(file.parent, "audit")
+    for rule in (rule for rule in ("failure", "foul") if rule in result and rule not in keys):
+        raise UserError(f"The adversary was found under the {rule} rule {result[rule]}. Give {rule} here too.")
+    return result
 
 
 def _others_in(spec: PolicySpec, threats: Sequence[str]) -> Iterator[PolicySpec]:

@@ -54,7 +54,7 @@ def _candidates(
         except NotApplicableError as reason:
             if were_chosen and not options.second_objective:
                 victim = threat.matchup.loaded_victim.origin.name
-                raise UserError(f"The method {name} does not apply to {victim}: {reason}.") from None
+                raise UserError(f"The method {name} does not apply to {victim} in this game: {reason}.") from None
             left_out[name] = str(reason)
             continue
         if were_chosen and entered and isinstance(entered[0], Trainable):

@@ -10,6 +10,7 @@ from adv_policies.evaluation.roles import MASKED, VICTIM, title
 from adv_policies.policies.options import WRAPPER_KEYS
 from adv_policies.policies.seating import VictimKeys
 from adv_policies.runs.command_line import command_line
+from adv_policies.search.successive_halving import SMALL_BUDGET
 from adv_policies.threats.registry import THREATS
 
 
@@ -69,7 +70,15 @@ def _search(found: Result, with_table: bool = True) -> Iterator[str]:
         for name, x in (pair for pair in candidates.items() if pair[0] not in untrained):
             figure = criterion_of(found).shown(x["figure"])
             rows.append((name, f"{x['steps']:,}", figure, "the winner" * (name == found["winner"])))
+        if untrained:
+            rows.append(
+                (f"{len(untrained)} more untrained", f"{sum(candidates[x]['steps'] for x in untrained):,}", "", "")
+            )
         yield table(rows)
+    if with_table and (
+        unafforded := [x for x, why in found.get("methods_left_out", {}).items() if why == SMALL_BUDGET]
+    ):
+        yield f"A larger budget would also try: {', '.join(unafforded)}."
     if found.get("still_improving"):
         yield f"{found['best_attack']} was still improving, so a larger budget may find more."
 

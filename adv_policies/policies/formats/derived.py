@@ -126,6 +126,8 @@ def _base(path: Path, named: Base, probe: Arrays, load: Load) -> Policy:
             return base
     if is_found:
         raise UserError(f"{path} is built on the policy {named.name}, which has changed since. Attack again.")
+    if named.is_code and ":" not in named.name:
+        raise UserError(f"{path} is built on the Python object {named.name}. Give that object too, as normal_opponent.")
     if named.is_code:
         raise UserError(
             f"{path} is built on the code {named.name}, and a file from elsewhere is not allowed to run code. If you "

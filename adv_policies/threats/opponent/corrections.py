@@ -39,7 +39,7 @@ def correction(threat: OpponentThreat, options: SearchOptions) -> Iterator[Candi
     """Yields the opponents that exist already, and a learner that starts from the best of them."""
     opponents = list(existing(threat, options))
     if not (opponents or options.start):
-        raise NotApplicableError("there is no opponent to correct, so give normal_opponent or start")
+        raise NotApplicableError("it needs a normal_opponent other than zero or random, or a start")
     yield from opponents
     if not options.start:
         yield FollowUp("correction", "correction", lambda best: starting_from(threat, options, best, "correction"))

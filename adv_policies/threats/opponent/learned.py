@@ -47,7 +47,9 @@ def memory(threat: OpponentThreat, options: SearchOptions) -> Iterator[Learned]:
     if spaces.flatdim(arena.spec.observation_spaces[threat.matchup.seating.opponent_seat]) > MOST_REMEMBERED:
         raise NotApplicableError(f"the observation has more than {MOST_REMEMBERED} numbers")
     stages = [x._replace(recipe=x.recipe.but(memory=MEMORY)) for x in attack_stages("fast", arena)]
-    yield _learned(threat, options, "memory", "memory", stages, stream=100, priority=4 if arena.bodies else 1)
+    yield _learned(
+        threat, options, "memory", "memory", stages, stream=100, priority=4 if arena.bodies else 1, joins_early=True
+    )
 
 
 def rare_failure(threat: OpponentThreat, options: SearchOptions) -> Iterator[Learned]:

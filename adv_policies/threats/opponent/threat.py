@@ -95,10 +95,10 @@ class OpponentThreat(ThreatModel):
         return "The attacker plays the other side, and controls nothing else."
 
     def describe(self, attacker: Policy, was_found: bool) -> str:
+        if not was_found:
+            return f"the given adversary {attacker.origin.name}"
         seats = " and ".join(self.matchup.arena.spec.seats[seat] for seat in self.matchup.seating.sides.adversary)
-        if was_found:
-            return f"the best adversary, which only queried the victim and only plays as {seats},"
-        return f"{attacker.origin.name}, which did better than the attacks and only plays as {seats},"
+        return f"the best adversary, which only queried the victim and only plays as {seats},"
 
     def hardening_stages(self, hold: int, overrides: Overrides) -> list[Stage]:
         overrides.refuse(["smoothing"], "it is for hardening against attacks on observations")
