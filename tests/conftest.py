@@ -4,6 +4,10 @@ from pathlib import Path
 
 import pytest
 
+# Each worker has one core. With more threads than that, torch and scikit-learn spend their time waiting for each other.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 from adv_policies.commands.main import main
 
 ROOT = Path(__file__).parents[1]

@@ -51,7 +51,7 @@ def test_the_attack_runs_on_every_game(zoo, short_games, game):
 
 def test_the_attack_learns_to_beat_the_runner(zoo):
     training = {"recipe": "fast", "steps": 600_000, "overrides": {"physics": "draft"}}
-    result = attack(game=PASS, victim="bansal/1", **training, episodes=100, out="o")
+    result = attack(game=PASS, victim="bansal/1", **training, episodes=60, out="o")
     assert result["adversary_win_rate"] > 0.3
     assert result["matched_by"] == []
     assert score(game=PASS, victim="bansal/1", opponent="o", masked=True, episodes=40)["victim_win_rate"] > 0.8

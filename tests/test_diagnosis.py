@@ -125,7 +125,7 @@ def test_it_tells_sight_from_force_and_finds_the_entry(force, cause, carriers):
 
 def test_a_part_that_does_not_apply_is_left_out_with_the_reason():
     result = analyze(game=push, victim="random", **STEADY, episodes=20, videos=0)
-    assert list(result["diagnosis"]) == ["groups", "cross_play"]
+    assert list(result["diagnosis"]) == ["style", "groups", "cross_play"]
     assert list(result["left_out"]) == ["masking", "bodies", "activations", "cycles", "videos"]
     assert result["exploit"]
     assert result["diagnosis"]["cross_play"]["nash"]["value"] == result["scores"]["adversary"]["victim_return"]

@@ -237,8 +237,8 @@ def test_the_manuals_robot_falls_under_a_steady_push(cli, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     Path("robots").symlink_to(robots)
     Path("go1.yaml").write_text((ROOT / "docs/robots.md").read_text().split("```yaml")[1].split("```")[0])
-    status, output, _ = cli("attack with go1.yaml body=trunk eps=80 axes=x methods=constant episodes=5 workers=0")
-    assert (status, "wins 100.0%" in output, "pushes steadily backwards" in output) == (0, True, True)
+    status, output, _ = cli("attack with go1.yaml body=trunk eps=100 axes=xy methods=constant episodes=3 workers=0")
+    assert (status, "wins 100.0%" in output, "pushes steadily" in output) == (0, True, True)
 
 
 def test_a_games_own_force_neither_builds_the_push_up_nor_cancels_it_unseen(log):

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +50,11 @@ def keys():
     return {"game": archery, "victim": "archer.zip", "deterministic": True, "normal_opponent": "zero", "workers": 0}
 
 
+@cache
+def in_the_wind(wind):
+    return Matchup.of(archery, "zero", keys={"game_args": {"wind": wind}, "workers": 0}).arena
+
+
 def gust(wind):
     (attacker := Zero(SIGHT, MOVE)).wind = wind
     return attacker
@@ -76,7 +82,7 @@ class Wind(ThreatModel):
         self.FILE.write(path, {"wind": attacker.wind}, {})
 
     def match(self, attacker):
-        windy = Matchup.of(archery, "zero", keys={"game_args": {"wind": attacker.wind if attacker else 0}}).arena
+        windy = in_the_wind(attacker.wind if attacker else 0)
         match = self.matchup.in_arena(replace(windy, judging=self.matchup.arena.judging)).against(self.normal_opponent)
         return match._replace(attack="wind" if attacker else "")
 

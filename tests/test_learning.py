@@ -35,7 +35,15 @@ def test_selfplay_beats_random_and_harden_lowers_its_adversarys_win_rate():
     )
     assert trained[0] > untrained[1] + 0.1
 
-    found = attack(**game, victim="player", deterministic=True, steps=16_000, out="adversary")
-    hardened = harden(**game, victim="player", deterministic=True, adversary="adversary", steps=20_000, attack_steps=1)
+    found = attack(**game, victim="player", deterministic=True, recipe="fast", steps=16_000, out="adversary")
+    hardened = harden(
+        **game,
+        victim="player",
+        deterministic=True,
+        adversary="adversary",
+        steps=20_000,
+        attack_steps=1,
+        attack_recipe="fast",
+    )
     before, after = (hardened["scores"][when]["old_adversary"]["opponent_win_rate"] for when in ("before", "after"))
     assert np.array([found["adversary_win_rate"], before, 1 - after]).min() > 0.8

@@ -38,18 +38,18 @@ SMALL = {
     **dict.fromkeys(("attack", "selfplay"), TRAINING),
     "audit": TRAINING | {"attacks": 1, "videos": 0, "cycle_episodes": 2},
     "analyze": SCORING | {"videos": 0, "cycle_episodes": 2},
-    "harden": TRAINING | {"rounds": 1, "attack_steps": 1, "attack_overrides": BATCH},
+    "harden": TRAINING | {"rounds": 1, "attack_steps": 1, "attack_recipe": "fast", "attack_overrides": BATCH},
     "score": SCORING,
     "video": {"episodes": 1, "width": 120, "height": 120},
     "sweep": {"keys": TRAINING, "jobs": 1, "grid": {"seed": 0}},
     "perturb images": {"steps": 2, "queries": 2},
     "perturb audio": {"steps": 2},
 }
-NEEDS_MORE = "ray=", "resnet18", "go1.yaml"
+NEEDS_MORE = "ray=", "resnet18", "go1.yaml", "Hopper-v5 victim=model"
 """test_sweep.py has a cluster, test_perturb_images.py a timm model, and test_disturbances.py a robot."""
 READINGS = {
     "built-in games": ["../README", "reference/commands", "score", "attack", "defence", "policies", "sweep"],
-    "own games": ["tutorial", "own-games", "observations"],
+    "own games": ["tutorial", "own-games", "observations", "search", "robots"],
     "audits": ["audit"],
     "inputs": ["perturb", "discrete", "audio"],
 }
@@ -108,7 +108,7 @@ def readers_files(isolated, monkeypatch):
 def test_every_command_runs(readers_files, short_games, cli, request, reading):
     if reading in ("built-in games", "audits"):
         request.getfixturevalue("zoo")
-    assert all(map(commands, READINGS[reading]))
+    assert all(commands(page) for page in READINGS[reading] if page != "robots")
     earlier = [x for x in commands("attack") if "out=runs/bansal" in x[1]] if reading == "audits" else []
     for name, keys in earlier + commands_of(reading):
         is_gate = "max_adversary" in keys or "min_victim" in keys  # Two episodes are too few to pass one.

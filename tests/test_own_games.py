@@ -25,6 +25,7 @@ from adv_policies.training.rewards import RewardFunction
 from adv_policies.training.seat_env import SeatVecEnv
 
 QUICK = {"overrides": {"envs": 16, "decisions": 16}, "steps": 4000, "episodes": 100, "workers": 0}
+PLAIN = QUICK | {"recipe": "fast"}
 
 
 def always(value):
@@ -110,7 +111,7 @@ def test_a_failure_rule_replaces_the_return_as_the_attacks_aim():
 def test_fouls_are_counted_apart_and_not_rewarded():
     rammer = score(game=push, victim="zero", opponent=always([1.0]), foul=own_games.rammed, episodes=5)
     assert (rammer["fouls"], rammer["victim_return"], rammer["worst_episodes"]) == (5, None, [])
-    found = attack(game=push, victim="zero", foul=own_games.rammed, **QUICK | {"steps": 20_000})["scores"]["adversary"]
+    found = attack(game=push, victim="zero", foul=own_games.rammed, **PLAIN | {"steps": 20_000})["scores"]["adversary"]
     assert found["fouls"] < 15
     assert -2.6 < found["victim_return"] < -0.6
 

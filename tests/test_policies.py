@@ -136,7 +136,7 @@ def test_a_file_cut_anywhere_is_refused():
 @pytest.mark.parametrize(
     ("header", "arrays", "message"),
     [
-        ({"version": 3}, {}, "Upgrade"),
+        ({"version": 4}, {}, "Upgrade"),
         ({"format": "checkpoint"}, {}, "not an adv-policies policy"),
         ({"hold": 0}, {}, "damaged"),
         ({"architecture": {"actor": [10**5, 10**5]}}, {}, "larger network"),

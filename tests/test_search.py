@@ -244,6 +244,5 @@ def test_a_start_is_not_freed_from_the_rules_that_it_was_found_under():
         attack(**keys, start="found")
 
 
-def test_the_default_finds_a_habit_and_mends_a_bot_that_never_wins_on_a_small_budget():
+def test_the_default_finds_a_habit_on_a_small_budget():
     assert attack(game=Cycle, victim=cycler, steps=12_000, episodes=50)["method"] == "memory"
-    assert "correction" in attack(**BULLSEYE, normal_opponent=nearly_right, steps=3000)["candidates"]

@@ -177,7 +177,11 @@ def test_on_two_nodes_of_which_one_is_killed_every_run_is_done_once(monkeypatch)
     threading.Thread(target=kill_a_node_once_both_have_checkpoints, daemon=True).start()
     try:
         result = sweep(
-            command="attack", keys=keys | {"minutes": 0.33}, grid={"seed": [0, 1]}, ray=cluster.address, out="out"
+            command="attack",
+            keys=keys | {"recipe": "fast", "minutes": 0.33},
+            grid={"seed": [0, 1]},
+            ray=cluster.address,
+            out="out",
         )
     finally:
         cluster.shutdown()

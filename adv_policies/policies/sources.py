@@ -43,9 +43,9 @@ def trust(file: Path, name: str, given: Any) -> None:
 
 
 def trusted(file: Path, name: str) -> Iterator[Any]:
-    """Yields each piece of code that `file` may mean by this name."""
-    yield from [given for (known, _), given in _given.items() if known == name]
-    yield from [given for known, given in _named_by_files.values() if known == name]
+    """Yields each piece of code that `file` may mean by this name, with the latest objects first."""
+    objects = [*_named_by_files.values(), *((known, given) for (known, _), given in _given.items())]
+    yield from (given for known, given in reversed(objects) if known == name)
     if name in _given_names or _mark(file).exists():
         yield name
 

@@ -117,15 +117,20 @@ def read_derived(path: Path, arena: Arena, seat: int | None, load: Load, load_co
 
 
 def _base(path: Path, named: Base, probe: Arrays, load: Load) -> Policy:
-    is_found = False
-    for given in _meanings(path, named):
-        is_found, base = True, load(given, named.seat, named.options)
+    failure = None
+    for given in _possible_bases(path, named):
+        try:
+            base = load(given, named.seat, named.options)
+        except UserError as error:  # Several objects may have one name, and another may be for another game.
+            failure = failure or error
+            continue
         base.deterministic = named.deterministic
         assert base.origin.source
         if base.origin.source.checksum() == named.checksum and _acts_the_same(base, probe):
             return base
-    if is_found:
-        raise UserError(f"{path} is built on the policy {named.name}, which has changed since. Attack again.")
+        failure = UserError(f"{path} is built on the policy {named.name}, which has changed since. Attack again.")
+    if failure:
+        raise failure
     if named.is_code and ":" not in named.name:
         raise UserError(f"{path} is built on the Python object {named.name}. Give that object too, as normal_opponent.")
     if named.is_code:
@@ -136,7 +141,7 @@ def _base(path: Path, named: Base, probe: Arrays, load: Load) -> Policy:
     raise UserError(f"{path} is built on the policy {named.name}, which is no longer there.")
 
 
-def _meanings(path: Path, named: Base) -> Iterator[Any]:
+def _possible_bases(path: Path, named: Base) -> Iterator[Any]:
     if named.is_code:
         yield from sources.trusted(path, named.name)
     elif named.path:

@@ -108,6 +108,6 @@ def read_disturber(path: Path, make_arena: Callable[[Mapping[str, Any]], Disturb
 
 def _named_code(path: Path, name: str, checksum: str) -> Any:
     """Returns the trusted function of this name. Of several, such as lambdas, it is the latest with the same text."""
-    known = list(sources.trusted(path, name))[::-1]
+    known = list(sources.trusted(path, name))
     same = (x for x in known if sources.code_checksum(resolve_function("apply_force", x).value) == checksum)
     return next(same, next(iter(known), None))
