@@ -70,7 +70,7 @@ class Trainable(Candidate, ABC):
     priority: int = 0
     """If the budget is too small for all, those with the highest numbers are left out. Those with 0 always train."""
     joins_early: bool = False
-    """Whether it shows its worth so quickly that a third of the usual first round is enough for it."""
+    """Whether it shows its worth so quickly that it enters even where its first round must be cut short."""
     _has_run = False
 
     @property

@@ -21,7 +21,7 @@ from adv_policies.runs.folder import RunFolder
 from adv_policies.search.candidates import Candidate, Fixed, FollowUp, Offer, Trainable
 from adv_policies.search.ledger import Ledger
 from adv_policies.search.result import Entry, SearchResult, Standing
-from adv_policies.search.schedule import LAST_CUT, Schedule, affordable
+from adv_policies.search.schedule import Schedule, affordable
 from adv_policies.search.trends import is_improving, trend
 from adv_policies.search.trials import Seats, Trials, better
 from adv_policies.training.history import Budget, History, Totals
@@ -30,6 +30,8 @@ CURVE_POINTS = 100
 SHORTEST_ROUND = 8000
 """In fewer steps than this, even the simplest game cannot show which learner is better."""
 SMALL_BUDGET = "the budget is too small to share with it"
+EARLY = 0.8
+"""A learner that `joins_early` enters while the usual first rounds before it would fit in this much of the budget."""
 TREND_KEPT = 2 / 3
 """A learner is expected to gain this much of its latest rise each further time that its steps double."""
 FOLLOW_UP_GAIN = 0.25
@@ -149,8 +151,8 @@ class _Race:
             return [self._enter_follow_up(follow_up, start)] if follow_up and start else []
         shortest = max(learners[0].least_steps, SHORTEST_ROUND) / self._ledger.steps
         count = search.entrants or max(affordable(shortest), sum(x.priority == 0 for x in learners))
-        if count == 1 and not search.entrants and learners[1:] and learners[1].joins_early:
-            count += shortest < 3 * LAST_CUT
+        while not search.entrants and learners[count:] and learners[count].joins_early and count * shortest < EARLY:
+            count += 1
         leaders = list(map(self._enter, learners[:count]))
         for learner in (x for x in learners[count:] if all(x.method != y.method for y in learners[:count])):
             self._left_out[learner.method] = SMALL_BUDGET

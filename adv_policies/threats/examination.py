@@ -118,7 +118,7 @@ class Examination:
             if self.found.winner.candidate.control == kind:
                 yield kind, (self.found.winner.candidate.name, adversary)
                 continue
-            best = max((x for x in tests if x.candidate.control == kind), key=lambda x: x.standings[0].merit)
+            best = max((x for x in tests if x.candidate.control == kind), key=_by_harm_then_return)
             match, episodes = self.threat.match(self._attacker(best)), side_episodes(self.episodes)
             yield (
                 kind,
@@ -151,3 +151,9 @@ class Examination:
         normal = self.threat.normal_play
         is_control = bool(normal and winner.name == normal.origin.name and winner.name in self._controls)
         return is_control or (winner.name == NORMAL and not self.threat.limits.settings())
+
+
+def _by_harm_then_return(entry: Entry) -> tuple[float, float]:
+    """Ranks by the first trial. Of tests that all failed to fell the victim, the worst cost it most return."""
+    first = entry.standings[0]
+    return first.merit, -(first.trial["score"].get("victim_return") or 0)

@@ -69,7 +69,7 @@ def table(threat: OpponentThreat, options: SearchOptions) -> Iterator[Tabular]:
     if spaces.flatdim(shown := arena.spec.observation_spaces[seat]) > LARGEST_TABLE_ENTRY or image_shape(shown):
         raise NotApplicableError("the observation is too large")
     (stage,) = threat.checked(attack_stages("fast", arena), Overrides())
-    yield Tabular("table", "table", threat.learner_seat, stage.recipe, stream=102, priority=2)
+    yield Tabular("table", "table", threat.learner_seat, stage.recipe, stream=102, priority=2, joins_early=True)
 
 
 def linear(threat: OpponentThreat, options: SearchOptions) -> Iterator[Evolved]:
