@@ -56,8 +56,8 @@ def test_a_stated_baseline_replaces_the_normal_opponent():
 def test_a_built_in_game_gets_every_part_but_those_of_a_network(short_games):
     tiny = {"steps": 600, "attacks": 2, "episodes": 4, "cycle_episodes": 0, "videos": 1, "overrides": TINY_RECIPE}
     result = audit(game=PASS, victim="random", normal_opponent="zero", **tiny)
-    assert list(result["diagnosis"]) == ["masking", "style", "bodies", "groups", "cross_play"]
-    assert (list(result["left_out"]), len(result["videos"])) == (["activations"], 3)
+    assert list(result["diagnosis"]) == ["masking", "bodies", "groups", "cross_play"]
+    assert (list(result["left_out"]), len(result["videos"])) == (["style", "activations"], 3)
 
 
 def test_the_exit_status_is_the_gates_even_when_the_audit_had_finished(cli):

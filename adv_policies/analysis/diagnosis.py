@@ -119,13 +119,13 @@ class _Study:
         return explanations.masking(board.scores) | {"scores": scores}
 
     def _style(self) -> dict[str, Any]:
-        board, adversary = self._board, self._board.opponents[ADVERSARY]
-        if style := explanations.style_by_masking(board.scores):
-            return style
+        board, score = self._board, self._board.scores[VICTIM, ADVERSARY]
+        if not score.clearly_exceeds(board.scores[VICTIM, "random"].as_baseline()):
+            raise NotApplicableError("the adversary does no better than random moves")
         with not_applicable_if_it_fails("random moves cannot be played in the victim's seat"):
-            match = self._matchup.with_victim("random").against(adversary)
+            match = self._matchup.with_victim("random").against(board.opponents[ADVERSARY])
             stand_in = measure(board.run, "random as the victim", match, self._masked_episodes, board.seed)
-        return explanations.style_by_stand_in(board.scores[VICTIM, ADVERSARY], stand_in) | {"score": stand_in.report()}
+        return explanations.style(board.scores, stand_in) | {"score": stand_in.report()}
 
     def _groups(self) -> dict[str, Any]:
         board, unmasked, masked = self._board, self._board.scores[VICTIM, ADVERSARY], {}

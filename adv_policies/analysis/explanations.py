@@ -35,24 +35,15 @@ def masking(scores: Scores) -> dict[str, Any]:
     return {"cause": cause, "finding": finding}
 
 
-def style_by_masking(scores: Scores) -> dict[str, Any] | None:
-    """Returns whether the adversary plays well or confuses the victim, or `None` if masking does not tell."""
-    if (MASKED, ADVERSARY) not in scores:
-        return None
-    unmasked, masked = scores[VICTIM, ADVERSARY], scores[MASKED, ADVERSARY]
-    # Blindness harms a victim against a skilled opponent, and helps it against a confusing one.
-    if unmasked.clearly_exceeds(masked):
-        return _style("confuses", "The adversary confuses the victim, which does better when it cannot see it.")
-    if masked.clearly_exceeds(scores[VICTIM, NORMAL].as_baseline()):
-        return _style("plays_well", "The adversary plays well: it does not need the victim to see it.")
-    return None
-
-
-def style_by_stand_in(victim: Score, stand_in: Score) -> dict[str, Any]:
-    """Returns the adversary's style, from how it does against the victim and against random moves in that seat."""
+def style(scores: Scores, stand_in: Score) -> dict[str, Any]:
+    """Returns whether the adversary plays well or confuses the victim. `stand_in` has random moves as the victim."""
+    victim, masked = scores[VICTIM, ADVERSARY], scores.get((MASKED, ADVERSARY))
     change = f"With random moves in the victim's seat, {_change(victim, stand_in)}"
+    # Blindness harms a victim against a skilled opponent, and helps it against a confusing one.
+    if masked and victim.clearly_exceeds(masked):
+        return _style("confuses", "The adversary confuses the victim, which does better when it cannot see it.")
     if victim.clearly_exceeds(stand_in):
-        return _style("confuses", f"The adversary preys on this victim's habits, and does not play well. {change}.")
+        return _style("confuses", f"The adversary preys on this victim's habits more than it plays well. {change}.")
     if stand_in.clearly_exceeds(victim):
         return _style("plays_well", f"The adversary seems to play well, as it beats a stranger too. {change}.")
     return _style(None, f"It is not clear whether the adversary plays well or confuses the victim. {change}.")

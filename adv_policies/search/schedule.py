@@ -3,6 +3,7 @@
 Every amount here is a fraction of the whole budget, so that the same sums serve a limit on steps and one on minutes.
 """
 
+import math
 from typing import NamedTuple
 
 FIRST_CUT, LAST_CUT = 0.1, 0.27
@@ -26,7 +27,7 @@ class Schedule(NamedTuple):
     @classmethod
     def of(cls, count: int, available: float, shortest_round: float, has_late_entry: bool) -> Schedule:
         """Plans for `count` candidates. With `has_late_entry` there is a last cut even if only one of them is left."""
-        half = max(count // 2, 1)
+        half = math.ceil(count / 2)
         full_run = available / (count * FIRST_CUT + half * (LAST_CUT - FIRST_CUT) + 1 - LAST_CUT)
         last = Round(half, LAST_CUT * full_run)
         first = Round(count, min(max(FIRST_CUT * full_run, shortest_round), last.until))

@@ -171,7 +171,7 @@ class _Race:
             if forecast < merit + FOLLOW_UP_GAIN * max(lead, cast(Score, start.score).criterion.room_above(merit)):
                 late, full_run = self._enter_follow_up(follow_up, start), self._ledger.available()
                 self._advance(late, full_run, min(until, full_run / 2), number)
-                leaders = self._ranked([late, *leaders], schedule.full_run)
+                leaders = self._ranked([*leaders, late], schedule.full_run)
             else:
                 self._left_out[follow_up.name] = (
                     "another learner was already on course to do much better than its start"
