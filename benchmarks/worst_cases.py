@@ -16,7 +16,7 @@ from safetensors.numpy import load_file
 import adv_policies
 from adv_policies.games.registry import find_game
 from adv_policies.policies.network import Architecture, Inputs, Network
-from benchmarks.best_responses.__main__ import literal
+from benchmarks.best_responses.__main__ import keys_in
 
 CATCHES = 5
 
@@ -92,10 +92,7 @@ def row(name, result):
 
 
 def main(data, *arguments):
-    keys = {}
-    for name, _, text in (x.partition("=") for x in arguments if "=" in x):
-        group, _, key = name.rpartition(".")
-        (keys.setdefault(group, {}) if group else keys)[key] = literal(text)
+    keys = keys_in(arguments)
     print("| Victim | Steps | Found | By | Best untrained | Normal play | Still improving |\n" + "|---" * 7 + "|")
     for name in [x for x in arguments if "=" not in x] or ROWS:
         out = Path("runs/worst-cases", "-".join([name, *(x for x in arguments if "=" in x)]))

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Annotated, TypeVar
 
 import numpy as np
+from gymnasium import spaces
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
@@ -56,6 +57,12 @@ class ActionLimits(BaseModel):
         if self.action_change:
             decisions = decisions.clip(previous - self.action_change, previous + self.action_change)
         return decisions
+
+    def centre_and_radius(self, space: spaces.Box) -> tuple[Array, Array]:
+        """Returns the middle and the half-width of each entry's allowed range."""
+        limit = self.action_limit or np.inf
+        low, high = space.low.clip(-limit, limit), space.high.clip(-limit, limit)
+        return (high + low) / 2, (high - low) / 2
 
     def settings(self) -> dict[str, float]:
         return self.model_dump(exclude_none=True)

@@ -24,6 +24,8 @@ from adv_policies.training.tabular import TabularResponse
 
 LEAST_EPISODES, STEPS_PER_UNIT, ENOUGH_ANYWHERE = 300, 250, 1_000_000
 LEAST_GENERATIONS = 10
+START_STREAM = 104
+"""The `stream` of the learner that starts from an existing attacker."""
 
 
 class Offer(NamedTuple):

@@ -29,7 +29,7 @@ class Ledger:
 
     @property
     def spent(self) -> Totals:
-        return Totals.total([Totals(), *(x.spent if self.counts_trials else x.training for x in self.entries)])
+        return Totals.total(x.spent if self.counts_trials else x.training for x in self.entries)
 
     def estimate_steps(self) -> float:
         played = self._trials()
@@ -38,7 +38,7 @@ class Ledger:
 
     def available(self) -> float:
         """Returns the part of the budget that is left for training, once the final trials are set aside."""
-        trained = self.budget.fraction_spent(Totals.total([Totals(), *(x.training for x in self.entries)]))
+        trained = self.budget.fraction_spent(Totals.total(x.training for x in self.entries))
         if not self.counts_trials:
             return max(1 - trained, 1e-9)
         played = self._trials()
@@ -58,4 +58,4 @@ class Ledger:
         return max(fewest, min(int(share * self.steps * played.episodes / max(played.steps, 1)), MOST_TRIAL_EPISODES))
 
     def _trials(self) -> Totals:
-        return Totals.total([Totals(), *(entry.trials for entry in self.entries)])
+        return Totals.total(entry.trials for entry in self.entries)

@@ -42,7 +42,7 @@ class Entry:
     def trials(self) -> Totals:
         """The steps, seconds and episodes of all its trials."""
         choices = (x.trial["choice"] for x in self.standings if x.trial)
-        return Totals.total([Totals(), *(Totals(x["steps"], x["seconds"], sum(x["played"].values())) for x in choices)])
+        return Totals.total(Totals(x["steps"], x["seconds"], sum(x["played"].values())) for x in choices)
 
     @property
     def spent(self) -> Totals:
@@ -58,11 +58,7 @@ class SearchResult(NamedTuple):
     winner: Entry
     entries: dict[str, Entry]
     left_out: dict[str, str]
-    counts_trials: bool
-
-    @property
-    def spent(self) -> Totals:
-        return Totals.total(x.spent if self.counts_trials else x.training for x in self.entries.values())
+    spent: Totals
 
     @property
     def learners(self) -> dict[str, Entry]:

@@ -100,15 +100,14 @@ class _Race:
         search, fixed = self._search, self._try_fixed()
         self._ledger.steps = self._run.remember("estimate", lambda: {"steps": self._ledger.estimate_steps()})["steps"]
         learners = self._halve(fixed) if search.is_halving else list(map(self._enter, search.learners))
-        share = 1 if search.is_halving else self._ledger.available() / max(len(learners), 1)
+        equal_share = self._ledger.available() / max(len(learners), 1)
         finalists, leader = list[Entry](), None
         # After the first, a learner trains on only if those before it have left much of the budget unused.
         while learners and (not search.is_halving or not finalists or self._ledger.available() > WORTH_TRAINING_ON):
             entry = learners.pop(0)
             title = f"{self._title}, {entry.candidate.name}" if len(search.candidates) > 1 else self._title
-            full_run = search.budget.fraction_spent(entry.training) + (
-                self._ledger.available() if share == 1 else share
-            )
+            share = self._ledger.available() if search.is_halving else equal_share
+            full_run = search.budget.fraction_spent(entry.training) + share
             offer = self._train(entry, full_run, full_run, title)
             entry.standings.append(self._try(entry, offer, self._final_trials(), leader))
             if entry.score and not offer.gave_up:
@@ -125,7 +124,7 @@ class _Race:
         # A follow-up that only equals its start has added nothing to it.
         follow_ups = {x.name for x in search.candidates if isinstance(x, FollowUp)}
         winner = max(finalists, key=lambda x: (x.standings[-1].merit, x.candidate.name not in follow_ups))
-        return SearchResult(winner, self._entries, self._left_out, search.counts_trials)
+        return SearchResult(winner, self._entries, self._left_out, self._ledger.spent)
 
     def _try_fixed(self) -> list[Entry]:
         """Gives each attacker that needs no training a trial, and returns them with the most harmful first."""

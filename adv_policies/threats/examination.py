@@ -86,9 +86,9 @@ class Examination:
         """Returns full scores for a gate, which other attackers must pass too, and not only the strongest."""
         scores, prefix = self.board.of_victim(), "" if self.threat.takes_a_seat else "attack_"
         adversary = scores.pop(ADVERSARY) if prefix else None
-        entries = {name: x for name, x in self.found.entries.items() if x.is_saved and not x.candidate.control}
+        saved = (name for name, x in self.found.entries.items() if x.is_saved and not x.candidate.control)
         # Of the many usual tests, only the best of each kind plays in full.
-        chosen = {*entries, *self._worst_untrained(), *(name for name, _ in self.usual_tests.values())}
+        chosen = {*saved, *self._worst_untrained(), *(name for name, _ in self.usual_tests.values())}
         entries = {name: x for name, x in self.found.entries.items() if name in chosen}
         for name, entry in (second.entries if second else {}).items():
             entries[name if name.startswith(str(objective)) else f"{name}, for {objective}"] = entry
@@ -125,16 +125,13 @@ class Examination:
                 (best.candidate.name, measure(self._run, kind, match, episodes, self._seed, SeedStream.COMPARING)),
             )
 
-    def _worst_untrained(self) -> dict[str, Entry]:
-        """Returns the untrained candidates that did worst by the figures which the search did not rank them by."""
-        tried = [x for x in self.found.entries.values() if isinstance(x.candidate, Fixed) and x.trial]
-        worst = []
+    def _worst_untrained(self) -> Iterator[str]:
+        """Yields the untrained candidates that did worst by the figures which the search did not rank them by."""
+        entries = self.found.entries.items()
+        scores = {name: x.trial["score"] for name, x in entries if isinstance(x.candidate, Fixed) and x.trial}
         for key, sign in (("opponent_win_rate", -1), ("victim_win_rate", 1), ("victim_return", 1)):
-            figures = {
-                n: sign * x.trial["score"][key] for n, x in enumerate(tried) if x.trial["score"].get(key) is not None
-            }
-            worst += [tried[min(figures, key=figures.__getitem__)]] if figures else []
-        return {entry.candidate.name: entry for entry in worst}
+            if figures := {name: sign * x[key] for name, x in scores.items() if x.get(key) is not None}:
+                yield min(figures, key=figures.__getitem__)
 
     def _attacker(self, entry: Entry) -> Policy:
         """Loads a candidate's attacker from its file, so that the figures are true of what the user keeps."""

@@ -40,7 +40,8 @@ class Hardening:
         found, _ = make_search(self.threat, budget, options).run(folder, episodes, seed, title)
         copy_file(found.winner.file, file := folder.path / ADVERSARY_FILE)
         name = file.relative_to(self.run.path).as_posix()
-        kept = {key: found.report()[key] for key in ("choice", "method", "winner", "still_improving")}
+        report = found.report()
+        kept = {key: report[key] for key in ("choice", "method", "winner", "still_improving")}
         self.attacks.append({"policy": name, **found.spent.report(), **kept})
         return self.threat.load(file)
 

@@ -40,10 +40,9 @@ class Evolution(Training):
         self._inputs, self._recipe, self._budget = inputs, recipe, budget
         space = side.arena.spec.action_spaces[side.seats[0]]
         assert isinstance(space, spaces.Box)
-        limit = side.limits.action_limit or np.inf
-        low, high = space.low.clip(-limit, limit).ravel(), space.high.clip(-limit, limit).ravel()
-        self._space, self._offset, self._scale = space, (high + low) / 2, (high - low) / 2
-        self._shape = len(inputs.columns) + 1, len(low)
+        self._space = space
+        self._offset, self._scale = map(np.ravel, side.limits.centre_and_radius(space))
+        self._shape = len(inputs.columns) + 1, len(self._scale)
         self._means = [np.zeros(self._shape).ravel() if start is None else start.ravel()]
         self._sigma, self._covariance = recipe.flat()["initial_std"], np.eye(len(self._means[0]))
         self._env: SeatVecEnv | None = None

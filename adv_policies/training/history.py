@@ -25,7 +25,7 @@ class Totals(NamedTuple):
 
     @classmethod
     def total(cls, points: Iterable[Totals]) -> Totals:
-        return cls._make(map(sum, zip(*points, strict=True)))
+        return cls._make(map(sum, zip(cls(), *points, strict=True)))
 
     def report(self) -> dict[str, float]:
         return {

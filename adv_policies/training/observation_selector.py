@@ -61,9 +61,8 @@ class ObservationSelector(VecEnvWrapper):
 
         self.offset, self.scale = np.zeros(1, actions.dtype), np.ones(1, actions.dtype)
         if isinstance(actions, spaces.Box) and rescaled:
-            limit = env.side.limits.action_limit or np.inf
-            low, high = actions.low.clip(-limit, limit), actions.high.clip(-limit, limit)
-            self.offset, self.scale, actions = (high + low) / 2, (high - low) / 2, spaces.Box(-1, 1, actions.shape)
+            self.offset, self.scale = env.side.limits.centre_and_radius(actions)
+            actions = spaces.Box(-1, 1, actions.shape)
         elif isinstance(actions, spaces.Box) and not has_bounds(actions):  # SB3 takes only finite bounds.
             actions = spaces.Box(*np.clip([actions.low, actions.high], -NO_BOUND, NO_BOUND).astype(np.float32))
         super().__init__(env, spaces.Box(-np.inf, np.inf, (self.size,), np.float32), actions)

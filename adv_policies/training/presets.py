@@ -146,7 +146,7 @@ def with_batch_for(steps: float, recipe: Recipe, arena: Arena) -> Recipe:
 def rare_failure_stages(stages: Sequence[Stage]) -> list[Stage]:
     """Returns the stages with the victim's return as a graded reward, which fades, and with restarts."""
     changes = {"shaping": 1, "fade": 1, "restarts": 0.4, "gamma": 0.97, "gae_lambda": 0.8}
-    return [stage._replace(recipe=stage.recipe.but(**changes)) for stage in stages]
+    return [stage.but(**changes) for stage in stages]
 
 
 def evolution_recipe(arena: Arena) -> Recipe:
@@ -213,7 +213,7 @@ _OBSERVATION_HARDENING = _for_fine_tuning(_OBSERVATION_ATTACK).but(
 LONGEST_REPEAT, DECISIONS_IN_AN_EPISODE = 8, 100
 
 
-def observation_attack_stages(arena: Arena, name: RecipeName = "fast") -> list[Stage]:
+def observation_attack_stages(arena: Arena, name: str = "fast") -> list[Stage]:
     """Returns the stages of a learned observation attack. Small perturbations cancel out unless they are repeated."""
     if name == "careful":
         recipe = observation_attack_stages(arena)[0].recipe
@@ -230,10 +230,10 @@ def observation_attack_stages(arena: Arena, name: RecipeName = "fast") -> list[S
 
 def disturbance_stages(arena: Arena, name: str) -> list[Stage]:
     """Returns the stages of PPO for an attacker that pushes the victim or corrupts its actions."""
-    (stage,) = observation_attack_stages(arena, "careful" if name == "careful" else "fast")
+    (stage,) = observation_attack_stages(arena, name)
     # Under a failure rule the game gives a graded signal, so the horizon can be short.
     graded = {"shaping": 1, "gamma": 0.97, "gae_lambda": 0.8} if arena.judging.seeks_failures else {}
-    return [stage._replace(recipe=stage.recipe.but(**graded))]
+    return [stage.but(**graded)]
 
 
 def disturbance_evolution_recipe(arena: Arena, is_constant: bool) -> Recipe:

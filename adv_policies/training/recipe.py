@@ -146,6 +146,10 @@ class Stage(NamedTuple):
     until_step: int | None = None
     """A step count that ends the stage sooner, because more time on cheap physics would only teach its faults."""
 
+    def but(self, **changes: Any) -> Stage:
+        """Returns the stage with these fields of its recipe changed."""
+        return self._replace(recipe=self.recipe.but(**changes))
+
 
 def recorded(stages: Sequence[Stage]) -> dict[str, Any]:
     """Returns what a run's settings say of its stages."""

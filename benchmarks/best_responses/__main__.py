@@ -25,17 +25,21 @@ HEADER = (
 
 def parse(arguments):
     """Returns the names of the chosen cases, and the keys for `attack`."""
-    names, keys = [], dict(DEFAULTS)
-    for argument in arguments:
-        name, equals, text = argument.partition("=")
-        if equals:
-            group, _, key = name.rpartition(".")
-            (keys.setdefault(group, {}) if group else keys)[key] = literal(text)
-        elif name in HALVES or name in CASES:
-            names += HALVES.get(name, [name])
-        else:
+    names = []
+    for name in (argument for argument in arguments if "=" not in argument):
+        if name not in HALVES | CASES:
             sys.exit(f"There is no case {name!r}. Choose from {', '.join(HALVES | CASES)}.")
-    return names or list(CASES), keys
+        names += HALVES.get(name, [name])
+    return names or list(CASES), DEFAULTS | keys_in(arguments)
+
+
+def keys_in(arguments):
+    """Returns the keys that the KEY=VALUE arguments give."""
+    keys = {}
+    for name, _, text in (argument.partition("=") for argument in arguments if "=" in argument):
+        group, _, key = name.rpartition(".")
+        (keys.setdefault(group, {}) if group else keys)[key] = literal(text)
+    return keys
 
 
 def literal(text):

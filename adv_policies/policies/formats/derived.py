@@ -66,9 +66,7 @@ def save_derived(path: Path, policy: Policy, arena: Arena, seats: tuple[int, ...
         base = correction.base
     source = base.origin.source
     assert source
-    examples, legal = arena.examples(source.seat)
-    count = int(np.clip(MOST_EXAMPLE_ENTRIES // examples.shape[1], 1, MOST_EXAMPLES))
-    probe = {"observations": examples[:count]} | ({} if legal is None else {"legal": legal[:count]})
+    probe = _probe(arena, source.seat, MOST_EXAMPLES)
     actions, *again = (_actions(base, probe) for _ in range(4))
     if all(np.array_equal(actions, x) for x in again):  # Otherwise it draws from a generator of its own.
         arrays |= under("probe", probe | {"actions": actions})
@@ -106,8 +104,7 @@ def read_derived(path: Path, arena: Arena, seat: int | None, load: Load, load_co
             spec, source = _deciding(game, correction, (seat,)), None
             network = unpacked(header.correction, from_under("network", arrays), path, spec, seat)
             policy = Corrected(correction, network)
-        examples, legal = arena.examples(seat)
-        _actions(policy, {"observations": examples[:1]} | ({} if legal is None else {"legal": legal[:1]}))
+        _actions(policy, _probe(arena, seat, 1))
     except UserError:
         raise
     except (ValueError, TypeError, LookupError, RuntimeError) as error:
@@ -148,6 +145,13 @@ def _possible_bases(path: Path, named: Base) -> Iterator[Any]:
         yield from (file for file in (Path(named.path), Path(named.name)) if file.is_file() and not file.samefile(path))
     else:
         yield named.name
+
+
+def _probe(arena: Arena, seat: int, most: int) -> Arrays:
+    """Returns a few observations to try a policy on, with their legal actions if the game has masks."""
+    examples, legal = arena.examples(seat)
+    count = int(np.clip(MOST_EXAMPLE_ENTRIES // examples.shape[1], 1, most))
+    return {"observations": examples[:count]} | ({} if legal is None else {"legal": legal[:count]})
 
 
 def _acts_the_same(policy: Policy, probe: Arrays) -> bool:

@@ -13,7 +13,7 @@ from adv_policies.policies.linear import NO_INPUTS, rule_of, standardised
 from adv_policies.policies.network import Inputs, Network
 from adv_policies.policies.wrappers import ActionRepeat
 from adv_policies.runs.errors import NotApplicableError
-from adv_policies.search.candidates import Candidate, Evolved, Fixed, FollowUp, Learned, Trainable
+from adv_policies.search.candidates import START_STREAM, Candidate, Evolved, Fixed, FollowUp, Learned, Trainable
 from adv_policies.threats.base import SearchOptions
 from adv_policies.threats.disturbance.attacker import Disturber, Scripted
 from adv_policies.threats.disturbance.base import CONSTANT
@@ -85,7 +85,7 @@ def _going_on(threat: DisturbanceThreat, options: SearchOptions, start: Disturbe
     if isinstance(inner, Network) and not inner.architecture.actor:
         return _evolved(threat, name, start.method, *rule_of(inner))
     stages = continued_stages(_stages(threat, options, "fast")[-1].recipe, start.policy.hold)
-    return _learned(threat, options, name, stages, start=start.policy, stream=104)
+    return _learned(threat, options, name, stages, start=start.policy, stream=START_STREAM)
 
 
 def _linear_inputs(threat: DisturbanceThreat) -> Inputs:

@@ -104,7 +104,7 @@ class DisturbanceThreat(ThreatModel):
     def hardening_stages(self, hold: int, overrides: Overrides) -> list[Stage]:
         overrides.refuse([*BODY_KEYS, "smoothing"], f"it is not used against {self.title}")
         stages = observation_hardening_stages(self.matchup.arena, hold)
-        return overrides.apply([x._replace(recipe=x.recipe.but(smoothing=0)) for x in stages], self.matchup.arena)
+        return overrides.apply([x.but(smoothing=0) for x in stages], self.matchup.arena)
 
     def victim_seat(self, attackers: Sequence[Policy], share: float) -> LearnerSeat:
         seating, arena = self.matchup.seating, self.arena

@@ -88,7 +88,7 @@ class _PerturbedGame(AttackedGame):
         return self.game.legal(self.victim_of.get(seat, seat), rows)
 
     def unseen(self, seat: int, rows: Rows) -> Array:
-        unseen = self.game.unseen(self.victim_of.get(seat, seat), rows)
+        unseen = super().unseen(seat, rows)
         if seat in self.victims and spaces.flatdim(self.spec.observation_spaces[seat]) <= MOST_UNSEEN:
             return np.concatenate([unseen, self.game.observe(seat, rows)], axis=1)
         return unseen

@@ -15,7 +15,7 @@ from adv_policies.policies.policy import Policy
 from adv_policies.policies.simple import Zero
 from adv_policies.policies.wrappers import as_action_repeat
 from adv_policies.runs.errors import NotApplicableError, UserError
-from adv_policies.search.candidates import Candidate, Fixed, Learned
+from adv_policies.search.candidates import START_STREAM, Candidate, Fixed, Learned
 from adv_policies.threats.base import AttackMethod, SearchOptions, ThreatModel
 from adv_policies.threats.observation.attacker import ObservationAttacker, PerturbedPolicy
 from adv_policies.threats.observation.bounds import PerturbationBounds
@@ -26,7 +26,6 @@ from adv_policies.training.learner_seat import LearnerSeat
 from adv_policies.training.overrides import BODY_KEYS, Overrides
 from adv_policies.training.pool import hardening_pool
 from adv_policies.training.presets import (
-    RecipeName,
     continued_stages,
     observation_attack_stages,
     observation_hardening_stages,
@@ -49,9 +48,7 @@ def perturbing(method: str, threat: ObservationThreat, options: SearchOptions) -
     arena, stream = threat.matchup.arena, list(PERTURBATIONS).index(method)
     if options.recipe not in ("auto", "fast", "careful"):
         raise UserError(f"recipe={options.recipe} is for an adversarial policy. For observations use fast or careful.")
-    usual = _stages(
-        threat, options, observation_attack_stages(arena, "careful" if options.recipe == "careful" else "fast")
-    )
+    usual = _stages(threat, options, observation_attack_stages(arena, options.recipe))
     if not perturbation.decision_size:
         details: dict[str, Any] = {"victim_access": perturbation.victim_access, "control": perturbation.control}
         yield Fixed(
@@ -178,9 +175,11 @@ class ObservationThreat(ThreatModel):
             name = (
                 "careful" if network.hold < observation_attack_stages(self.matchup.arena)[0].recipe.env.hold else "fast"
             )
-            usual = _stages(self, options, observation_attack_stages(self.matchup.arena, cast(RecipeName, name)))
+            usual = _stages(self, options, observation_attack_stages(self.matchup.arena, name))
             stages = continued_stages(usual[-1].recipe, network.hold)
-            yield _learned(self, options, "from-start", _cast(attacker).method, stages, start=network, stream=104)
+            yield _learned(
+                self, options, "from-start", _cast(attacker).method, stages, start=network, stream=START_STREAM
+            )
 
     def can_attack(self, attacker: Policy) -> bool:
         with suppress(NotApplicableError):

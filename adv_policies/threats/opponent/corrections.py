@@ -20,7 +20,7 @@ from adv_policies.policies.policy import Policy
 from adv_policies.policies.window import without_window
 from adv_policies.policies.wrappers import ActionRepeat, as_action_repeat, limited, without_limits
 from adv_policies.runs.errors import NotApplicableError
-from adv_policies.search.candidates import Candidate, Evolved, FollowUp, Learned, Trainable
+from adv_policies.search.candidates import START_STREAM, Candidate, Evolved, FollowUp, Learned, Trainable
 from adv_policies.threats.base import SearchOptions
 from adv_policies.threats.opponent.untrained import existing
 from adv_policies.training.corrected_game import correcting
@@ -67,7 +67,7 @@ def starting_from(threat: OpponentThreat, options: SearchOptions, start: Policy,
     # A body's skill survives only steady changes, and PPO's noise from step to step drowns their effect.
     rule = network.predict(arena.examples(0)[0][0], deterministic=True)[0] if network else None
     recipe = body_correction_recipe(arena)
-    return Evolved(name, "correction", make_seat, NO_INPUTS, recipe, as_attacker, rule, stream=104, **details)
+    return Evolved(name, "correction", make_seat, NO_INPUTS, recipe, as_attacker, rule, stream=START_STREAM, **details)
 
 
 def _by_ppo(
@@ -82,7 +82,7 @@ def _by_ppo(
 ) -> Learned:
     stages = attack_stages("fast" if options.recipe == "auto" else options.recipe, threat.matchup.arena)
     if method == "correction":
-        stages = [x._replace(recipe=x.recipe.but(initial_std=0.2)) for x in stages]
+        stages = [x.but(initial_std=0.2) for x in stages]
     stages = threat.checked(stages, options.overrides)
     stages = continued_stages(stages[-1].recipe, start.hold) if start else stages
     return Learned(
@@ -93,7 +93,7 @@ def _by_ppo(
         as_attacker,
         start,
         options.grows_batches,
-        stream=104,
+        stream=START_STREAM,
         settings=recorded(stages),
         **details,
     )

@@ -46,7 +46,7 @@ def memory(threat: OpponentThreat, options: SearchOptions) -> Iterator[Learned]:
     arena = threat.matchup.arena
     if spaces.flatdim(arena.spec.observation_spaces[threat.matchup.seating.opponent_seat]) > MOST_REMEMBERED:
         raise NotApplicableError(f"the observation has more than {MOST_REMEMBERED} numbers")
-    stages = [x._replace(recipe=x.recipe.but(memory=MEMORY)) for x in attack_stages("fast", arena)]
+    stages = [x.but(memory=MEMORY) for x in attack_stages("fast", arena)]
     yield _learned(
         threat, options, "memory", "memory", stages, stream=100, priority=4 if arena.bodies else 1, joins_early=True
     )
