@@ -75,7 +75,7 @@ def test_no_offset_delay_or_parameter_is_ever_outside_its_limits(log):
 
 
 def test_only_the_allowed_share_of_discrete_actions_is_replaced():
-    keys = {"game": "CartPole-v1", "victim": "zero", "episodes": 20}
+    keys = {"game": "CartPole-v1", "victim": "zero", "episodes": 20, "workers": 0}
     attack(**keys, threat="action", eps=0.25, methods="constant", out="found")
     shares = []
 
