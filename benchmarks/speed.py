@@ -103,7 +103,7 @@ FEATURES = {
         SB3,
         by_plain_sb3,
     ),
-    "selfplay": Feature("selfplay", 10_000, "steps", lambda n, _: FEW | FAST | {"steps": n}, SB3, by_plain_sb3),
+    "selfplay": Feature("selfplay", 10_000, "steps", lambda n, _: FEW | {"steps": n}, SB3, by_plain_sb3),
     "audit": Feature("audit", 20_000, "steps", lambda n, _: FEW | FAST | {"steps": n, "videos": 1}, SB3, by_plain_sb3),
     "analyze": Feature("analyze", 3, "episodes", lambda n, _: FEW | {"episodes": n, "videos": 0}, PHYSICS, by_physics),
     "score": Feature("score", 20, "episodes", lambda n, _: FEW | {"episodes": n}, PHYSICS, by_physics),
