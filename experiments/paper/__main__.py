@@ -1,4 +1,4 @@
-"""The study of Gleave et al. (2020), as sweeps into runs/paper. All of it takes about four hours on two cores."""
+"""The study of Gleave et al. (2020), as sweeps into runs/paper. All but `search` takes about two hours on two cores."""
 
 import argparse
 import sys
